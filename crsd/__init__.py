@@ -1,0 +1,1 @@
+"""A cluster resource scheduler for Proxmox VE and libvirt/KVM."""

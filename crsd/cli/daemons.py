@@ -1,0 +1,42 @@
+"""`crsd agent`, `crsd leader` and `crsd check-config`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from crsd.cli.common import ConfigOption, JsonOption, print_json, settings_from
+from crsd.model.text import printable
+
+
+def agent(config: ConfigOption = None) -> None:
+    """Run this node's agent: report its load and carry out migrations."""
+    from crsd.daemon.agent import AgentDaemon
+    from crsd.daemon.process import run_process
+
+    run_process(AgentDaemon, config)
+
+
+def leader(config: ConfigOption = None) -> None:
+    """Run a leader candidate: keep the usage model and, once elected, balance."""
+    from crsd.daemon.leader import LeaderDaemon
+    from crsd.daemon.process import run_process
+
+    run_process(LeaderDaemon, config)
+
+
+def check_config(
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="The file to check.")] = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Validate a configuration file without starting anything."""
+    from crsd.settings.load import DEFAULT_PATH
+
+    path = file or config or DEFAULT_PATH
+    settings = settings_from(path)
+    if as_json:
+        print_json({"file": str(path), "valid": True, "settings": settings.model_dump(mode="json")})
+    else:
+        balancer = settings.balancer
+        print(printable(f"{path} is valid: cluster {settings.cluster}, mode {balancer.mode}, policy {balancer.policy}"))

@@ -1,0 +1,50 @@
+"""The `crsd` command. Commands import what they need when they run, so that `--help` and the agent stay light."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from crsd.cli import daemons
+from crsd.model.errors import InputError, UnavailableError
+from crsd.model.text import printable
+from crsd.version import VERSION
+
+app = typer.Typer(
+    help="Keeps Proxmox VE and libvirt clusters evenly loaded, with as few migrations as it can.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for command in (
+    daemons.agent,
+    daemons.leader,
+    daemons.check_config,
+):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"crsd {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    """Run a command, and turn its expected failures into a message and an exit status."""
+    try:
+        app(prog_name="crsd")
+    except (InputError, UnavailableError) as error:
+        print(f"crsd: {printable(error)}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,1 @@
+"""State machines: an event and the time go in, actions come out."""

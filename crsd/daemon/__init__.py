@@ -1,0 +1,1 @@
+"""The agent and leader processes: MQTT, storage, metrics and systemd."""

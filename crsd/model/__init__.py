@@ -1,0 +1,1 @@
+"""Nodes, guests, rules, moves, units and the cluster file."""

@@ -1,0 +1,23 @@
+"""The two ways in which a command fails without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The user's input is wrong. Commands print it and exit with status 2."""
+
+    def __init__(self, cause: str, *, file: object = "", place: str = "") -> None:
+        self.cause, self.file, self.place = cause, str(file), place
+        super().__init__(": ".join(part for part in (self.file, place, cause) if part))
+
+
+class UnavailableError(Exception):
+    """Something that the work needs is absent or refuses. Commands print it and exit with status 1."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A clause naming the known word nearest to a wrong one, or nothing if none is known."""
+    folded = {name.casefold(): name for name in sorted(known)}
+    nearest = difflib.get_close_matches(word.casefold()[:200], folded, n=1, cutoff=0)
+    return f"; did you mean {folded[nearest[0]]!r}?" if nearest else ""

@@ -1,0 +1,79 @@
+"""What an agent and its driver tell each other."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from crsd.model.cluster import Cores, Guest, GuestState, Name, Node, Rule
+from crsd.model.moves import Reason
+
+MAX_SERIES_POINTS = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One node and its guests now.
+
+    A guest that is still arriving is not among `guests`. One that is leaving, at anyone's wish, is, with the
+    lock 'migrate'. A guest whose CPU cannot be measured yet has `cpu` None, and keeps its last known figure.
+    """
+
+    node: Node
+    guests: tuple[Guest, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    """The hypervisor's own rules, as far as they concern these guests."""
+    runs: Mapping[str, str] = field(default_factory=dict)
+    """For each running guest, a mark that changes when it is restarted, and only then."""
+    arriving: Mapping[str, int] = field(default_factory=dict)
+    """For each guest on its way here, the bytes of it that `node.mem` already holds."""
+    obstacle: str = ""
+    """Why this node can neither send nor receive guests, such as a lost quorum."""
+    other_balancer: str = ""
+    """If the hypervisor's own balancer is on: a sentence on how to turn one of the two off."""
+
+
+@dataclass(frozen=True, slots=True)
+class Migration:
+    """A command to move a guest from this node. `state` is the state in which it must arrive."""
+
+    id: Name
+    sid: Name
+    target: Name
+    state: GuestState = "running"
+    started_at: float = 0.0
+    """The source's wall clock at the start, by which a driver finds its task again after a crash."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a migration ended, judged by where the guest is. 'refused' means that nothing was tried."""
+
+    result: Literal["succeeded", "failed", "refused", "unknown"]
+    detail: str = ""
+    reason: Reason = Reason.HYPERVISOR
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    """The past of one guest, or of `node:NAME` without its guests: Unix times, cores and bytes on the host."""
+
+    id: Name
+    times: Annotated[tuple[Annotated[float, Field(ge=0, le=1e11)], ...], Field(max_length=MAX_SERIES_POINTS)]
+    cpu: tuple[Cores, ...]
+    mem: tuple[Annotated[float, Field(ge=0, le=2.0**62)], ...]
+
+    def __post_init__(self) -> None:
+        if not len(self.times) == len(self.cpu) == len(self.mem):
+            raise ValueError("times, cpu and mem differ in length")
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """The result of one of `crsd doctor`'s checks, with the commands or steps that mend it."""
+
+    check: str
+    level: Literal["ok", "warning", "error"]
+    detail: str
+    fix: str = ""

@@ -1,0 +1,154 @@
+"""Moves, the plans that they make up, and the typed reasons against them."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Work(StrEnum):
+    """What a move is for, in the order in which work is taken."""
+
+    DRAIN = "drain"
+    REPAIR = "repair"
+    OVERLOAD = "overload"
+    EVENNESS = "evenness"
+
+
+class Reason(StrEnum):
+    """Why a move is not made. The values are metric labels and appear in JSON."""
+
+    # Fit
+    NODE_UNAVAILABLE = "node_unavailable"
+    DRAINING = "draining"
+    CORES = "cores"
+    MEMORY = "memory"
+    NO_TARGET = "no_target"
+    # Mobility
+    ABSENT = "absent"
+    UNKNOWN_STATE = "unknown_state"
+    MIGRATING = "migrating"
+    LOCKED = "locked"
+    BLOCKED = "blocked"
+    NOT_ALLOWED = "not_allowed"
+    CPU_VENDOR = "cpu_vendor"
+    AUTOMATION = "automation"
+    CONTAINER = "container"
+    FROZEN = "frozen"
+    # Rules
+    RULE = "rule"
+    CONTRADICTION = "contradiction"
+    # Cooldown and retries
+    COOLDOWN = "cooldown"
+    BACKOFF = "backoff"
+    PARKED = "parked"
+    TARGET_RESTING = "target_resting"
+    # Budget and mode
+    MOVES_PER_NODE = "moves_per_node"
+    MOVES_PER_HOUR = "moves_per_hour"
+    BLACKOUT = "blackout"
+    MODE = "mode"
+    PAUSED = "paused"
+    OTHER_BALANCER = "other_balancer"
+    # Policy
+    NO_GAIN = "no_gain"
+    HOLD = "hold"
+    # Agents and the election
+    EPOCH = "epoch"
+    TOKEN = "token"
+    STORAGE = "storage"
+    NO_ANSWER = "no_answer"
+    HYPERVISOR = "hypervisor"
+    WARMING_UP = "warming_up"
+    OTHER = "other"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Reason":
+        # A newer release may know more reasons, and its messages must stay readable.
+        return cls.OTHER
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """A reason, the figures behind it in words, and the setting that decided, if one did."""
+
+    reason: Reason
+    detail: str
+    setting: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.detail} ({self.setting})" if self.setting else self.detail
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """One planned migration. Imbalances are in percent."""
+
+    sid: str
+    source: str
+    target: str
+    work: Work
+    reason: str
+    imbalance_before: float = 0.0
+    imbalance_after: float = 0.0
+    makes_room: bool = False
+    bundle: str = ""
+    """The first sid of the `together` bundle that this move is part of."""
+
+
+Chain = tuple[Move, ...]
+"""Moves that make sense only together and in this order: a bundle, a swap, or making room and using it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    """A guest that cannot move, or that a drain or repair leaves behind."""
+
+    sid: str
+    node: str
+    refusal: Refusal
+
+
+@dataclass(frozen=True, slots=True)
+class NodeLoad:
+    """A node's shares of CPU and memory in use, as fractions. `state` is a node's state, or 'draining'."""
+
+    name: str
+    cpu: float
+    mem: float
+    guests: int
+    state: str = "online"
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Moves in an order that is safe one by one, and what they lead to."""
+
+    imbalance: float
+    imbalance_after: float
+    moves: tuple[Move, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+    before: tuple[NodeLoad, ...] = ()
+    after: tuple[NodeLoad, ...] = ()
+    warnings: tuple[str, ...] = ()
+    complete: bool = True
+    """False if a drain leaves a guest behind or a strict rule stays broken."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """What moving one guest to one target would bring, or what forbids it."""
+
+    target: str
+    detail: str
+    refusal: Refusal | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    """Why a guest stays or is about to move, target by target."""
+
+    sid: str
+    node: str
+    summary: str
+    refusal: Refusal | None = None
+    targets: tuple[Verdict, ...] = ()
+    rules: tuple[str, ...] = ()

@@ -1,0 +1,14 @@
+"""Other people's text, made harmless for a terminal or a log."""
+
+
+def printable(text: object) -> str:
+    """The text with control and formatting characters spelt out, so that none acts on a terminal."""
+    plain = str(text)
+    if plain.isprintable():
+        return plain
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in plain)
+
+
+def count(number: int, noun: str) -> str:
+    """'1 guest', '2 guests'."""
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""Pure planning: the usage model, history, gate, policies, drains and rule repair."""

@@ -1,0 +1,188 @@
+"""Every setting, with its default. Durations are held in seconds, sizes in bytes and shares as fractions."""
+
+import socket
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from crsd.model.cluster import Automation, Name
+from crsd.model.cluster_file import RuleEntry
+from crsd.model.units import Duration, Share, Size
+from crsd.settings.addresses import BrokerUrl, HttpUrl, ListenAddress, is_loopback, parse_broker
+from crsd.settings.blackout import BlackoutWindow, TimeZone
+
+LEADER_PREFIX, OPERATOR_PREFIX = "leader-", "operator-"
+
+Mode = Literal["advise", "rules", "auto"]
+Usage = Literal["basic", "static", "dynamic"]
+Period = Annotated[Duration, Field(ge=0.05)]
+Limit = Annotated[Share, Field(gt=0)]
+
+
+def _not_reserved(node: str) -> str:
+    if node.startswith((LEADER_PREFIX, OPERATOR_PREFIX)):
+        raise ValueError(f"a node's name cannot begin with {LEADER_PREFIX!r} or {OPERATOR_PREFIX!r}; choose another")
+    return node
+
+
+class Section(BaseModel):
+    """A table of the configuration file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Credentials(Section):
+    """How one kind of identity proves itself. `{node}` and `{user}` in these are expanded."""
+
+    cert_file: str | None = None
+    key_file: str | None = None
+    username: str | None = None
+    password_file: str | None = None
+
+    @model_validator(mode="after")
+    def _paired(self) -> Self:
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs cert_file: set both")
+        return self
+
+
+class Mqtt(Section):
+    brokers: Annotated[tuple[BrokerUrl, ...], Field(min_length=1, max_length=9)] = ("mqtt://127.0.0.1:1883",)
+    ca_file: str | None = None
+    allow_plaintext: bool = False
+    agent: Credentials = Field(default_factory=Credentials)
+    leader: Credentials = Field(default_factory=Credentials)
+    operator: Credentials = Field(default_factory=Credentials)
+
+    @model_validator(mode="after")
+    def _encrypted(self) -> Self:
+        for url in self.brokers:
+            broker = parse_broker(url)
+            if not (broker.tls or self.allow_plaintext or is_loopback(broker.host)):
+                raise ValueError(f"brokers: {url} is not encrypted: use mqtts://, or set allow_plaintext = true")
+        return self
+
+
+class Migrations(Section):
+    bandwidth: Size | None = None
+    local_disks: bool = False
+    timeout: Period = 3600.0
+
+
+class Libvirt(Section):
+    uri: str = "qemu:///system"
+    peer_uri: str = "qemu+tls://{node}/system"
+    peers: dict[Name, str] = Field(default_factory=dict)
+
+
+class Proxmox(Section):
+    url: HttpUrl = "https://127.0.0.1:8006"
+    token_file: str | None = None
+    ca_file: str | None = None
+    root: Path = Path("/etc/pve")
+
+
+class Sim(Section):
+    cluster_file: Path | None = None
+
+
+class Agent(Section):
+    driver: Literal["auto", "proxmox", "libvirt", "sim"] = "auto"
+    interval: Period = 10.0
+    listen: ListenAddress = "127.0.0.1:9741"
+    migration: Migrations = Field(default_factory=Migrations)
+    libvirt: Libvirt = Field(default_factory=Libvirt)
+    proxmox: Proxmox = Field(default_factory=Proxmox)
+    sim: Sim = Field(default_factory=Sim)
+
+
+class Etcd(Section):
+    endpoints: Annotated[tuple[HttpUrl, ...], Field(min_length=1)] = ("http://127.0.0.1:2379",)
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+
+
+class Leader(Section):
+    election: Literal["mqtt", "etcd"] = "mqtt"
+    lease: Annotated[Duration, Field(ge=1)] = 15.0
+    listen: ListenAddress = "127.0.0.1:9742"
+    guest_metrics: bool = False
+    etcd: Etcd = Field(default_factory=Etcd)
+
+
+class Steady(Section):
+    cpu_high: Limit = 0.8
+    memory_high: Limit = 0.9
+    hold: Duration = 60.0
+    eagerness: Annotated[int, Field(ge=1, le=5)] = 3
+
+
+class ProxmoxPolicy(Section):
+    method: Literal["bruteforce", "topsis"] = "bruteforce"
+    threshold: Share = 0.3
+    margin: Share = 0.1
+    hold: Annotated[int, Field(ge=0)] = 3
+
+
+class Balancer(Section):
+    mode: Mode = "advise"
+    interval: Period = 10.0
+    policy: Literal["steady", "proxmox"] = "steady"
+    usage: Usage = "dynamic"
+    steady: Steady = Field(default_factory=Steady)
+    proxmox: ProxmoxPolicy = Field(default_factory=ProxmoxPolicy)
+
+
+class Limits(Section):
+    memory_ceiling: Limit = 0.9
+    cooldown: Duration = 3600.0
+    max_attempts: Annotated[int, Field(ge=1, le=30)] = 3
+    backoff: Duration = 300.0
+    moves_per_node: Annotated[int, Field(ge=1, le=16)] = 2
+    moves_per_hour: Annotated[int, Field(ge=0)] = 30
+    move_containers: bool = False
+    blackout: tuple[BlackoutWindow, ...] = ()
+    timezone: TimeZone | None = None
+
+
+class NodeSettings(Section):
+    reserve: Size = 0
+
+
+class GuestSettings(Section):
+    automation: Automation = "auto"
+
+
+class Log(Section):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    format: Literal["auto", "console", "json", "journal"] = "auto"
+
+
+class Settings(Section):
+    """The whole configuration. `Settings()` is that of an empty file."""
+
+    format: Literal[1] = 1
+    cluster: Name = "default"
+    node: Annotated[Name, AfterValidator(_not_reserved)] = Field(
+        default_factory=lambda: socket.gethostname().partition(".")[0], validate_default=True
+    )
+    state_dir: Path = Path("/var/lib/crsd")
+    mqtt: Mqtt = Field(default_factory=Mqtt)
+    agent: Agent = Field(default_factory=Agent)
+    leader: Leader = Field(default_factory=Leader)
+    balancer: Balancer = Field(default_factory=Balancer)
+    limits: Limits = Field(default_factory=Limits)
+    log: Log = Field(default_factory=Log)
+    nodes: dict[Name, NodeSettings] = Field(default_factory=dict)
+    guests: dict[Name, GuestSettings] = Field(default_factory=dict)
+    rules: tuple[RuleEntry, ...] = ()
+
+    @model_validator(mode="after")
+    def _one_order_of_claims(self) -> Self:
+        if len(self.mqtt.brokers) > 1 and self.leader.election == "mqtt":
+            raise ValueError(
+                'mqtt.brokers: several brokers could each elect a leader: set leader.election = "etcd", or name one'
+            )
+        return self

@@ -1,0 +1,1 @@
+"""The production state machines in virtual time: trace replay and fault injection."""

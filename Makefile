@@ -1,0 +1,41 @@
+# Each target sets up what it needs in .venv. Only test-system and test-package need root.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+APT_INSTALL := $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
+SYSTEM_PACKAGES := etcd-server gcc iproute2 libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu libvirt-dev \
+	mosquitto openssl pkg-config procps prometheus python3-dev qemu-system-x86 systemd
+
+.PHONY: demo test test-system system-packages lint bench
+
+demo: $(VENV)/.demo
+	$(BIN)/crsd demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -m "not system" -n auto --dist worksteal $(PYTEST_FLAGS)
+
+test-system: $(VENV)/.dev system-packages
+	$(BIN)/pip install -q -e ".[libvirt]"
+	$(BIN)/pytest -m system $(PYTEST_FLAGS)
+
+system-packages:
+	@dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || { $(SUDO) apt-get update -qq && $(APT_INSTALL) $(SYSTEM_PACKAGES); }
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev
+	@for name in $(basename $(notdir $(wildcard tests/benchmarks/bench_*.py))); do \
+		$(BIN)/python -m tests.benchmarks.$$name || exit; echo; done
+
+$(BIN)/pip:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "crsd needs Python 3.11 or later: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[$*]"
+	touch $@

@@ -1,0 +1,1 @@
+"""Replays recorded load against the leader's own balancer, in virtual time."""

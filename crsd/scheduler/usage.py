@@ -181,7 +181,11 @@ class UsageModel:
 
     def shares(self, node: str) -> Use:
         """A node's use as fractions of its size; in the `basic` view, of all running guests."""
-        use, size = self.use(node), self._nodes[node]
+        return self.as_shares(self.use(node), node)
+
+    def as_shares(self, use: Use, node: str) -> Use:
+        """The shares that this much use would be on a node."""
+        size = self._nodes[node]
         cpu, mem = (self._running, self._running) if self.usage == "basic" else (size.maxcpu, size.maxmem)
         return Use(use.cpu / cpu if cpu else 0.0, use.mem / mem if mem else 0.0)
 

@@ -1,0 +1,87 @@
+"""Ranks nodes for a new guest, as Proxmox VE does."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from crsd.model.cluster import Cluster
+from crsd.model.errors import InputError
+from crsd.model.units import MAX_BYTES, show_size
+from crsd.scheduler.topsis import TIE, Ranking, fill_costs
+from crsd.scheduler.usage import UsageModel, Use
+from crsd.settings.schema import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """One node for a new guest. `cpu` and `mem` are its shares with it; `reason` is why it does not fit."""
+
+    name: str
+    score: float
+    fits: bool
+    cpu: float
+    mem: float
+    reason: str = ""
+
+
+def rank_nodes(usage: UsageModel, maxcpu: float, maxmem: int, nodes: Iterable[str] | None = None) -> dict[str, float]:
+    """The score, from 0 to 1, of each online node for a new guest, best first. Overcommitted nodes are ranked too.
+
+    A `maxcpu` of 0 means unlimited. In the `basic` view the node with the fewest running guests is best.
+    """
+    if not (0 <= maxcpu <= 1e6 and 0 <= maxmem <= MAX_BYTES):
+        raise InputError(f"a guest cannot have {maxcpu:g} cores and {maxmem} bytes of memory")
+    names = usage.online() if nodes is None else tuple(nodes)
+    if not names:
+        return {}
+    if usage.usage == "basic":
+        counts = np.array([usage.use(name).cpu for name in names])
+        scores, tie = (counts.max() - counts) / max(np.ptp(counts), 1), TIE
+    else:
+        shares = np.array([usage.shares(name) for name in names]).T
+        added = np.array([_added(usage, name, maxcpu, maxmem) for name in names]).T
+        costs = np.empty((2, 2, 1, len(names)))
+        for pair, share, more in zip(costs, shares, added, strict=True):
+            squares = np.sort(share**2).sum(keepdims=True)
+            fill_costs(pair, share, squares, share.max(keepdims=True), more[None, :])
+        columns = costs.reshape(4, -1)
+        ranking = Ranking((columns**2).sum(axis=1), columns.min(axis=1), columns.max(axis=1))
+        scores, tie = ranking.scores(columns), ranking.tie
+    ranked, level = [], np.inf
+    for score, name in sorted(zip(scores.tolist(), names, strict=True), reverse=True):
+        level = level if score >= level - tie else score
+        ranked.append((-level, name, score))
+    return {name: score for _, name, score in sorted(ranked)}
+
+
+def place(
+    cluster: Cluster, maxcpu: float, maxmem: int, settings: Settings | None = None, *, drain: Collection[str] = ()
+) -> tuple[Placement, ...]:
+    """The online nodes outside `drain` for a new guest, best first. Those that it does not fit come last."""
+    settings = settings or Settings()
+    usage = UsageModel.from_cluster(cluster, settings.balancer.usage)
+    measured = usage if usage.usage == "dynamic" else UsageModel.from_cluster(cluster)
+    shown = measured if usage.usage == "basic" else usage
+    names = [name for name in usage.online() if name not in drain]
+    placements = []
+    for name, score in rank_nodes(usage, maxcpu, maxmem, names).items():
+        shares, added = shown.shares(name), _added(shown, name, maxcpu, maxmem)
+        reason = _misfit(measured, name, maxcpu, maxmem, settings)
+        placements.append(Placement(name, score, not reason, shares.cpu + added.cpu, shares.mem + added.mem, reason))
+    return tuple(sorted(placements, key=lambda placement: not placement.fits))
+
+
+def _added(usage: UsageModel, node: str, maxcpu: float, maxmem: int) -> Use:
+    return usage.as_shares(Use(maxcpu or usage.nodes[node].maxcpu, maxmem), node)
+
+
+def _misfit(measured: UsageModel, name: str, maxcpu: float, maxmem: int, settings: Settings) -> str:
+    node, ceiling = measured.nodes[name], settings.limits.memory_ceiling
+    if maxcpu > node.maxcpu:
+        return f"has only {node.maxcpu:g} cores"
+    reserve = max(node.reserve, settings.nodes[name].reserve if name in settings.nodes else 0)
+    room = ceiling * node.maxmem - reserve - measured.use(name).mem
+    if maxmem > room:
+        return f"has {show_size(max(room, 0))} free below {100 * ceiling:g}% (limits.memory_ceiling)"
+    return ""

@@ -1,0 +1,54 @@
+"""Nodes' loads as bars, and the plain tables that hold them."""
+
+from collections.abc import Sequence
+
+from rich.table import Column, Table
+from rich.text import Text
+
+from crsd.model.moves import NodeLoad
+from crsd.model.text import printable
+from crsd.settings.schema import Settings
+
+BAR_CELLS = 12
+_NEAR = 0.1
+"""A bar turns yellow this far below the share at which it turns red."""
+
+
+def table(*headings: str, right: Sequence[str] = ()) -> Table:
+    """A table without lines. A cell that is too wide is folded, so that no name is ever cut short."""
+    columns = (Column(name, justify="right" if name in right else "left", overflow="fold") for name in headings)
+    return Table(*columns, box=None, pad_edge=False, header_style="bold")
+
+
+def cell(text: object, style: str = "") -> Text:
+    """Other people's text, shown as it is written."""
+    return Text(printable(text), style)
+
+
+def bar(share: float, high: float, *, before: float | None = None, plain: bool = False) -> Text:
+    """A share as a bar with its figure, red above `high`. `plain` keeps to ASCII."""
+    full, empty, arrow = "#.>" if plain else "█░→"
+    filled = round(min(max(share, 0), 1) * BAR_CELLS)
+    colour = "red" if share > high else "yellow" if share > high - _NEAR else "green"
+    start = "" if before is None else f"{before:4.0%} {arrow} "
+    return Text.assemble(start, (full * filled, colour), (empty * (BAR_CELLS - filled), "dim"), f" {share:4.0%}")
+
+
+def load_table(
+    loads: Sequence[NodeLoad], settings: Settings, *, before: Sequence[NodeLoad] = (), plain: bool = False
+) -> Table:
+    """A row of bars for each node. With `before`, each figure follows the one that it replaces."""
+    high, earlier = settings.balancer.steady, {load.name: load for load in before}
+    rows = table("Node", "CPU", "Memory", "Guests", right=["Guests"])
+    for load in loads:
+        was, name = earlier.get(load.name), cell(load.name)
+        if load.state != "online":
+            name.append(f" ({printable(load.state)})", "yellow")
+        guests = f"{was.guests} {'>' if plain else '→'} {load.guests}" if was else str(load.guests)
+        if load.state == "offline":
+            rows.add_row(name, "", "", guests)
+            continue
+        cpu = bar(load.cpu, high.cpu_high, before=was.cpu if was else None, plain=plain)
+        mem = bar(load.mem, high.memory_high, before=was.mem if was else None, plain=plain)
+        rows.add_row(name, cpu, mem, guests)
+    return rows

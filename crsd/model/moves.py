@@ -92,6 +92,8 @@ class Move:
     makes_room: bool = False
     bundle: str = ""
     """The first sid of the `together` bundle that this move is part of."""
+    ceiling: float | None = None
+    """The memory ceiling under which the gate admitted it, if that is not `memory_ceiling`."""
 
 
 Chain = tuple[Move, ...]

@@ -1,0 +1,53 @@
+"""The hypervisor decides the outcome: judges an ended migration by where the reports show the guest."""
+
+from dataclasses import replace
+
+from crsd.control.fleet import Fleet, NodeView
+from crsd.model.hypervisor import Outcome
+from crsd.protocol.ledger import Flight
+
+
+def judge(flight: Flight, fleet: Fleet, ended_s: float, now_s: float, patience_s: float) -> Outcome | None:
+    """The outcome, or None while the reports cannot tell.
+
+    Only samples begun after `ended_s` count. Reports that contradict the agent get `patience_s` to catch up.
+    """
+    told, move = flight.outcome, flight.move
+    if told is None:
+        return None
+    source, target = (_since(fleet, name, ended_s, now_s) for name in (move.source, move.target))
+    if source and target:
+        return _by_both(flight, told, source, target, patient=now_s < ended_s + patience_s)
+    # One node's word is enough where it confirms the agent's, and the other has fallen silent.
+    if told.result == "succeeded" and target and not fleet.is_fresh(move.source, now_s):
+        return told if move.sid in target.guests else None
+    if told.result in ("failed", "refused") and source and not fleet.is_fresh(move.target, now_s):
+        here = source.guests.get(move.sid)
+        return told if here and here.lock != "migrate" else None
+    return None
+
+
+def _since(fleet: Fleet, node: str, ended_s: float, now_s: float) -> NodeView | None:
+    return fleet.views[node] if fleet.is_fresh(node, now_s) and fleet.views[node].sampled_s >= ended_s else None
+
+
+def _by_both(flight: Flight, told: Outcome, source: NodeView, target: NodeView, *, patient: bool) -> Outcome | None:
+    move, former = flight.move, flight.guest.state
+    left, arrived = source.guests.get(move.sid), target.guests.get(move.sid)
+    # An agent that has lost its journal, or its hypervisor, does not know that the migration still runs.
+    moving = move.sid in target.sample.arriving or any(guest and guest.lock == "migrate" for guest in (left, arrived))
+    if moving and (patient or told.result in ("unknown", "refused")):
+        return None
+    if left and arrived and left.state == arrived.state == "running":
+        return None if patient else Outcome("unknown", f"it runs on both {move.source} and {move.target}")
+    if arrived and (left is None or arrived.state == "running"):
+        if told.result == "succeeded":
+            return told
+        if arrived.state == former:
+            return Outcome("succeeded", f"it is on {move.target}, although the agent said: {told.detail}")
+        return None if patient else Outcome("failed", f"it is on {move.target}, but {arrived.state}: {told.detail}")
+    if left and told.result == "succeeded":
+        return None if patient else Outcome("failed", f"it is on {move.source}, although the migration succeeded")
+    if left:
+        return replace(told, result="failed") if told.result == "unknown" else told
+    return None if patient else told

@@ -1,0 +1,114 @@
+"""What an agent says, and what a leader says to it."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from crsd.model.cluster import Bytes, Cores, Guest, GuestState, Label, Name, Node, Rule
+from crsd.model.hypervisor import Migration, Outcome, Series
+from crsd.model.moves import Refusal
+from crsd.protocol.base import Counter, Detail, Holder, Message, Nonce, Seconds
+
+MAX_GUESTS_PER_NODE = 2000
+MAX_REPORTED_ENTRIES = 64
+
+_PER_GUEST = Field(max_length=MAX_GUESTS_PER_NODE)
+
+
+class Entry(Message):
+    """A migration in the source's journal. It has no outcome while it runs."""
+
+    migration: Migration
+    epoch: Counter
+    outcome: Outcome | None = None
+    duration_s: Seconds | None = None
+
+
+class Info(Message):
+    """A node's static facts. The guests' figures are left out; `Stats` gives them in this order."""
+
+    revision: Nonce
+    interval_s: Annotated[float, Field(gt=0, le=86400)]
+    node: Node
+    guests: Annotated[tuple[Guest, ...], _PER_GUEST] = ()
+    rules: Annotated[tuple[Rule, ...], Field(max_length=4 * MAX_GUESTS_PER_NODE)] = ()
+    runs: Annotated[dict[Name, Label], _PER_GUEST] = Field(default_factory=dict)
+    obstacle: Detail = ""
+    other_balancer: Detail = ""
+    version: Label = ""
+    driver: Label = ""
+    settings: Annotated[dict[Label, Label], Field(max_length=100)] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if not (self.node.maxcpu >= 0.01 and self.node.maxmem) and self.node.state != "offline":
+            raise ValueError("the node has a size of 0")
+        if len({guest.sid for guest in self.guests}) < len(self.guests):
+            raise ValueError("a sid is listed twice")
+        return self
+
+
+class Stats(Message):
+    """One interval's figures. With `trouble`, the hypervisor could not be asked and there are none."""
+
+    boot: Nonce
+    seq: Counter
+    clock_s: Seconds
+    """The agent's monotonic clock when it began to measure."""
+    revision: Nonce | None = None
+    cpu: Cores | None = None
+    mem: Bytes | None = None
+    arcsize: Bytes = 0
+    guest_cpu: Annotated[tuple[Cores | None, ...], _PER_GUEST] = ()
+    guest_mem: Annotated[tuple[Bytes | None, ...], _PER_GUEST] = ()
+    guest_memhost: Annotated[tuple[Bytes, ...], _PER_GUEST] = ()
+    arriving: Annotated[dict[Name, Bytes], _PER_GUEST] = Field(default_factory=dict)
+    trouble: Detail = ""
+    epoch: Counter = 0
+    holder: Holder = ""
+    journal: Annotated[tuple[Entry, ...], Field(max_length=MAX_REPORTED_ENTRIES)] = ()
+
+    @model_validator(mode="after")
+    def _columns_agree(self) -> Self:
+        if not len(self.guest_cpu) == len(self.guest_mem) == len(self.guest_memhost):
+            raise ValueError("the guests' columns differ in length")
+        return self
+
+
+class Past(Message):
+    """Part of the hypervisor's own record, in answer to `recall`."""
+
+    series: Series
+
+
+Step = Literal["admit", "hold", "prepare", "commit", "release", "recall"]
+
+
+class Command(Message):
+    """A step of one migration, or `recall`. Each step reads only the fields that it needs."""
+
+    step: Step
+    id: Nonce
+    epoch: Counter
+    boot: Nonce
+    sid: Label = ""
+    target: Label = ""
+    state: GuestState = "running"
+    memory: Annotated[dict[Name, Bytes], _PER_GUEST] = Field(default_factory=dict)
+    """For `admit` and `hold`: the bytes to hold for each guest, which are several for a bundle."""
+    ceiling: Annotated[float, Field(gt=0, le=1)] = 0.9
+    good_for_s: Annotated[float, Field(ge=0, le=7 * 86400)] = 0
+    """How long the hold or the token lasts."""
+    token: Nonce | None = None
+
+
+class Result(Message):
+    """The answer to a step, or news of a migration's end. It names the term that the agent follows."""
+
+    step: Step
+    id: Nonce
+    epoch: Counter
+    holder: Holder
+    refusal: Refusal | None = None
+    token: Nonce | None = None
+    entry: Entry | None = None

@@ -1,0 +1,33 @@
+"""What all messages share."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Counter = Annotated[int, Field(ge=0, le=2**53)]
+Seconds = Annotated[float, Field(ge=0, le=1e12)]
+Nonce = Annotated[str, Field(pattern=r"^[0-9A-Za-z_-]{1,64}$")]
+Holder = Annotated[str, Field(max_length=400)]
+
+MAX_DETAIL = 1000
+Detail = Annotated[str, Field(max_length=MAX_DETAIL)]
+
+
+class Message(BaseModel):
+    """A message may gain fields within a version, so readers ignore those that they do not know."""
+
+    model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False, defer_build=True)
+
+    v: Literal[1] = 1
+
+
+class Term(NamedTuple):
+    """One leader's time in office. The holder is its identity and its boot, so a restart is another holder."""
+
+    epoch: int
+    holder: str
+
+
+def holder_of(identity: str, boot: str) -> str:
+    """The holder that a speaker stands for. The identity comes from the topic, so it cannot be forged."""
+    return f"{identity}#{boot}"

@@ -1,0 +1,129 @@
+"""The ledger: all that a leader must not forget, and what candidates tell each other about it.
+
+Times that end in `_s` are on the ledger's own clock, which each holder advances by its monotonic clock. It stands
+still while no candidate runs, so a failover, a restart or a wrong wall clock can lengthen a wait but never cut it.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from crsd.model.cluster import Guest, Label
+from crsd.model.hypervisor import Outcome
+from crsd.model.moves import Chain, Move
+from crsd.protocol.base import Counter, Detail, Holder, Message, Nonce, Seconds
+
+
+class Version(NamedTuple):
+    """The higher one wins. The writer only tells two leaders of one epoch apart."""
+
+    epoch: Counter = 0
+    sequence: Counter = 0
+    writer: Holder = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Flight:
+    """A migration, from before its first command until reports show where the guest is."""
+
+    id: str
+    epoch: int
+    move: Move
+    guest: Guest
+    """As it was before the start."""
+    started_s: float
+    started_at: float
+    """Unix time, for people only."""
+    outcome: Outcome | None = None
+    """What the source's agent said, which the reports have yet to confirm."""
+    duration_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A past migration. `imbalance_measured` is that of the first round in which nothing moved any more."""
+
+    id: str
+    epoch: int
+    move: Move
+    started_at: float
+    duration_s: float
+    outcome: Literal["succeeded", "failed", "refused", "unknown"]
+    detail: str = ""
+    imbalance_measured: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class GuestLog:
+    """One guest's cooldown and retries."""
+
+    moved_s: float | None = None
+    streak: int = 0
+    """Moves in quick succession, each of which doubles the cooldown."""
+    setback_s: float | None = None
+    """When it last failed or was refused."""
+    refused: bool = False
+    failures: int = 0
+    failed_targets: tuple[str, ...] = ()
+    cause: str = ""
+    parked: bool = False
+    bundle: str = ""
+    node: str = ""
+    run: str = ""
+    """With `node`, tells whether someone else has since moved or restarted it."""
+
+
+@dataclass(frozen=True, slots=True)
+class TargetLog:
+    """The guests that failed in a row to reach one node, and when it began to rest for that."""
+
+    failed: tuple[str, ...] = ()
+    rest_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ChainLog:
+    """A chain that has begun. The first of `todo` is in flight, or next."""
+
+    todo: Chain
+    done: Chain = ()
+    undoing: bool = False
+
+
+class Ledger(Message):
+    """Published by the leader and stored by every candidate."""
+
+    version: Version = Version()
+    clock_s: Seconds = 0
+    paused: bool = False
+    draining: dict[str, float | None] = Field(default_factory=dict)
+    flights: dict[str, Flight] = Field(default_factory=dict)
+    chains: dict[str, ChainLog] = Field(default_factory=dict)
+    guests: dict[str, GuestLog] = Field(default_factory=dict)
+    targets: dict[str, TargetLog] = Field(default_factory=dict)
+    spent_s: dict[str, float] = Field(default_factory=dict)
+    """When each migration that counts against `moves_per_hour` began."""
+    records: tuple[Record, ...] = ()
+    forgotten_epoch: Counter = 0
+    """The highest epoch of a record that has been dropped for room."""
+
+
+class Lease(Message):
+    """A claim to lead, or the leader's heartbeat."""
+
+    epoch: Counter
+    boot: Nonce
+    seq: Counter
+    claim: bool = False
+
+
+class Presence(Message):
+    """A candidate is alive, holds this version and, unless it has `trouble`, has stored it."""
+
+    boot: Nonce
+    seq: Counter
+    ledger: Version
+    trouble: Detail = ""
+    version: Label = ""
+    settings: dict[Label, Label] = Field(default_factory=dict, max_length=100)

@@ -1,0 +1,110 @@
+"""What an operator's command asks, and what the leader answers."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from crsd.model.cluster import Cluster, Label, Name
+from crsd.model.hypervisor import Series
+from crsd.model.moves import Explanation, Move, NodeLoad, Plan, Refusal, Skipped
+from crsd.protocol.base import Counter, Message, Nonce
+from crsd.protocol.ledger import Record
+
+Question = Literal["ticket", "status", "history", "explain", "snapshot", "plan", "past"]
+Order = Literal["drain", "undrain", "pause", "resume", "retry"]
+
+TICKET_S = 3.0
+"""An order is good only this long after its ticket, so one that was given up on cannot take effect later."""
+
+
+class Request(Message):
+    """A question, or an order with a ticket."""
+
+    id: Nonce
+    verb: Question | Order
+    ticket: Nonce | None = None
+    sid: Label = ""
+    nodes: Annotated[tuple[Name, ...], Field(max_length=5000)] = ()
+    ceiling: Annotated[float, Field(gt=0, le=1)] | None = None
+    after: Label = ""
+    """For `past`: the last id already received."""
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """An agent or a candidate. `settings` has a digest of each setting that should be the same everywhere."""
+
+    name: str
+    live: bool
+    age_s: float | None
+    version: str = ""
+    driver: str = ""
+    trouble: str = ""
+    settings: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class InFlight:
+    """A migration under way. 'settling' has ended and waits for reports; 'unknown' waits for a silent node."""
+
+    id: str
+    move: Move
+    phase: Literal["running", "settling", "unknown"]
+    age_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Drain:
+    """A drain's progress. 'stuck' means that each remaining guest is in `left`, for a reason that waiting won't end."""
+
+    node: str
+    state: Literal["running", "done", "stuck"]
+    remaining: int
+    left: tuple[Skipped, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """What the leader sees and does."""
+
+    cluster: str
+    leader: str
+    epoch: int
+    ready: bool
+    """False while a new leader still hears the agents' journals."""
+    mode: str
+    policy: str
+    paused: bool
+    imbalance: float
+    summary: str
+    """One sentence on why it is or is not acting."""
+    idle: Refusal | None = None
+    nodes: tuple[NodeLoad, ...] = ()
+    headroom: dict[str, bool] = field(default_factory=dict)
+    migrations: tuple[InFlight, ...] = ()
+    advice: tuple[Move, ...] = ()
+    drains: tuple[Drain, ...] = ()
+    resting: tuple[Skipped, ...] = ()
+    """Guests in cooldown or backoff, parked or frozen."""
+    refusals: tuple[Skipped, ...] = ()
+    broken_rules: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    agents: tuple[Member, ...] = ()
+    candidates: tuple[Member, ...] = ()
+
+
+class Reply(Message):
+    """'working' is followed by another reply; 'later' asks for the request again; 'invalid' is the asker's mistake."""
+
+    id: Nonce
+    state: Literal["done", "working", "later", "invalid", "failed"] = "done"
+    epoch: Counter = 0
+    text: str = ""
+    ticket: Nonce | None = None
+    status: Status | None = None
+    records: tuple[Record, ...] = ()
+    explanation: Explanation | None = None
+    cluster: Cluster | None = None
+    plan: Plan | None = None
+    series: tuple[Series, ...] = ()

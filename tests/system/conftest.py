@@ -1,0 +1,46 @@
+"""Fixtures for tests on real processes. Each skips its test, with the reason, if a part is absent."""
+
+import contextlib
+
+import pytest
+
+from tests.system.lab import Lab
+from tests.system.site import Site
+
+
+@pytest.fixture
+def site(tmp_path):
+    """An empty installation on loopback. Agents use the sim driver unless told otherwise."""
+    with contextlib.closing(Site(tmp_path)) as made:
+        yield made
+
+
+@pytest.fixture
+def mosquitto(site):
+    return site.broker().start()
+
+
+@pytest.fixture
+def etcd(site):
+    return site.start_etcd()
+
+
+@pytest.fixture(scope="session")
+def shared_lab():
+    with contextlib.ExitStack() as stack:
+        yield Lab(stack)
+
+
+@pytest.fixture
+def lab(shared_lab):
+    """Three empty libvirt nodes. The test runs inside the lab's network, so use `lab_site` with it, not `site`."""
+    with shared_lab.entered():
+        yield shared_lab
+        shared_lab.reset()
+
+
+@pytest.fixture
+def lab_site(lab, tmp_path):
+    """An empty installation in the lab."""
+    with contextlib.closing(Site(tmp_path, lab.switch.address)) as made:
+        yield made

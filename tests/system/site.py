@@ -1,0 +1,157 @@
+"""A crsd installation made of real processes: brokers, etcd, agents and leader candidates."""
+
+import json
+import signal
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support import CRSD, crsd, wait_for
+from tests.system.processes import HTTP, Process
+from tests.system.servers import Etcd, Mosquitto
+
+LOG_LINES_SHOWN = 80
+
+
+def merged(base, changes):
+    """Nested tables, with the changes laid over the base."""
+    return base | {
+        key: merged(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
+        for key, value in changes.items()
+    }
+
+
+def _inline(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)} = {_inline(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    return json.dumps(value, default=str)
+
+
+def write_toml(file, tables):
+    file.write_text("".join(f"{key} = {_inline(value)}\n" for key, value in tables.items()))
+    return file
+
+
+class Daemon(Process):
+    """`crsd agent` or `crsd leader`, with its own configuration file, state folder and metrics port."""
+
+    def __init__(self, role, node, folder, tables, host="127.0.0.1", prefix=()):
+        name = f"{role}-{node}"
+        self.node, self.config_file, self.state_dir = node, folder / f"{name}.toml", folder / name
+        super().__init__(name, folder, [*prefix, *CRSD, role, "--config", self.config_file])
+        self.listen = f"{host}:{self.reserve_port()}"
+        self.tables = tables
+        self.configure(node=node, state_dir=self.state_dir, **{role: {"listen": self.listen}})
+
+    def configure(self, **tables):
+        self.tables = merged(self.tables, tables)
+        write_toml(self.config_file, self.tables)
+
+    def reload(self, **tables):
+        self.configure(**tables)
+        self.signal(signal.SIGHUP)
+
+    def events(self, text="", **fields):
+        """Its log records, over all its runs, whose event holds this text and which have these fields."""
+        records = [json.loads(line) for line in self.log.split("\n")[:-1] if line.startswith("{")]
+        return [record for record in records if text in record["event"] and fields.items() <= record.items()]
+
+    def get(self, path):
+        """The HTTP response, or None while it does not answer."""
+        try:
+            return HTTP.get(f"http://{self.listen}{path}")
+        except httpx.HTTPError:
+            return None
+
+    def healthy(self):
+        response = self.get("/healthz")
+        return response is not None and response.status_code == 200
+
+    def metric(self, name, **labels):
+        """The sum of the samples with this name and these labels, or None while it does not answer."""
+        if (response := self.get("/metrics")) is None:
+            return None
+        samples = (sample for family in text_string_to_metric_families(response.text) for sample in family.samples)
+        return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+
+class Site:
+    """Makes the processes of one test, and ends them. Add brokers and etcd before any daemon.
+
+    `tables` is the configuration that all daemons share. It turns off or replaces every default address, so that
+    nothing here can reach a broker, a hypervisor or a port that is not the test's own.
+    """
+
+    def __init__(self, folder, host="127.0.0.1"):
+        self.folder, self.host = folder, host
+        self.processes, self.brokers, self.agents, self.leaders = [], [], {}, {}
+        self.etcd = None
+        self.tables = {
+            "cluster": "test",
+            "state_dir": folder / "state",
+            "mqtt": {"brokers": [], "allow_plaintext": host != "127.0.0.1"},
+            "agent": {"driver": "sim", "interval": "1s", "listen": ""},
+            "leader": {"lease": "4s", "listen": ""},
+            "balancer": {"interval": "500ms"},
+            "log": {"format": "json"},
+        }
+
+    def configure(self, **tables):
+        """Change the configuration of daemons made from now on, and of commands."""
+        self.tables = merged(self.tables, tables)
+
+    def add(self, process):
+        """Have a process ended, and its log shown, with the others."""
+        self.processes.append(process)
+        return process
+
+    def broker(self):
+        """A new broker, named in the configuration but not yet started."""
+        self.brokers.append(self.add(Mosquitto(f"mosquitto{len(self.brokers) + 1}", self.folder, self.host)))
+        self.configure(mqtt={"brokers": [broker.url for broker in self.brokers]})
+        return self.brokers[-1]
+
+    def start_etcd(self):
+        """Start three members, and elect the leader through them."""
+        self.etcd = Etcd(self.folder, self.host)
+        self.processes += self.etcd.members
+        self.configure(leader={"election": "etcd", "etcd": {"endpoints": self.etcd.endpoints}})
+        return self.etcd.start()
+
+    def agent(self, node, machine=None, **tables):
+        """A new agent, not yet started. With a machine of the lab, it runs in that machine's network."""
+        self.agents[node] = self._daemon("agent", node, machine, tables)
+        return self.agents[node]
+
+    def leader(self, node, machine=None, **tables):
+        """A new leader candidate, not yet started."""
+        self.leaders[node] = self._daemon("leader", node, machine, tables)
+        return self.leaders[node]
+
+    def _daemon(self, role, node, machine, tables):
+        place = (machine.address, machine.prefix) if machine else ()
+        return self.add(Daemon(role, node, self.folder, merged(self.tables, tables), *place))
+
+    def elected(self, among=None):
+        """Wait until one of the candidates says that it leads, and return it."""
+        candidates = among or self.leaders.values()
+        return wait_for(lambda: next((c for c in candidates if c.metric("crsd_is_leader")), None), "a leader")
+
+    @property
+    def config_file(self):
+        """A configuration for the operator's commands."""
+        return write_toml(self.folder / "operator.toml", self.tables)
+
+    def crsd(self, command, *arguments, **options):
+        """Run an operator's command against this site."""
+        return crsd(command, "--config", self.config_file, *arguments, **options)
+
+    def close(self):
+        """End every process and print the end of its log, which pytest shows if the test has failed."""
+        for process in reversed(self.processes):
+            process.close()
+        for process in self.processes:
+            shown = LOG_LINES_SHOWN if isinstance(process, Daemon) else 10
+            print(f"--- {process.log_file}", *process.log.splitlines()[-shown:], sep="\n")

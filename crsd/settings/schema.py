@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from crsd.model.cluster import Automation, Name
 from crsd.model.cluster_file import RuleEntry
+from crsd.model.mistakes import Count, Format
 from crsd.model.units import Duration, Share, Size
 from crsd.settings.addresses import BrokerUrl, HttpUrl, ListenAddress, is_loopback, parse_broker
 from crsd.settings.blackout import BlackoutWindow, TimeZone
@@ -81,6 +82,11 @@ class Proxmox(Section):
     token_file: str | None = None
     ca_file: str | None = None
     root: Path = Path("/etc/pve")
+    replicated_disks: bool = False
+    stale_after: Period = 45.0
+    refresh: Period = 60.0
+    patience: Period = 90.0
+    requests_per_second: Annotated[float, Field(ge=0.1, le=10_000)] = 10.0
 
 
 class Sim(Section):
@@ -116,14 +122,14 @@ class Steady(Section):
     cpu_high: Limit = 0.8
     memory_high: Limit = 0.9
     hold: Duration = 60.0
-    eagerness: Annotated[int, Field(ge=1, le=5)] = 3
+    eagerness: Annotated[Count, Field(ge=1, le=5)] = 3
 
 
 class ProxmoxPolicy(Section):
     method: Literal["bruteforce", "topsis"] = "bruteforce"
     threshold: Share = 0.3
     margin: Share = 0.1
-    hold: Annotated[int, Field(ge=0)] = 3
+    hold: Annotated[Count, Field(ge=0)] = 3
 
 
 class Balancer(Section):
@@ -138,10 +144,10 @@ class Balancer(Section):
 class Limits(Section):
     memory_ceiling: Limit = 0.9
     cooldown: Duration = 3600.0
-    max_attempts: Annotated[int, Field(ge=1, le=30)] = 3
+    max_attempts: Annotated[Count, Field(ge=1, le=30)] = 3
     backoff: Duration = 300.0
-    moves_per_node: Annotated[int, Field(ge=1, le=16)] = 2
-    moves_per_hour: Annotated[int, Field(ge=0)] = 30
+    moves_per_node: Annotated[Count, Field(ge=1, le=16)] = 2
+    moves_per_hour: Annotated[Count, Field(ge=0)] = 30
     move_containers: bool = False
     blackout: tuple[BlackoutWindow, ...] = ()
     timezone: TimeZone | None = None
@@ -163,7 +169,7 @@ class Log(Section):
 class Settings(Section):
     """The whole configuration. `Settings()` is that of an empty file."""
 
-    format: Literal[1] = 1
+    format: Format = 1
     cluster: Name = "default"
     node: Annotated[Name, AfterValidator(_not_reserved)] = Field(
         default_factory=lambda: socket.gethostname().partition(".")[0], validate_default=True

@@ -1,0 +1,165 @@
+"""Requests to the Proxmox API, and a clear message for each way in which one fails."""
+
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from crsd.drivers.base import DriverError
+from crsd.drivers.proxmox.access import Token, tls_context, token_path
+from crsd.drivers.proxmox.values import table
+from crsd.model.errors import InputError
+from crsd.model.text import printable
+from crsd.settings.schema import Settings
+
+# Longer than the 30 s after which Proxmox gives up on another node, so that its verdict arrives.
+_TIMEOUT = httpx.Timeout(40, connect=10)
+# Proxmox closes a connection that has been idle for 5 s. A request sent into that close would be lost.
+_LIMITS = httpx.Limits(keepalive_expiry=2)
+_MEANINGS = {
+    400: "Proxmox rejects a parameter",
+    401: "Proxmox rejects the token, which is wrong, expired or removed",
+    403: "the token lacks a privilege",
+    500: "Proxmox refuses",
+    501: "this version of Proxmox does not know the request",
+    595: "Proxmox cannot connect to the node",
+    596: "Proxmox lost its connection to the node, or waited 30 s in vain",
+}
+_TURNED_DOWN = (400, 401, 403, 500, 501, 595)
+
+
+class ApiError(DriverError):
+    """A request failed. `status` is 0 if no reply came."""
+
+    def __init__(self, message: str, status: int = 0, *, may_have_run: bool = False) -> None:
+        super().__init__(message)
+        self.status, self.may_have_run = status, may_have_run
+
+    @property
+    def concerns_one_object(self) -> bool:
+        """Whether the API works, but would not answer about this one guest or node."""
+        return self.status in (400, 403, 500, 501)
+
+
+class TlsError(ApiError):
+    """The server's certificate is not the one to trust."""
+
+
+class Api:
+    """One node's API, for any number of threads. Token and certificates are read anew once they have been refused."""
+
+    def __init__(self, url: str, token: Callable[[], Token], ca_file: str | Path | None, root: Path) -> None:
+        if not url.startswith("https://"):
+            raise InputError(f"{url} would send the token unencrypted: use https://")
+        self.url = url.removesuffix("/api2/json")
+        self._token, self._ca_file, self._root = token, ca_file, root
+        self._lock = threading.Lock()
+        self._session: tuple[httpx.Client, Token] | None = None
+
+    @classmethod
+    def of_agent(cls, settings: Settings) -> "Api":
+        """The API that `[agent.proxmox]` names."""
+        own = settings.agent.proxmox
+        return cls(own.url, lambda: Token.read(token_path(settings)), own.ca_file, own.root)
+
+    def get(self, path: str, /, **parameters: str | int) -> Any:
+        """The `data` of a reply."""
+        return self._request("GET", path, params=parameters)
+
+    def post(self, path: str, form: dict[str, str | int]) -> Any:
+        """The `data` of a reply. Never repeated: see `ApiError.may_have_run`."""
+        return self._request("POST", path, data=form)
+
+    def delete(self, path: str) -> None:
+        """Stop a task."""
+        self._request("DELETE", path)
+
+    def open(self) -> tuple[httpx.Client, Token]:
+        """Read the token and the certificates, or raise InputError. Contacts nothing."""
+        with self._lock:
+            if self._session is None:
+                token = self._token()
+                client = httpx.Client(
+                    base_url=f"{self.url}/api2/json",
+                    headers={b"Authorization": f"PVEAPIToken={token.id}={token.secret}".encode()},
+                    verify=tls_context(self.url, self._ca_file, self._root),
+                    timeout=_TIMEOUT,
+                    limits=_LIMITS,
+                    trust_env=False,
+                )
+                self._session = client, token
+            return self._session
+
+    def close(self) -> None:
+        """Let go of the connections."""
+        with self._lock:
+            session, self._session = self._session, None
+        if session:
+            session[0].close()
+
+    def _request(self, method: str, path: str, **options: Any) -> Any:
+        try:
+            client, token = self.open()
+        except InputError as error:
+            raise ApiError(str(error)) from None
+
+        def harmless(message: object) -> str:
+            return printable(str(message).replace(token.secret, "[secret]")[:300])
+
+        try:
+            reply = client.request(method, path, **options)
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            # Other threads may be in mid-request, so the old client is dropped rather than closed.
+            self._session = None
+            if cause := _certificate_error(error):
+                raise TlsError(f"the certificate of {self.url} is not trusted: {harmless(cause)}") from None
+            raise ApiError(f"cannot connect to {self.url}: {harmless(error)}") from None
+        except (httpx.HTTPError, OSError, RuntimeError) as error:
+            # httpx raises RuntimeError if `close` has come in between.
+            raise ApiError(f"{method} {path}: no reply: {harmless(error)}", may_have_run=True) from None
+
+        body, status = _body(reply), reply.status_code
+        if status == 200 and "data" in body:
+            return body["data"]
+        if status == 401:
+            self._session = None
+        said = [str(body.get("message") or reply.reason_phrase)]
+        said += [f"{name}: {why}" for name, why in table(body.get("errors")).items()]
+        meaning = _MEANINGS.get(status, f"{self.url} does not answer like Proxmox")
+        message = f"{method} {path}: {meaning} ({status} {harmless(' '.join(' '.join(said).split()))})"
+        raise ApiError(message, status, may_have_run=status not in _TURNED_DOWN)
+
+
+class GentleApi:
+    """An API asked no more often than a given rate, and only to read."""
+
+    def __init__(self, api: Api, per_second: float) -> None:
+        self._api, self._gap_s, self._next_s = api, 1 / per_second, 0.0
+
+    def get(self, path: str, /, **parameters: str | int) -> Any:
+        """The `data` of a reply."""
+        time.sleep(max(0.0, self._next_s - time.monotonic()))
+        self._next_s = time.monotonic() + self._gap_s
+        return self._api.get(path, **parameters)
+
+
+Reader = Api | GentleApi
+
+
+def _body(reply: httpx.Response) -> Any:
+    try:
+        return table(reply.json())
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _certificate_error(error: BaseException | None) -> str:
+    while error is not None:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return error.verify_message
+        error = error.__cause__ or error.__context__
+    return ""

@@ -1,0 +1,30 @@
+"""The privileges that a token needs. Proxmox hides what a token may not see, so too few look like an empty cluster."""
+
+import shlex
+from collections.abc import Mapping
+
+from crsd.drivers.proxmox.api import Reader
+from crsd.drivers.proxmox.values import flag, table
+
+TO_READ = {
+    "Sys.Audit": "nodes' figures, HA and tasks",
+    "VM.Audit": "guests",
+    "Datastore.Audit": "storage",
+    "SDN.Audit": "bridges",
+}
+TO_MIGRATE = TO_READ | {"VM.Migrate": "migrations"}
+
+
+def missing_privileges(api: Reader, wanted: Mapping[str, str]) -> list[str]:
+    """Those that the token does not hold on the whole tree. In the reply, 0 is a privilege that does not propagate."""
+    held = table(table(api.get("/access/permissions", path="/")).get("/"))
+    return [privilege for privilege in wanted if not flag(held.get(privilege))]
+
+
+def grant_commands(token_id: str, role: str) -> str:
+    """The commands that give a token a role. With privilege separation, its user must hold that too."""
+    user = token_id.rpartition("!")[0]
+    return (
+        f"pveum acl modify / --users {shlex.quote(user)} --roles {role}\n"
+        f"pveum acl modify / --tokens {shlex.quote(token_id)} --roles {role}"
+    )

@@ -1,0 +1,198 @@
+"""A whole cluster through its API alone, with a read-only token: what `crsd snapshot --proxmox` reads."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pydantic import TypeAdapter, ValidationError
+
+from crsd.drivers.base import DriverError
+from crsd.drivers.proxmox.access import TOKEN_VARIABLE, Token, token_path
+from crsd.drivers.proxmox.api import Api, ApiError, GentleApi, TlsError
+from crsd.drivers.proxmox.figures import size
+from crsd.drivers.proxmox.ha import Ha, HaConfig, HaStatus, other_balancer
+from crsd.drivers.proxmox.mobility import Mobility
+from crsd.drivers.proxmox.needs import read_needs
+from crsd.drivers.proxmox.past import Points, guests_past, node_past, series
+from crsd.drivers.proxmox.privileges import TO_READ, grant_commands, missing_privileges
+from crsd.drivers.proxmox.resources import read_resources
+from crsd.drivers.proxmox.site import Host, Site, read_host, read_replicas, storages_from
+from crsd.drivers.proxmox.values import Row, flag, rows, table
+from crsd.model.cluster import Cluster, Guest, Node
+from crsd.model.errors import InputError
+from crsd.model.hypervisor import Series
+from crsd.settings.addresses import HttpUrl
+from crsd.settings.schema import Settings
+
+_PORT = 8006
+
+
+class RemoteCluster:
+    """Reads a cluster with GET requests only, at most `agent.proxmox.requests_per_second` of them."""
+
+    def __init__(
+        self, url: str, settings: Settings, *, token_file: str | Path | None = None, ca_file: str | Path | None = None
+    ) -> None:
+        own = settings.agent.proxmox
+        self._settings, self._token = settings, _find_token(settings, token_file)
+        self._connection = Api(_base_url(url), lambda: self._token, ca_file or own.ca_file, own.root)
+        self._connection.open()
+        self._api = GentleApi(self._connection, own.requests_per_second)
+
+    def snapshot(self) -> tuple[Cluster, list[str]]:
+        """The cluster now, and a sentence for each thing that could not be read or would keep crsd from acting."""
+        try:
+            self._check_access()
+            return self._snapshot()
+        finally:
+            self._connection.close()
+
+    def past(self, cluster: Cluster) -> Iterator[Series]:
+        """The last week of each guest, and then of each node without its guests."""
+        nodes = [node for node in cluster.nodes if node.state != "offline"]
+        try:
+            hosts = {node.name: points for node in nodes if (points := node_past(self._api, node.name))}
+            # Proxmox does not record where a guest ran, so what the hosts use for themselves is known only in sum.
+            spare = _sum_of(list(hosts.values()))
+            homes = {guest.sid: guest.node for guest in cluster.guests if guest.state != "template"}
+            for past in guests_past(self._api, homes):
+                for time, (cpu, mem) in spare.items():
+                    if (index := bisect_right(past.times, time) - 1) >= 0:
+                        spare[time] = cpu - past.cpu[index], mem - past.mem[index]
+                yield past
+            if spare:
+                yield from _share_out(spare, [node for node in nodes if node.name in hosts], cluster.guests)
+        finally:
+            self._connection.close()
+
+    def _check_access(self) -> None:
+        try:
+            missing = missing_privileges(self._api, TO_READ)
+        except TlsError as error:
+            raise DriverError(
+                f"{error}. Give a copy of the cluster's /etc/pve/pve-root-ca.pem with --ca-file,"
+                " and a name or address that the node's certificate holds"
+            ) from None
+        if missing:
+            commands = grant_commands(self._token.id, "PVEAuditor").replace("\n", " && ")
+            hidden = "; ".join(TO_READ[privilege] for privilege in missing)
+            raise DriverError(f"the token lacks {', '.join(missing)} on /, which hides {hidden}. Run: {commands}")
+
+    def _snapshot(self) -> tuple[Cluster, list[str]]:
+        resources = self._api.get("/cluster/resources")
+        try:
+            cluster, notes = read_resources(resources, "")
+        except InputError:
+            raise DriverError(f"{self._connection.url} has figures for no node: is pvestatd running?") from None
+        online = [node.name for node in cluster.nodes if node.state != "offline"]
+        ha = self._ha([node.name for node in cluster.nodes], notes)
+        hosts = self._hosts(online, notes)
+        mobility = Mobility(Site(hosts, storages_from(resources), read_replicas(self._api)), ha, self._settings.agent)
+        nodes = tuple(self._node(node, hosts.get(node.name)) for node in cluster.nodes)
+        guests = tuple(self._guest(guest, mobility, online, notes) for guest in cluster.guests)
+        if balancer := other_balancer(table(self._api.get("/cluster/options")).get("crs")):
+            notes.append(balancer)
+        return Cluster(nodes, guests, ha.config.rules_for({guest.sid: guest.node for guest in guests})), notes
+
+    def _ha(self, nodes: list[str], notes: list[str]) -> Ha:
+        status = table(self._api.get("/cluster/ha/status/manager_status"))
+        if not flag(table(status.get("quorum")).get("quorate"), True):
+            notes.append("the cluster has no quorum: nothing can move, and these figures may be old")
+        resources = rows(self._api.get("/cluster/ha/resources"))
+        config = HaConfig(resources, self._ha_list("groups"), self._ha_list("rules"), nodes)
+        notes += [f"HA ignores its rule {name}, and so does crsd: {why}" for name, why in config.dropped.items()]
+        return Ha(config, HaStatus.parse(table(status.get("manager_status"))))
+
+    def _ha_list(self, name: str) -> list[Row]:
+        try:
+            return rows(self._api.get(f"/cluster/ha/{name}"))
+        except ApiError as error:
+            # Version 8 has no rules yet, and version 9 no groups any more.
+            if error.status == 501 or "migrated to rules" in str(error):
+                return []
+            raise
+
+    def _hosts(self, online: list[str], notes: list[str]) -> dict[str, Host]:
+        hosts = {}
+        for node in online:
+            try:
+                hosts[node] = read_host(self._api, node)
+            except ApiError as error:
+                if not error.status:
+                    raise
+                notes.append(f"no guest is moved to or from {node}: {error}")
+        return hosts
+
+    def _node(self, node: Node, host: Host | None) -> Node:
+        if host is None:
+            return node
+        try:
+            record = rows(self._api.get(f"/nodes/{node.name}/rrddata", timeframe="hour"))
+        except ApiError as error:
+            if not error.concerns_one_object:
+                raise
+            record = []
+        # The API gives the ZFS cache nowhere else, and only from version 9 on.
+        arcsize = next((found for row in reversed(record) if (found := size(row.get("arcsize"))) is not None), 0)
+        return replace(node, cpu_vendor=host.vendor, arcsize=min(arcsize, node.mem or 0))
+
+    def _guest(self, guest: Guest, mobility: Mobility, online: list[str], notes: list[str]) -> Guest:
+        if guest.node in mobility.site.hosts:
+            try:
+                needs = read_needs(self._api, guest.node, guest.sid, guest.state == "running")
+            except ApiError as error:
+                if not error.status:
+                    raise
+                notes.append(f"{guest.sid} is left in place: {error}")
+            else:
+                return mobility.describe(guest, needs, online)
+        return replace(guest, blockers=("a configuration that could not be read",))
+
+
+def _base_url(written: str) -> str:
+    """The API's address from a host name, or from what a browser's address bar shows."""
+    url = written.strip().partition("#")[0]
+    try:
+        valid = TypeAdapter(HttpUrl).validate_python(url if "://" in url else f"https://{url}")
+    except ValidationError as error:
+        raise InputError(error.errors()[0]["msg"].removeprefix("Value error, "), place="--proxmox") from None
+    parts = urlsplit(valid)._replace(query="")
+    if "://" not in url and parts.port is None:
+        parts = parts._replace(netloc=f"{parts.netloc}:{_PORT}")
+    return parts.geturl().rstrip("/")
+
+
+def _find_token(settings: Settings, file: str | Path | None) -> Token:
+    if file:
+        return Token.read(Path(file))
+    if written := os.environ.get(TOKEN_VARIABLE):
+        return Token.parse(written, TOKEN_VARIABLE)
+    if settings.agent.proxmox.token_file or os.access(token_path(settings), os.R_OK):
+        return Token.read(token_path(settings))
+    raise InputError(f"no API token: put USER@REALM!ID=SECRET in {TOKEN_VARIABLE}, or in a file given as --token-file")
+
+
+def _sum_of(hosts: list[Points]) -> Points:
+    """The hosts' use together. A host adds nothing while it has no record, as when it was down."""
+    total: Points = {}
+    for points in hosts:
+        for time, (cpu, mem) in points.items():
+            before = total.get(time, (0.0, 0.0))
+            total[time] = before[0] + cpu, before[1] + mem
+    return total
+
+
+def _share_out(spare: Points, nodes: list[Node], guests: tuple[Guest, ...]) -> Iterator[Series]:
+    """Divide the hosts' own use among them: CPU by their cores, memory as it is divided today."""
+    own_mem = {}
+    for node in nodes:
+        held = sum(guest.footprint for guest in guests if guest.node == node.name)
+        own_mem[node.name] = max(1, (node.mem or 0) - node.arcsize - held)
+    for node in nodes:
+        cpu_part = node.maxcpu / sum(other.maxcpu for other in nodes)
+        mem_part = own_mem[node.name] / sum(own_mem.values())
+        points = {time: (max(0.0, cpu) * cpu_part, max(0.0, mem) * mem_part) for time, (cpu, mem) in spare.items()}
+        yield series(f"node:{node.name}", points)

@@ -1,0 +1,43 @@
+"""What each of an operator's orders does to the ledger. Giving one twice is harmless."""
+
+from collections.abc import Collection
+
+from crsd.control.balancer import Balancer
+from crsd.control.chains import gone_ahead
+from crsd.model.errors import InputError, suggest
+from crsd.model.moves import Work
+from crsd.protocol.operator import Request
+
+
+def require(name: str, known: Collection[str], kind: str) -> None:
+    """Raise InputError, naming the nearest known one, unless this node or guest is known."""
+    if name not in known:
+        raise InputError(f"there is no {kind} {name!r}{suggest(name, known)}")
+
+
+def carry_out(order: Request, balancer: Balancer, now_s: float, wall_s: float) -> str:
+    """Apply an order, and say what now holds."""
+    books = balancer.books
+    if order.verb in ("pause", "resume"):
+        books.change(paused=order.verb == "pause")
+        return "Paused: no new migration starts." if books.ledger.paused else "Resumed."
+    if order.verb == "retry":
+        require(
+            order.sid, balancer.situation(now_s, wall_s).picture.guests.keys() | books.ledger.guests.keys(), "guest"
+        )
+        balancer.retry(order.sid, now_s)
+        return f"{order.sid} has no failures against it, and may be moved again."
+    if not order.nodes:
+        raise InputError(f"{order.verb} needs a node")
+    for node in order.nodes:
+        require(node, balancer.fleet.views.keys() | books.ledger.draining.keys(), "node")
+    if order.verb == "drain":
+        books.change(draining=books.ledger.draining | dict.fromkeys(order.nodes, order.ceiling))
+        return f"Draining {', '.join(order.nodes)}."
+    books.change(draining={node: top for node, top in books.ledger.draining.items() if node not in order.nodes})
+    for name, chain in books.ledger.chains.items():
+        wanted = any(move.work != Work.DRAIN or move.source in books.ledger.draining for move in chain.todo)
+        flying = any(flight.move == chain.todo[0] for flight in books.ledger.flights.values())
+        if not (wanted or chain.undoing or gone_ahead(chain) or (flying and chain.todo[0].bundle)):
+            books.drop_chain(name)
+    return f"Back in service: {', '.join(order.nodes)}."

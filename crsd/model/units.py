@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from typing import Annotated
 
 from pydantic import BeforeValidator
@@ -11,7 +12,18 @@ MAX_BYTES = 2**62
 MAX_SECONDS = 3650 * 86400
 
 _NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
-_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_SECONDS = {
+    name: seconds
+    for seconds, names in (
+        (0.001, "ms"),
+        (1, "s sec secs second seconds"),
+        (60, "m min mins minute minutes"),
+        (3600, "h hr hrs hour hours"),
+        (86400, "d day days"),
+        (604800, "w week weeks"),
+    )
+    for name in names.split()
+}
 _BYTES = {"b": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgtp", 1)
@@ -20,21 +32,21 @@ _BYTES = {"b": 1} | {
 _QUANTITY = re.compile(rf"({_NUMBER})\s*([a-z%]+)\s*")
 
 
-def _quantities(value: object, kind: str, unit: str, example: str) -> list[tuple[float, str]]:
-    """Split text such as '1h30m' into numbers and their units."""
+def _quantities(value: object, kind: str, example: str, with_unit: Callable[[float], str]) -> list[tuple[float, str]]:
+    """Split text such as '1h30m' into numbers and their units. `with_unit` guesses what a bare number meant."""
     text = str(value).strip().lower()
     if re.fullmatch(_NUMBER, text):
-        raise ValueError(f'{kind} needs its unit: write "{text}{unit}", for example')
+        raise ValueError(f'{kind} needs its unit: write "{with_unit(float(text))}", for example')
     if text.startswith("-"):
-        raise ValueError(f"{kind} cannot be negative, but is {value!r}")
+        raise ValueError(f"{kind} cannot be negative, but is {text[:40]}")
     if not text or len(text) > 100 or _QUANTITY.sub("", text):
-        raise ValueError(f'{text[:40]!r} is not {kind}: write it like "{example}"')
+        raise ValueError(f'{str(value)[:40]!r} is not {kind}: write it like "{example}"')
     return [(float(number), name) for number, name in _QUANTITY.findall(text)]
 
 
 def parse_duration(value: object) -> float:
     """Seconds in text such as '90s' or '1h30m'."""
-    parts = _quantities(value, "a duration", "s", "1h30m")
+    parts = _quantities(value, "a duration", "1h30m", lambda bare: f"{bare:.12g}s")
     if any(unit not in _SECONDS for _, unit in parts):
         raise ValueError(f"{value!r} has an unknown unit: use ms, s, m, h, d or w")
     seconds = math.fsum(number * _SECONDS[unit] for number, unit in parts)
@@ -45,7 +57,9 @@ def parse_duration(value: object) -> float:
 
 def parse_size(value: object) -> int:
     """Bytes in text such as '8GiB'. 'GB' is decimal; a lone 'G' is binary, as in QEMU and Proxmox."""
-    (number, unit), *more = _quantities(value, "a size", "GiB", "8GiB")
+    (number, unit), *more = _quantities(
+        value, "a size", "8GiB", lambda bare: f"{bare / GIB if bare >= MIB else bare:g}GiB"
+    )
     if more or unit not in _BYTES:
         raise ValueError(f"{value!r} has an unknown unit: use B, KiB, MiB, GiB, TiB, or kB, MB, GB, TB")
     size = round(number * _BYTES[unit])
@@ -56,9 +70,7 @@ def parse_size(value: object) -> int:
 
 def parse_share(value: object) -> float:
     """The fraction in text such as '85%'."""
-    if isinstance(value, float) and 0 < value < 1:
-        raise ValueError(f'a share needs its unit: write "{value * 100:g}%"')
-    (number, unit), *more = _quantities(value, "a share", "%", "85%")
+    (number, unit), *more = _quantities(value, "a share", "85%", lambda bare: f"{100 * bare if bare <= 1 else bare:g}%")
     if more or unit != "%" or number > 100:
         raise ValueError(f'{value!r} is not a share from "0%" to "100%"')
     return number / 100

@@ -10,7 +10,14 @@ DEFAULT_PATH = Path("/etc/crsd/crsd.toml")
 
 def load_settings(path: str | Path | None = None) -> Settings:
     """The settings in a TOML file. Without a path: those in the default file if there is one, else the defaults."""
-    if path is None and not DEFAULT_PATH.exists():
-        return validate(Settings, {}, DEFAULT_PATH)
-    file = Path(path or DEFAULT_PATH)
-    return validate(Settings, read_document(file, "toml"), file)
+    file = DEFAULT_PATH if path is None else Path(path)
+    return validate(Settings, {} if path is None and _is_absent(file) else read_document(file, "toml"), file)
+
+
+def _is_absent(file: Path) -> bool:
+    # A file that is there but out of reach must not pass for an empty one.
+    try:
+        file.lstat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False

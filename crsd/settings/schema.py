@@ -75,6 +75,8 @@ class Libvirt(Section):
     uri: str = "qemu:///system"
     peer_uri: str = "qemu+tls://{node}/system"
     peers: dict[Name, str] = Field(default_factory=dict)
+    encrypt: bool = False
+    shared_paths: tuple[Path, ...] = ()
 
 
 class Proxmox(Section):

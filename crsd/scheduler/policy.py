@@ -31,6 +31,8 @@ class Proposal:
     target: str
     work: Work
     reason: str
+    back: str = ""
+    """For a swap: the first sid of a unit on the target that then goes to the source. Both make one chain."""
 
 
 class Policy(Protocol):

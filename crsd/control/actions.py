@@ -95,6 +95,7 @@ class Outbox:
         self._actions.append(Note(level, event, fields))
 
     def take(self) -> list[Action]:
-        """The actions so far, leaving none."""
+        """The actions so far, leaving none. Only the newest document is saved, and before all else."""
         actions, self._actions = self._actions, []
-        return actions
+        saves: list[Action] = [action for action in actions if isinstance(action, Save)]
+        return saves[-1:] + [action for action in actions if not isinstance(action, Save)]

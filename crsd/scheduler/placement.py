@@ -1,6 +1,5 @@
 """Ranks nodes for a new guest, as Proxmox VE does."""
 
-from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,14 +24,14 @@ class Placement:
     reason: str = ""
 
 
-def rank_nodes(usage: UsageModel, maxcpu: float, maxmem: int, nodes: Iterable[str] | None = None) -> dict[str, float]:
+def rank_nodes(usage: UsageModel, maxcpu: float, maxmem: int) -> dict[str, float]:
     """The score, from 0 to 1, of each online node for a new guest, best first. Overcommitted nodes are ranked too.
 
     A `maxcpu` of 0 means unlimited. In the `basic` view the node with the fewest running guests is best.
     """
     if not (0 <= maxcpu <= 1e6 and 0 <= maxmem <= MAX_BYTES):
         raise InputError(f"a guest cannot have {maxcpu:g} cores and {maxmem} bytes of memory")
-    names = usage.online() if nodes is None else tuple(nodes)
+    names = usage.online()
     if not names:
         return {}
     if usage.usage == "basic":
@@ -55,17 +54,14 @@ def rank_nodes(usage: UsageModel, maxcpu: float, maxmem: int, nodes: Iterable[st
     return {name: score for _, name, score in sorted(ranked)}
 
 
-def place(
-    cluster: Cluster, maxcpu: float, maxmem: int, settings: Settings | None = None, *, drain: Collection[str] = ()
-) -> tuple[Placement, ...]:
-    """The online nodes outside `drain` for a new guest, best first. Those that it does not fit come last."""
+def place(cluster: Cluster, maxcpu: float, maxmem: int, settings: Settings | None = None) -> tuple[Placement, ...]:
+    """The online nodes for a new guest, best first. Those that it does not fit come last."""
     settings = settings or Settings()
     usage = UsageModel.from_cluster(cluster, settings.balancer.usage)
     measured = usage if usage.usage == "dynamic" else UsageModel.from_cluster(cluster)
     shown = measured if usage.usage == "basic" else usage
-    names = [name for name in usage.online() if name not in drain]
     placements = []
-    for name, score in rank_nodes(usage, maxcpu, maxmem, names).items():
+    for name, score in rank_nodes(usage, maxcpu, maxmem).items():
         shares, added = shown.shares(name), _added(shown, name, maxcpu, maxmem)
         reason = _misfit(measured, name, maxcpu, maxmem, settings)
         placements.append(Placement(name, score, not reason, shares.cpu + added.cpu, shares.mem + added.mem, reason))

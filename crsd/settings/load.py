@@ -8,10 +8,15 @@ from crsd.settings.schema import Settings
 DEFAULT_PATH = Path("/etc/crsd/crsd.toml")
 
 
+def parse_settings(data: object, file: object = "") -> Settings:
+    """The settings in data that is written as the file would be: `{"limits": {"cooldown": "5m"}}`."""
+    return validate(Settings, data, file)
+
+
 def load_settings(path: str | Path | None = None) -> Settings:
     """The settings in a TOML file. Without a path: those in the default file if there is one, else the defaults."""
     file = DEFAULT_PATH if path is None else Path(path)
-    return validate(Settings, {} if path is None and _is_absent(file) else read_document(file, "toml"), file)
+    return parse_settings({} if path is None and _is_absent(file) else read_document(file, "toml"), file)
 
 
 def _is_absent(file: Path) -> bool:

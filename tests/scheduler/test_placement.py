@@ -61,11 +61,10 @@ def test_nodes_that_do_not_fit_come_last_and_say_why():
         Node("narrow", 2, 512 * GIB),
         Node("reserved", 16, 64 * GIB, reserve=50 * GIB),
         Node("configured", 16, 64 * GIB),
-        replace(busy, name="draining"),
         replace(busy, name="resting", state="maintenance"),
         Node("gone", state="offline"),
     )
-    ranked = place(Cluster(nodes), 4, 8 * GIB, settings(nodes={"configured": {"reserve": "52GiB"}}), drain=["draining"])
+    ranked = place(Cluster(nodes), 4, 8 * GIB, settings(nodes={"configured": {"reserve": "52GiB"}}))
     assert (ranked[0].name, ranked[0].fits, ranked[0].mem) == ("busy", True, 56 / 64)
     assert {node.name: node.reason for node in ranked if not node.fits} == {
         "narrow": "has only 2 cores",

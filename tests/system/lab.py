@@ -84,7 +84,7 @@ class Node(Machine):
     def _write_files(self, number):
         last = CORES - 1
         files = {
-            "etc/qemu.conf": _QEMU_CONF,
+            "etc/qemu.conf": f'{_QEMU_CONF}migrate_tls_x509_cert_dir = "{self.folder}/pki"\n',
             "etc/libvirtd.conf": f'host_uuid = "c45d0000-0000-4000-8000-00000000000{number}"\n'
             f'unix_sock_dir = "{self.folder}/sock"\nauth_unix_rw = "none"\nauth_unix_ro = "none"\n'
             f'listen_tls = 0\nlisten_tcp = 1\nlisten_addr = "10.77.0.{number}"\nauth_tcp = "none"\n',
@@ -108,7 +108,7 @@ class Node(Machine):
             (self.folder / name).write_text(text)
         for core in range(CORES):
             (self.folder / f"sys/node/node0/cpu{core}").symlink_to(f"../../cpu/cpu{core}")
-        for name in ("lib", "log", "cache", "sock"):
+        for name in ("lib", "log", "cache", "sock", "pki"):
             (self.folder / name).mkdir()
 
     def qemu_processes(self):
@@ -166,9 +166,27 @@ class Node(Machine):
     def domains(self):
         return {domain.name(): domain for domain in self.connection.listAllDomains()}
 
+    @property
+    def answers(self):
+        return self._daemon == "running"
+
+    def sending(self):
+        """The guests whose memory is being copied to another node just now."""
+        found = []
+        for name, domain in self.domains().items():
+            with contextlib.suppress(self._libvirt.libvirtError):
+                if domain.jobStats().get("data_processed"):
+                    found.append(name)
+        return found
+
+    def starts(self, name):
+        """How often a QEMU was started here for this guest: to boot it, or to receive it."""
+        log = self.folder / f"log/qemu/{name}.log"
+        return log.read_text().count(": starting up libvirt version") if log.exists() else 0
+
     def reset(self):
         """Bring libvirtd back, and remove every guest."""
-        if self._daemon != "running":
+        if not self.answers:
             self.thaw() if self._daemon == "frozen" else self.start()
 
         def emptied():
@@ -181,6 +199,8 @@ class Node(Machine):
             return not domains
 
         wait_for(emptied, f"{self.name} to be empty")
+        for log in self.folder.glob("log/qemu/*.log"):
+            log.unlink()
 
     def close(self):
         if self._daemon == "frozen":
@@ -280,6 +300,21 @@ class Lab:
             domain.create()
         wait_for(lambda: all(map(guests.has_booted, domains.values())), "the guests to boot")
         return {name: guests.memory_digest(domain) for name, domain in domains.items()}
+
+    def hold(self, *names):
+        """Make the next migration of these guests take half a minute, unless `hurry` is called."""
+        self._limit_speed(1, names)
+
+    def hurry(self):
+        self._limit_speed(10_000)
+
+    def _limit_speed(self, mib_s, names=None):
+        for node in self.nodes:
+            for name, domain in node.domains().items() if node.answers else ():
+                # A guest that is arriving is transient, and would keep the call waiting.
+                with contextlib.suppress(self.libvirt.libvirtError):
+                    if (names is None or name in names) and domain.isPersistent():
+                        domain.migrateSetMaxSpeed(mib_s)
 
     def placement(self):
         """The guests that each node knows of, in any state. One that is migrating is on two."""

@@ -1,0 +1,151 @@
+"""One domain at one moment, and what that means for crsd. The numbers are fixed by libvirt's ABI."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from crsd.drivers.libvirt.definition import MAX_LABEL, Definition
+from crsd.drivers.libvirt.storage import Reach
+from crsd.model.cluster import GuestState
+from crsd.model.text import count
+
+MIGRATE_LOCK = "migrate"
+
+
+class State(IntEnum):
+    NONE = 0
+    RUNNING = 1
+    BLOCKED = 2
+    PAUSED = 3
+    SHUTTING_DOWN = 4
+    SHUT_OFF = 5
+    CRASHED = 6
+    SUSPENDED = 7
+
+
+class Operation(IntEnum):
+    UNKNOWN = 0
+    START = 1
+    SAVE = 2
+    RESTORE = 3
+    MIGRATION_IN = 4
+    MIGRATION_OUT = 5
+    SNAPSHOT = 6
+    SNAPSHOT_REVERT = 7
+    DUMP = 8
+    BACKUP = 9
+    SNAPSHOT_DELETE = 10
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Operation":
+        return cls.UNKNOWN
+
+
+PAUSED_STARTING_UP = 11
+SHUT_OFF_MIGRATED = 4
+# A guest that its owner has paused, or that came paused out of a snapshot or at an unknown time, may move as it is.
+_PAUSED_AT_REST = (0, 1, 7)
+_PAUSE_LOCKS = {
+    2: MIGRATE_LOCK,
+    3: "save",
+    4: "dump",
+    5: "I/O error",
+    6: "watchdog",
+    8: "shutdown",
+    9: "snapshot",
+    10: "crashed",
+    PAUSED_STARTING_UP: "start",
+    12: MIGRATE_LOCK,
+    13: MIGRATE_LOCK,
+}
+_STATE_LOCKS = {State.SHUTTING_DOWN: "shutdown", State.CRASHED: "crashed", State.SUSPENDED: "suspended"}
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A long operation of libvirt's on a domain."""
+
+    operation: Operation
+    elapsed_s: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Domain:
+    name: str
+    uuid: str
+    id: int
+    """Changes at each start, and is -1 while the domain is stopped."""
+    state: int
+    reason: int
+    definition: Definition
+    persistent: bool = True
+    job: Job | None = None
+    unresponsive: bool = False
+    saved: bool = False
+    snapshots: int = 0
+    checkpoints: int = 0
+    unshared_disks: Mapping[str, Reach] = field(default_factory=dict)
+    unshared_nvram: bool = False
+    stats: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def sid(self) -> str:
+        return f"vm:{self.name}"
+
+    @property
+    def active(self) -> bool:
+        return self.state != State.SHUT_OFF
+
+    @property
+    def guest_state(self) -> GuestState:
+        """A paused guest holds its memory and migrates live, so it counts as running."""
+        return "running" if self.active else "stopped"
+
+    @property
+    def arriving(self) -> bool:
+        """Whether this is the target's copy of a guest that is still on another node."""
+        if self.job:
+            return self.job.operation == Operation.MIGRATION_IN
+        return not self.persistent and (not self.active or self.lock == "start")
+
+    @property
+    def departed(self) -> bool:
+        """Whether this is only the definition that a guest left behind when it migrated."""
+        return not self.active and self.reason == SHUT_OFF_MIGRATED
+
+    @property
+    def leaving(self) -> bool:
+        return self.job is not None and self.job.operation == Operation.MIGRATION_OUT
+
+    @property
+    def lock(self) -> str:
+        """What keeps it from moving for the moment."""
+        if self.job and self.job.operation in (Operation.MIGRATION_OUT, Operation.MIGRATION_IN):
+            return MIGRATE_LOCK
+        if self.job:
+            return self.job.operation.name.lower().replace("_", " ").replace("unknown", "busy")
+        if self.state == State.PAUSED and self.reason not in _PAUSED_AT_REST:
+            return _PAUSE_LOCKS.get(self.reason, "paused by an error")
+        if self.unresponsive:
+            return "unresponsive"
+        return next((lock for state, lock in _STATE_LOCKS.items() if state == self.state), "")
+
+    def blockers(self, copy_local_disks: bool) -> tuple[str, ...]:
+        """What ties it to this node.
+
+        libvirt checks none of this for a stopped guest: it moves the definition and leaves the data behind.
+        """
+        found = list(self.definition.blockers)
+        for target, reach in self.unshared_disks.items():
+            if reach == "unknown":
+                found.append(f"disk {target}, on storage that is not known to be shared")
+            elif not self.active and copy_local_disks:
+                found.append(f"local disk {target}, which is copied only while the guest runs")
+            elif not copy_local_disks:
+                found.append(f"local disk {target}")
+        if self.unshared_nvram and not self.active:
+            found.append("UEFI variables, which move only while the guest runs")
+        if self.saved:
+            found.append("a saved state")
+        found += [count(n, kind) for n, kind in ((self.snapshots, "snapshot"), (self.checkpoints, "checkpoint")) if n]
+        return tuple(blocker[:MAX_LABEL] for blocker in found)

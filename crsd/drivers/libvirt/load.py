@@ -1,0 +1,136 @@
+"""Turns libvirt's counters into the load of a node and of its guests."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from crsd.drivers.libvirt.domain import MIGRATE_LOCK, Domain
+from crsd.model.cluster import Guest, Node
+from crsd.model.hypervisor import Sample
+from crsd.model.units import KIB
+
+SHORTEST_SPAN_S = 0.2
+"""The kernel counts CPU time in hundredths of a second, so a rate over less than this is mostly rounding."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What libvirtd said at one moment of the monotonic clock. `cpu` is in nanoseconds and `memory` in KiB."""
+
+    at_s: float
+    cores: int
+    vendor: str
+    cpu: Mapping[str, int]
+    memory: Mapping[str, int]
+    domains: tuple[Domain, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class _Use:
+    at_s: float
+    cpu_ns: int | None
+    cpu: float | None
+    memhost: int
+
+
+def _proc_text(file: Path) -> str:
+    try:
+        return file.read_text()
+    except OSError:
+        return ""
+
+
+def host_memory(memory: Mapping[str, int], proc: Path) -> tuple[int, int]:
+    """The bytes in use, and the ZFS cache among them.
+
+    libvirt's figures count shared memory as cache, although guests may live in it, and know nothing of ZFS. The
+    kernel's own are better, if they are those of the same machine.
+    """
+    kernel = {key: int(kib) for key, kib in re.findall(r"^(\w+): +(\d+)", _proc_text(proc / "meminfo"), re.M)}
+    if kernel.get("MemTotal") != memory["total"] or "MemAvailable" not in kernel:
+        return max(0, memory["total"] - sum(memory.get(key, 0) for key in ("free", "buffers", "cached"))) * KIB, 0
+    used = max(0, memory["total"] - kernel["MemAvailable"]) * KIB
+    arc = re.search(r"^size +\d+ +(\d+)", _proc_text(proc / "spl/kstat/zfs/arcstats"), re.M)
+    return used, min(used, int(arc[1])) if arc else 0
+
+
+def _own_memory(stats: Mapping[str, int], memhost: int) -> int | None:
+    """The guest's own view if its balloon driver gives one; else as much of its memory as it can have touched."""
+    if "balloon.available" in stats and "balloon.unused" in stats:
+        # The guest chooses these two figures, so they get no more trust than its size allows.
+        return max(0, min(stats["balloon.available"] - stats["balloon.unused"], stats.get("balloon.maximum", 0))) * KIB
+    return min(memhost, stats.get("balloon.current", 0) * KIB) or None
+
+
+class Meter:
+    """Remembers the last reading, since CPU use is the difference of two."""
+
+    def __init__(self, node: str, copy_local_disks: bool, proc: Path = Path("/proc")) -> None:
+        self._node, self._copy_local_disks, self._proc = node, copy_local_disks, proc
+        self._boot = _proc_text(proc / "sys/kernel/random/boot_id")[:8]
+        self._last: Reading | None = None
+        self._node_cpu: float | None = None
+        self._uses: dict[tuple[str, int], _Use] = {}
+
+    @property
+    def primed(self) -> bool:
+        """Whether the next sample will have CPU figures."""
+        return self._last is not None
+
+    def sample(self, reading: Reading, leaving: Collection[str] = ()) -> Sample:
+        """The load since the last reading. `leaving` names guests whose migration libvirtd may not know of yet."""
+        # For a moment after one of our migrations, its definition is still here and looks like a stopped guest.
+        here = [d for d in reading.domains if not (d.arriving or (d.departed and d.sid in leaving))]
+        # Keyed by run, since the counters start again when a guest restarts or comes back from another node.
+        self._uses = {(domain.uuid, domain.id): self._use(domain, reading) for domain in here if domain.active}
+        mem, arcsize = host_memory(reading.memory, self._proc)
+        maxmem = reading.memory["total"] * KIB
+        return Sample(
+            Node(self._node, reading.cores, maxmem, self._cpu(reading), mem, arcsize, cpu_vendor=reading.vendor),
+            tuple(self._guest(domain, domain.sid in leaving) for domain in here),
+            runs={domain.sid: f"{self._boot}:{domain.id}" for domain in here if domain.active},
+            arriving={d.sid: d.stats.get("balloon.rss", 0) * KIB for d in reading.domains if d.arriving},
+        )
+
+    def _cpu(self, reading: Reading) -> float | None:
+        if self._last and reading.at_s - self._last.at_s < SHORTEST_SPAN_S:
+            return self._node_cpu
+        if self._last:
+            busy, idle = (
+                sum(reading.cpu.get(key, 0) - self._last.cpu.get(key, 0) for key in keys)
+                for keys in (("kernel", "user"), ("idle", "iowait"))
+            )
+            if busy >= 0 and idle >= 0 and busy + idle:
+                self._node_cpu = reading.cores * busy / (busy + idle)
+        self._last = reading
+        return self._node_cpu
+
+    def _use(self, domain: Domain, reading: Reading) -> _Use:
+        last = self._uses.get((domain.uuid, domain.id), _Use(reading.at_s, None, None, 0))
+        # The resident size is missing whenever someone else is talking to the guest's QEMU.
+        memhost = domain.stats.get("balloon.rss", 0) * KIB or last.memhost
+        cpu_ns, span_s = domain.stats.get("cpu.time"), reading.at_s - last.at_s
+        if cpu_ns is None or last.cpu_ns is None or cpu_ns < last.cpu_ns:
+            return _Use(reading.at_s, cpu_ns, None, memhost)
+        if span_s < SHORTEST_SPAN_S:
+            return _Use(last.at_s, last.cpu_ns, last.cpu, memhost)
+        return _Use(reading.at_s, cpu_ns, min(reading.cores, (cpu_ns - last.cpu_ns) / 1e9 / span_s), memhost)
+
+    def _guest(self, domain: Domain, leaving: bool) -> Guest:
+        use = self._uses.get((domain.uuid, domain.id))
+        return Guest(
+            sid=domain.sid,
+            node=self._node,
+            maxcpu=domain.definition.vcpus,
+            maxmem=domain.definition.maxmem,
+            cpu=use.cpu if use else 0.0,
+            mem=_own_memory(domain.stats, use.memhost) if use else 0,
+            memhost=use.memhost if use else 0,
+            name=domain.name,
+            tags=domain.definition.tags,
+            state=domain.guest_state,
+            lock=MIGRATE_LOCK if leaving else domain.lock,
+            blockers=domain.blockers(self._copy_local_disks),
+            cpu_model=domain.definition.cpu_model,
+        )

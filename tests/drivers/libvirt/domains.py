@@ -1,0 +1,17 @@
+"""Domains made without libvirt."""
+
+from crsd.drivers.libvirt.definition import parse_definition
+from crsd.drivers.libvirt.domain import Domain, State
+
+
+def xml(body="", devices=""):
+    return (
+        "<domain type='kvm'><name>a</name><memory unit='KiB'>4194304</memory><vcpu current='2'>8</vcpu>"
+        f"{body}<devices>{devices}</devices></domain>"
+    )
+
+
+def domain(state=State.RUNNING, reason=1, **fields):
+    active = state != State.SHUT_OFF
+    defaults = {"name": "a", "uuid": "u", "id": 7 if active else -1}
+    return Domain(state=state, reason=reason, definition=parse_definition(xml(), active=active), **defaults | fields)

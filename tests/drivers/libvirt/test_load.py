@@ -1,0 +1,74 @@
+import pytest
+
+from crsd.drivers.libvirt.domain import Job, Operation, State
+from crsd.drivers.libvirt.load import Meter, Reading, host_memory
+from crsd.model.units import KIB
+from tests.drivers.libvirt.domains import domain
+
+MEMORY = {"total": 1000, "free": 100, "buffers": 50, "cached": 250}
+
+
+def reading(at_s, *domains, busy=0, idle=0):
+    return Reading(at_s, 8, "AMD", {"user": busy, "kernel": 0, "idle": idle, "iowait": 0}, MEMORY, domains)
+
+
+@pytest.fixture
+def meter(tmp_path):
+    return Meter("n1", False, tmp_path)
+
+
+def test_the_node_cpu_is_the_busy_share_since_the_last_reading(meter):
+    assert meter.sample(reading(0, busy=900, idle=100)).node.cpu is None
+    assert meter.sample(reading(10, busy=925, idle=175)).node.cpu == 2
+    assert meter.sample(reading(10.01, busy=926, idle=175)).node.cpu == 2
+    assert meter.sample(reading(20, busy=0, idle=0)).node.cpu == 2
+
+
+def test_guest_cpu_starts_afresh_with_each_run(meter):
+    def cpu(at_s, seconds, run):
+        return meter.sample(reading(at_s, domain(id=run, stats={"cpu.time": int(seconds * 1e9)}))).guests[0].cpu
+
+    assert [cpu(0, 100, 1), cpu(10, 115, 1), cpu(10.01, 115.02, 1), cpu(20, 120, 1)] == [None, 1.5, 1.5, 0.5]
+    assert [cpu(30, 500, 2), cpu(40, 501, 2), cpu(50, 3, 2), cpu(60, 1e6, 2)] == [None, 0.1, None, 8]
+
+
+def test_guest_memory(meter):
+    def memory(**stats):
+        figures = {f"balloon.{key}": kib for key, kib in ({"current": 400, "maximum": 500} | stats).items()}
+        (guest,) = meter.sample(reading(0, domain(stats=figures))).guests
+        return guest.mem and guest.mem // KIB, guest.memhost // KIB
+
+    assert memory() == (None, 0)
+    assert memory(rss=300, available=380, unused=200) == (180, 300)
+    assert memory(rss=450) == (400, 450)
+    assert memory() == (400, 450)
+    assert memory(available=2**60, unused=0) == (500, 450)
+    assert memory(available=0, unused=9) == (0, 450)
+
+
+def test_arriving_guests_are_not_among_the_guests(meter):
+    sample = meter.sample(
+        reading(
+            0,
+            domain(State.PAUSED, 2, name="copying", job=Job(Operation.MIGRATION_IN), stats={"balloon.rss": 5}),
+            domain(State.PAUSED, 11, name="starting", persistent=False),
+            domain(State.SHUT_OFF, 0, name="announced", persistent=False),
+            domain(State.PAUSED, 11, name="booting"),
+        )
+    )
+    assert sample.arriving == {"vm:copying": 5 * KIB, "vm:starting": 0, "vm:announced": 0}
+    assert [(guest.sid, guest.lock) for guest in sample.guests] == [("vm:booting", "start")]
+
+
+def test_a_guest_that_we_are_moving_is_locked_until_it_is_gone(meter):
+    assert meter.sample(reading(0, domain()), {"vm:a"}).guests[0].lock == "migrate"
+    assert meter.sample(reading(1, domain(State.SHUT_OFF, 4)), {"vm:a"}).guests == ()
+    assert meter.sample(reading(2, domain(State.SHUT_OFF, 4))).guests[0].state == "stopped"
+
+
+@pytest.mark.parametrize(("total", "expected"), [(1000, (800 * KIB, 4096)), (2000, (600 * KIB, 0))])
+def test_the_kernel_figures_count_only_on_the_same_machine(tmp_path, total, expected):
+    (tmp_path / "meminfo").write_text(f"MemTotal:  {total} kB\nMemAvailable:  200 kB\n")
+    (tmp_path / "spl/kstat/zfs").mkdir(parents=True)
+    (tmp_path / "spl/kstat/zfs/arcstats").write_text("name type data\ndata_size   4    1\nsize   4    4096\n")
+    assert host_memory(MEMORY, tmp_path) == expected

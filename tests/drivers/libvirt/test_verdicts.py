@@ -1,0 +1,71 @@
+import pytest
+
+from crsd.drivers.base import DriverError
+from crsd.drivers.libvirt.domain import Job, Operation, State
+from crsd.drivers.libvirt.verdicts import outcome, refusal
+from crsd.model.hypervisor import Migration
+from crsd.model.moves import Reason
+from tests.drivers.libvirt.domains import domain
+
+RUNNING, STOPPED, PAUSED = domain(), domain(State.SHUT_OFF), domain(State.PAUSED)
+STUCK, LEFT_BEHIND, DEAF = domain(State.PAUSED, 2), domain(State.SHUT_OFF, 4), DriverError("no route")
+
+
+@pytest.mark.parametrize(
+    ("here", "state", "reason", "words"),
+    [
+        (None, "running", Reason.ABSENT, "not on this node"),
+        (STOPPED, "running", Reason.UNKNOWN_STATE, "is stopped"),
+        (STUCK, "running", Reason.MIGRATING, "already"),
+        (domain(job=Job(Operation.MIGRATION_OUT)), "running", Reason.MIGRATING, "already"),
+        (domain(job=Job(Operation.BACKUP)), "running", Reason.LOCKED, "backup"),
+        (domain(job=Job(Operation(99))), "running", Reason.LOCKED, "busy"),
+        (domain(State.PAUSED, 5), "running", Reason.LOCKED, "I/O error"),
+        (domain(State.PAUSED, 99), "running", Reason.LOCKED, "paused by an error"),
+        (domain(State.SUSPENDED), "running", Reason.LOCKED, "suspended"),
+        (domain(unresponsive=True), "running", Reason.LOCKED, "unresponsive"),
+        (domain(snapshots=2, checkpoints=1), "running", Reason.BLOCKED, "2 snapshots, 1 checkpoint"),
+        (domain(unshared_disks={"vda": "unknown"}), "running", Reason.BLOCKED, "not known to be shared"),
+        (domain(State.SHUT_OFF, unshared_disks={"vda": "local"}), "stopped", Reason.BLOCKED, "local disk vda"),
+        (domain(State.SHUT_OFF, unshared_nvram=True), "stopped", Reason.BLOCKED, "UEFI"),
+        (domain(State.SHUT_OFF, saved=True), "stopped", Reason.BLOCKED, "saved state"),
+    ],
+)
+def test_refusals(here, state, reason, words):
+    refused = refusal(Migration("1", "vm:a", "n2", state), here, copy_local_disks=True)
+    assert (refused.result, refused.reason) == ("refused", reason)
+    assert words in refused.detail
+
+
+@pytest.mark.parametrize("here", [RUNNING, PAUSED, domain(unshared_disks={"vda": "local"}, unshared_nvram=True)])
+def test_guests_that_may_leave(here):
+    assert refusal(Migration("1", "vm:a", "n2"), here, copy_local_disks=True) is None
+
+
+@pytest.mark.parametrize(
+    ("state", "here", "there", "error", "result"),
+    [
+        ("running", None, RUNNING, "", "succeeded"),
+        ("running", None, PAUSED, "", "succeeded"),
+        ("running", None, RUNNING, "connection lost", "succeeded"),
+        ("running", STOPPED, RUNNING, None, "succeeded"),
+        ("running", None, DEAF, "", "succeeded"),
+        ("running", None, DEAF, None, "unknown"),
+        ("running", None, DEAF, "connection lost", "unknown"),
+        ("running", None, None, "", "unknown"),
+        ("running", None, STOPPED, "", "unknown"),
+        ("running", None, STUCK, None, "unknown"),
+        ("running", STUCK, RUNNING, None, "unknown"),
+        ("running", STUCK, None, "connection lost", "unknown"),
+        ("running", LEFT_BEHIND, None, None, "unknown"),
+        ("running", RUNNING, None, "", "failed"),
+        ("running", RUNNING, DEAF, None, "failed"),
+        ("running", STOPPED, None, "the guest shut down", "failed"),
+        ("running", STOPPED, domain(uuid="a namesake"), None, "failed"),
+        ("stopped", None, STOPPED, None, "succeeded"),
+        ("stopped", STOPPED, STOPPED, None, "failed"),
+        ("stopped", RUNNING, None, None, "failed"),
+    ],
+)
+def test_where_the_guest_is_decides_the_outcome(state, here, there, error, result):
+    assert outcome(Migration("1", "vm:a", "n2", state), here, there, error).result == result

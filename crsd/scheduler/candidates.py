@@ -1,0 +1,202 @@
+"""The units that a balancing policy may choose from, and the terms on which each would move."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+
+from crsd.model.moves import Skipped, Work
+from crsd.scheduler.gate import HIGHEST_CEILING, SOFT, Gate, Terms
+from crsd.scheduler.options import Flags, Floats, Indices, Options
+from crsd.scheduler.survey import Layout, Unit, footprint
+
+_OVERLOAD, _EVENNESS = Terms(Work.OVERLOAD), Terms(Work.EVENNESS)
+_BLOCK = 2048
+"""Units whose targets are worked out at once, which bounds the memory that it takes."""
+
+
+class Candidates:
+    """Every unit that has not moved, as arrays. Guests with nothing special about them skip the gate's own checks."""
+
+    def __init__(self, gate: Gate, layout: Layout) -> None:
+        self._gate, self._layout, survey = gate, layout, gate.survey
+        self._nodes: Indices = np.flatnonzero(gate.in_service)
+        self._names = tuple(survey.names[node] for node in self._nodes)
+        self._column = {name: column for column, name in enumerate(self._names)}
+        self._units: list[Unit] = []
+        self._held: list[Unit] = []
+        self._ruled: dict[str, int] = {}
+        """By sid: the unit of each guest whose row depends on where others are."""
+
+        rulebook, column, units = survey.rulebook, self._column, self._units
+        special = {*layout.moved, *gate.standing.rests, *gate.standing.failed_targets}
+        special.update(rulebook.of, rulebook.automation, rulebook.frozen)
+        rows: dict[Hashable, int] = {None: 0}
+        masks, tied, cooling, seen = [np.ones(len(self._nodes), dtype=bool)], {}, [], set[str]()
+        for sid, guest in survey.guests.items():
+            if guest.state != "running" or guest.node not in column:
+                continue
+            unit: Unit = (guest,)
+            if sid in special or guest.lock or guest.blockers or guest.resting or guest.automation != "auto":
+                if sid in seen or sid in layout.moved:
+                    continue
+                unit = layout.unit(sid, soft=True)
+                seen.update(member.sid for member in unit)
+                if any(member.sid in layout.moved for member in unit):
+                    continue
+                if gate.mobility(layout, unit, _EVENNESS):
+                    if gate.mobility(layout, unit, _OVERLOAD):
+                        self._held.append(unit)
+                        continue
+                    cooling.append(len(units))
+            elif guest.is_container and not gate.limits.move_containers:
+                self._held.append(unit)
+                continue
+            elif guest.allowed_nodes is None and not guest.cpu_model:
+                units.append(unit)
+                continue
+            like = unit[0].sid if sid in gate.standing.failed_targets else gate.likeness(layout, unit)
+            if like not in rows:
+                rows[like] = len(masks)
+                masks.append(self._mask(unit))
+            if isinstance(like, str):
+                self._ruled.update((member.sid, len(units)) for member in unit)
+            tied[len(units)] = rows[like]
+            units.append(unit)
+
+        self._masks: Flags = np.array(masks)
+        self._restriction: Indices = np.zeros(len(units), dtype=np.intp)
+        self._restriction[list(tied)] = list(tied.values())
+        self._alive: Flags = np.ones(len(units), dtype=bool)
+        self._rested = self._alive.copy()
+        self._rested[cooling] = False
+        self._source, self._footprint, self._cores = self._figures(units)
+        self._place: dict[str, int] = {}
+
+    def _figures(self, units: list[Unit]) -> tuple[Indices, Floats, Floats]:
+        column = self._column
+        sizes = [unit[0].footprint if len(unit) == 1 else footprint(unit) for unit in units]
+        cores = [unit[0].maxcpu if len(unit) == 1 else max(guest.maxcpu for guest in unit) for unit in units]
+        sources = np.array([column[unit[0].node] for unit in units], dtype=np.intp)
+        return sources, np.array(sizes, dtype=float), np.array(cores, dtype=float)
+
+    def _mask(self, unit: Unit) -> Flags:
+        gate = self._gate
+        mask = gate.untied(self._layout, unit)
+        if failed := [node for guest in unit for node in gate.standing.failed_targets.get(guest.sid, ())]:
+            untried = ~gate.survey.flags(failed)
+            if (gate.targets(self._layout, unit, _EVENNESS) & untried).any():
+                mask &= untried
+        return mask[self._nodes]
+
+    def note_moves(self, sids: Iterable[str]) -> None:
+        """Guests have moved on the layout since: they now cool down, and their partners are tied anew."""
+        self._place = self._place or {guest.sid: place for place, unit in enumerate(self._units) for guest in unit}
+        for sid in sids:
+            if sid in self._place:
+                self._alive[self._place[sid]] = False
+            for rule in self._gate.survey.rulebook.of.get(sid, ()):
+                for place in {self._ruled.get(other) for other in rule.guests} if rule.type != "nodes" else ():
+                    if place is not None and self._alive[place]:
+                        self._masks[self._restriction[place]] = self._mask(self._units[place])
+
+    def options(self, work: Work) -> Options:
+        """The moves that the gate admits for this kind of work."""
+        ordinary = self._ordinary(self._alive & self._rested if work is Work.EVENNESS else self._alive)
+        relief = self.relief() if work is Work.OVERLOAD else {}
+        return self._with_relief(ordinary, relief) if relief else ordinary
+
+    def _room(self, terms: Terms) -> Floats:
+        return np.where(self._gate.receiving, self._gate.room(self._layout, terms), -np.inf)[self._nodes]
+
+    def _ordinary(self, keep: Flags) -> Options:
+        return Options(
+            self._names,
+            self._room(_OVERLOAD),
+            self._gate.survey.maxcpu[self._nodes],
+            tuple(compress(self._units, keep.tolist())),
+            self._source[keep],
+            self._footprint[keep],
+            self._cores[keep],
+            self._restriction[keep],
+            self._masks.copy(),
+        )
+
+    def relief(self) -> dict[int, Terms]:
+        """The overloaded nodes that moves on the usual terms cannot relieve, with the terms that they get instead."""
+        gate, layout, survey = self._gate, self._layout, self._gate.survey
+        high = survey.settings.balancer.steady
+        soft = {layout.node_of(sid) for rule in survey.rulebook.rules if not rule.strict for sid in rule.guests}
+        full = layout.mem - max(HIGHEST_CEILING, gate.limits.memory_ceiling) * survey.maxmem
+        relief = {}
+        for node in np.flatnonzero(overloaded(gate, layout) | (gate.in_service & (full > 0))).tolist():
+            if node not in soft and full[node] <= 0:
+                continue
+            own = self._ordinary(self._alive & (self._source == self._column[survey.names[node]]))
+            free = [guest for unit in compress(own.units, own.allowed(slice(None)).any(axis=1)) for guest in unit]
+            mem, cpu = footprint(tuple(free)), sum(guest.cpu_used for guest in free)
+            still_hot = (
+                layout.mem[node] - mem > high.memory_high * survey.maxmem[node]
+                or layout.cpu[node] - cpu > high.cpu_high * survey.maxcpu[node]
+            )
+            ceiling = max(HIGHEST_CEILING, gate.limits.memory_ceiling) if mem < full[node] else None
+            if ceiling or (still_hot and node in soft):
+                relief[node] = Terms(Work.OVERLOAD, ceiling, SOFT if node in soft else frozenset())
+        return relief
+
+    def _with_relief(self, usual: Options, relief: dict[int, Terms]) -> Options:
+        """The options, with the units of some nodes on easier terms."""
+        gate, layout = self._gate, self._layout
+        eased, eased_masks = [], []
+        for node, terms in relief.items():
+            for unit in layout.units(layout.guests_on(node), soft=not terms.waived):
+                fresh = all(guest.sid not in layout.moved for guest in unit)
+                if fresh and any(g.state == "running" for g in unit) and not gate.mobility(layout, unit, terms):
+                    eased.append(unit)
+                    eased_masks.append(gate.targets(layout, unit, terms)[self._nodes])
+
+        # `room` rises for all, so the usual ceiling goes into the others' masks. Those that fit equally share a row.
+        keep = ~np.isin(self._nodes[usual.source], list(relief))
+        fits = np.searchsorted(np.sort(usual.room), usual.footprint[keep])
+        likeness = usual.restriction[keep] * (len(self._nodes) + 1) + fits
+        _, first, row = np.unique(likeness, return_index=True, return_inverse=True)
+        masks = usual.masks[usual.restriction[keep][first]] & (usual.footprint[keep][first, None] <= usual.room)
+
+        units = [*compress(usual.units, keep.tolist()), *eased]
+        order = sorted(range(len(units)), key=lambda place: units[place][0].sid)
+        units = [units[place] for place in order]
+        source, size, cores = self._figures(units)
+        return replace(
+            usual,
+            room=self._room(max(relief.values(), key=gate.ceiling)),
+            units=tuple(units),
+            source=source,
+            footprint=size,
+            cores=cores,
+            restriction=np.concatenate([1 + row, 1 + len(masks) + np.arange(len(eased))])[order],
+            masks=np.vstack([usual.masks[:1], masks, *eased_masks]),
+        )
+
+    def immovable(self, sources: Flags, terms: Terms) -> Iterator[Skipped]:
+        """The running guests on these nodes that may not leave, or that no node will take."""
+        gate, layout = self._gate, self._layout
+        options = self._ordinary(self._alive & sources[self._nodes][self._source])
+        stuck = [unit for unit in self._held if sources[layout.node_of(unit[0].sid)]]
+        for start in range(0, len(options.units), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            stuck += compress(options.units[block], (~options.allowed(block).any(axis=1)).tolist())
+        if terms.work is Work.EVENNESS:
+            stuck += compress(self._units, (self._alive & ~self._rested & sources[self._nodes][self._source]).tolist())
+        for unit in stuck:
+            nowhere = None if gate.mobility(layout, unit, terms) else gate.nowhere(layout, unit, terms)
+            for guest in unit:
+                if refusal := nowhere or gate.holds(layout, unit, terms, guest):
+                    yield Skipped(guest.sid, guest.node, refusal)
+
+
+def overloaded(gate: Gate, layout: Layout) -> Flags:
+    """By node: whether it is in service and above `cpu_high` or `memory_high`."""
+    survey, high = gate.survey, gate.survey.settings.balancer.steady
+    hot = (layout.cpu > high.cpu_high * survey.maxcpu) | (layout.mem > high.memory_high * survey.maxmem)
+    return gate.in_service & hot

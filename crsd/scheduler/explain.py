@@ -1,0 +1,115 @@
+"""Why a guest stays or is about to move, target by target."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from crsd.model.cluster import Guest
+from crsd.model.errors import InputError
+from crsd.model.moves import Explanation, Reason, Refusal, Verdict, Work
+from crsd.scheduler.agenda import Agenda
+from crsd.scheduler.candidates import overloaded
+from crsd.scheduler.dispatch import Dispatch
+from crsd.scheduler.gate import PREFERENCES, Kind, Terms
+from crsd.scheduler.mover import Effort, Mover
+from crsd.scheduler.policy import Policy
+from crsd.scheduler.repair import broken_rules
+from crsd.scheduler.rules.names import describe, listed, nearest
+from crsd.scheduler.survey import Layout, Survey, Unit
+
+
+def explain(agenda: Agenda, policy: Policy, sid: str) -> Explanation:
+    """What the next round means for one guest, with hold times taken as elapsed."""
+    gate, survey = agenda.gate, agenda.gate.survey
+    guest = _find(survey, sid)
+    rules = tuple(map(describe, survey.rulebook.of.get(sid, ())))
+    if guest.migrating_to:
+        refusal = Refusal(Reason.MIGRATING, f"it is on its way to {guest.migrating_to}")
+        return Explanation(sid, guest.node, f"{sid} is migrating to {guest.migrating_to}", refusal, (), rules)
+
+    layout = Layout.at_present(survey)
+    terms = _terms(agenda, layout, guest)
+    unit = layout.unit(sid, soft=not terms.waived)
+    verdicts = _verdicts(agenda, policy, layout, unit, guest, terms)
+    dispatch, idle = agenda.dispatch(policy.propose(agenda.board))
+    if planned := _planned(dispatch, sid):
+        return Explanation(sid, guest.node, *planned, verdicts, rules)
+
+    refusal = (
+        gate.holds(layout, unit, terms, guest)
+        or next((entry.refusal for entry in agenda.held if entry.sid == sid), None)
+        or gate.nowhere(layout, unit, terms)
+        or _outranked(verdicts, idle)
+    )
+    return Explanation(sid, guest.node, f"{sid} stays on {guest.node}: {refusal}", refusal, verdicts, rules)
+
+
+def _find(survey: Survey, sid: str) -> Guest:
+    if sid in survey.guests:
+        return survey.guests[sid]
+    word = sid.casefold()
+    named = [own for own, guest in survey.guests.items() if word in (guest.name.casefold(), own.partition(":")[2])]
+    hint = f"; did you mean {named[0]!r}?" if named and word else nearest(sid, survey.guests)
+    raise InputError(f"there is no guest {sid!r}{hint}")
+
+
+def _terms(agenda: Agenda, layout: Layout, guest: Guest) -> Terms:
+    """The terms of the most urgent work that concerns the guest."""
+    gate, draining = agenda.gate, agenda.gate.standing.draining
+    if guest.node in draining:
+        return Terms(Work.DRAIN, draining[guest.node], PREFERENCES)
+    if any(guest.sid in rule.guests for rule in broken_rules(layout)):
+        return Terms(Work.REPAIR, waived=PREFERENCES - {Kind.BROKEN})
+    hot = overloaded(gate, layout)[layout.node_of(guest.sid)]
+    return agenda.board.terms(guest.sid, Work.OVERLOAD if hot else Work.EVENNESS)[-1]
+
+
+def _verdicts(
+    agenda: Agenda, policy: Policy, layout: Layout, unit: Unit, guest: Guest, terms: Terms
+) -> tuple[Verdict, ...]:
+    """One for each other node: first those that the gate admits."""
+    gate, names = agenda.gate, agenda.gate.survey.names
+    held, barriers = gate.holds(layout, unit, terms, guest), list(gate.barriers(layout, unit, terms))
+    cpu, mem = Mover(gate, layout, Effort()).shares(unit)
+    admitted, refused = {}, []
+    for node in np.delete(np.arange(len(names)), layout.node_of(guest.sid)).tolist():
+        if refusal := next((barrier.why(node) for barrier in barriers if barrier.closed[node]), held):
+            refused.append(Verdict(names[node], refusal.detail, refusal))
+        else:
+            admitted[names[node]] = f"it fits: {names[node]} would be at CPU {cpu[node]:.0%}, memory {mem[node]:.0%}"
+
+    if terms.work in (Work.DRAIN, Work.REPAIR) or not admitted:
+        return (*(Verdict(name, detail) for name, detail in admitted.items()), *refused)
+    if not_balanced := _not_balanced(agenda, unit):
+        return (*(Verdict(name, detail, not_balanced) for name, detail in admitted.items()), *refused)
+    appraised = policy.appraise(agenda.board, tuple(member.sid for member in unit), tuple(admitted))
+    verdicts = [replace(verdict, detail=f"{admitted[verdict.target]}; {verdict.detail}") for verdict in appraised]
+    return (*sorted(verdicts, key=lambda verdict: verdict.refusal is not None), *refused)
+
+
+def _not_balanced(agenda: Agenda, unit: Unit) -> Refusal | None:
+    if all(guest.state != "running" for guest in unit):
+        return Refusal(Reason.NO_GAIN, "it is not running, so only a drain or a rule moves it")
+    if not agenda.gate.in_service[agenda.gate.survey.number[unit[0].node]]:
+        return Refusal(Reason.NODE_UNAVAILABLE, f"{unit[0].node} is in maintenance, and `crsd drain` would empty it")
+    return None
+
+
+def _planned(dispatch: Dispatch, sid: str) -> tuple[str, Refusal | None] | None:
+    """The summary and the refusal, if the round has a move for the guest."""
+    stuck = [(dispatch.standing.pending[chain_id].moves, why) for chain_id, why in dispatch.stuck.items()]
+    for moves, refusal in [(tuple(dispatch.launched), None), *stuck, *dispatch.waiting, *dispatch.advised]:
+        for move in (move for move in moves if move.sid == sid):
+            if refusal:
+                return f"{sid} would move to {move.target} ({move.reason}), but {refusal}", refusal
+            wait = "" if move.work in (Work.DRAIN, Work.REPAIR) else ", after any hold time"
+            return f"{sid} is about to move to {move.target} ({move.reason}){wait}", None
+    return None
+
+
+def _outranked(verdicts: tuple[Verdict, ...], idle: Refusal | None) -> Refusal:
+    """Why a guest stays that the gate would let go."""
+    if worthwhile := [verdict.target for verdict in verdicts if not verdict.refusal]:
+        other = Refusal(Reason.NO_GAIN, f"a move to {listed(worthwhile)} would help, but another move comes first")
+        return idle or other
+    return verdicts[0].refusal or Refusal(Reason.NO_GAIN, verdicts[0].detail)

@@ -1,0 +1,363 @@
+"""The one gate that every move passes, whichever policy, drain or rule asked for it.
+
+`mobility` says whether a unit may leave at all. `barriers` says where it may not go: each check is written once, as
+the nodes that it closes and the words for why. A mask of targets and the refusal of one target are both read from
+that list, so they cannot disagree.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from itertools import chain, groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from crsd.model.cluster import Guest, Rule
+from crsd.model.moves import Chain, Move, Reason, Refusal, Work
+from crsd.model.text import count
+from crsd.model.units import show_size
+from crsd.scheduler.options import Flags, Floats
+from crsd.scheduler.permits import WORK_TABLE
+from crsd.scheduler.rules.names import describe, listed
+from crsd.scheduler.standing import Rest, Standing
+from crsd.scheduler.survey import Layout, Survey, Unit, footprint
+
+HIGHEST_CEILING = 0.97
+"""How far a drain's own ceiling, or the relief of a node that is out of memory, may fill a target."""
+
+_HOST_CPU_MODELS = frozenset({"host", "host-passthrough", "host-model", "max", "maximum"})
+_RESTING = {
+    "cooldown": Rest(Refusal(Reason.COOLDOWN, "it moved a short while ago", "limits.cooldown")),
+    "backoff": Rest(Refusal(Reason.BACKOFF, "it waits after a migration that failed", "limits.backoff")),
+    "parked": Rest(Refusal(Reason.PARKED, "it is parked until `crsd retry`", "limits.max_attempts")),
+}
+
+
+class Kind(Enum):
+    """What it would take to get past a barrier."""
+
+    FIXED = auto()
+    VENDOR = auto()
+    """Binds a migration, but not a restart."""
+    MEMORY = auto()
+    PARTNER = auto()
+    """A guest that must be kept apart would have to leave."""
+    BROKEN = auto()
+    """The move would leave a strict rule as broken as it is."""
+    FAILBACK = auto()
+    SOFT = auto()
+    SOFT_PARTNER = auto()
+
+
+Kinds = frozenset[Kind]
+SOFT: Kinds = frozenset({Kind.SOFT, Kind.SOFT_PARTNER})
+PREFERENCES: Kinds = SOFT | {Kind.BROKEN, Kind.FAILBACK}
+"""The barriers that a drain or a repair passes when it must."""
+CROWDING: Kinds = frozenset({Kind.MEMORY, Kind.PARTNER, Kind.SOFT_PARTNER})
+"""The barriers that moving other guests could lift."""
+
+
+class Barrier(NamedTuple):
+    """One check: the nodes that it closes to a unit, and why for any one of them."""
+
+    kind: Kind
+    closed: Flags
+    why: Callable[[int], Refusal]
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """On what terms a unit asks to move."""
+
+    work: Work
+    ceiling: float | None = None
+    """In place of `memory_ceiling`."""
+    waived: Kinds = frozenset()
+    makes_room: bool = False
+    begun: bool = False
+    """The rest of a chain, which cooldowns no longer stop."""
+    returning: bool = False
+    """Members of a bundle that go back to one that is parked, even on a node that is draining."""
+
+    def waiving(self, kinds: Kinds) -> "Terms":
+        """The same terms, with these barriers ignored too."""
+        return replace(self, waived=self.waived | kinds)
+
+    @classmethod
+    def of(cls, move: Move) -> "Terms":
+        """The terms on which a move was planned. Its planner has weighed all preferences already."""
+        return cls(move.work, move.ceiling, PREFERENCES, move.makes_room)
+
+
+def vendor_bound(guest: Guest) -> bool:
+    """Whether the guest sees its host's own CPU."""
+    return guest.cpu_model.partition(",")[0].casefold() in _HOST_CPU_MODELS
+
+
+def steps_of(moves: Chain) -> list[Chain]:
+    """A chain cut into the parts that the gate admits whole: single moves and bundles."""
+    return [tuple(step) for _, step in groupby(moves, lambda move: (move.bundle or move.sid, move.source, move.target))]
+
+
+class Gate:
+    """The checks, for one cluster and one state of the ledger."""
+
+    def __init__(self, survey: Survey, standing: Standing) -> None:
+        self.survey, self.standing = survey, standing
+        self.limits = survey.settings.limits
+        self.draining = survey.flags(standing.draining)
+        self.in_service: Flags = survey.online & ~self.draining
+        self.receiving: Flags = self.in_service & ~survey.flags(standing.resting_nodes)
+        self._priorities: dict[int, tuple[Floats, float]] = {}
+
+    def mobility(self, layout: Layout, unit: Unit, terms: Terms) -> tuple[Guest, Refusal] | None:
+        """The first member that may not leave its node, and why."""
+        for guest in unit:
+            if refusal := self._immobile(layout, guest, terms):
+                return guest, refusal
+        if layout.held and not terms.begun:
+            for sid in self.survey.rulebook.bundles.get(unit[0].sid, ()):
+                if sid in layout.held:
+                    return unit[0], Refusal(Reason.MIGRATING, f"it waits for {sid}, which it must stay with, to arrive")
+        return None
+
+    def holds(self, layout: Layout, unit: Unit, terms: Terms, guest: Guest | None = None) -> Refusal | None:
+        """Why a unit may not leave, as told of one member, the first by default."""
+        guest = guest or unit[0]
+        if not (found := self.mobility(layout, unit, terms)):
+            return None
+        culprit, refusal = found
+        if own := self._immobile(layout, guest, terms):
+            return own
+        if refusal.reason is Reason.MIGRATING and culprit.sid not in layout.held:
+            return refusal
+        return replace(refusal, detail=f"it stays together with {culprit.sid}, which cannot move: {refusal.detail}")
+
+    def _immobile(self, layout: Layout, guest: Guest, terms: Terms) -> Refusal | None:
+        survey, sid = self.survey, guest.sid
+        if sid in layout.held:
+            return Refusal(Reason.MIGRATING, f"it is on its way to {survey.names[layout.node_of(sid)]}")
+        if survey.nodes[survey.number[guest.node]].state == "offline":
+            return Refusal(Reason.NODE_UNAVAILABLE, f"its node {guest.node} is offline")
+        if guest.state == "unknown":
+            return Refusal(Reason.UNKNOWN_STATE, "its state is unknown")
+        evacuated = terms.work is Work.DRAIN and not terms.makes_room
+        level, origin = survey.rulebook.automation.get(sid, ("auto", ""))
+        if level == "auto" or guest.automation == "never":
+            level, origin = guest.automation, "automation"
+        if level == "never":
+            return Refusal(Reason.AUTOMATION, "it is set never to be moved", origin)
+        if guest.blockers:
+            return Refusal(Reason.BLOCKED, f"it is tied to its node by {listed(guest.blockers)}")
+        if frozen := survey.rulebook.frozen.get(sid):
+            return frozen
+        if level == "drain-only" and not evacuated:
+            return Refusal(Reason.AUTOMATION, "it is set to move only when its node is drained", origin)
+        if guest.is_container and guest.state == "running" and not (evacuated or self.limits.move_containers):
+            return Refusal(Reason.CONTAINER, "a container restarts when it is moved", "limits.move_containers")
+        if guest.lock:
+            return Refusal(Reason.LOCKED, f"it is locked ({guest.lock})")
+        rest = self.standing.rests.get(sid) or (_RESTING[guest.resting] if guest.resting else None)
+        if rest and rest.refusal.reason is Reason.COOLDOWN:
+            cooldown = WORK_TABLE[terms.work].cooldown
+            if terms.begun or cooldown == "ignored" or (cooldown == "quarter" and rest.quarter_over):
+                return None
+        return rest.refusal if rest else None
+
+    def ceiling(self, terms: Terms) -> float:
+        """The share of its memory that a target may reach."""
+        usual = self.limits.memory_ceiling
+        return usual if terms.ceiling is None else min(terms.ceiling, max(usual, HIGHEST_CEILING))
+
+    def room(self, layout: Layout, terms: Terms) -> Floats:
+        """By node: the bytes that it may still take."""
+        # The half byte lets a guest fill a node exactly, whichever way the product was rounded.
+        return self.ceiling(terms) * self.survey.maxmem + 0.5 - self.survey.reserve - layout.mem
+
+    def barriers(self, layout: Layout, unit: Unit, terms: Terms) -> Iterator[Barrier]:
+        """Every check on where a unit may go that the terms do not waive, the most lasting first."""
+        checks = chain(self._node_barriers(unit, terms), self.ties(layout, unit), self._memory(layout, unit, terms))
+        return (barrier for barrier in checks if barrier.kind not in terms.waived)
+
+    def targets(self, layout: Layout, unit: Unit, terms: Terms) -> Flags:
+        """By node: whether the unit may go there, if it may leave at all."""
+        closed = np.zeros(len(self.receiving), dtype=bool)
+        closed[layout.node_of(unit[0].sid)] = True
+        for barrier in self.barriers(layout, unit, terms):
+            closed |= barrier.closed
+        return ~closed
+
+    def refusal(self, layout: Layout, unit: Unit, target: int, terms: Terms) -> Refusal | None:
+        """Why the unit may not move to this target."""
+        return self.holds(layout, unit, terms) or next(
+            (barrier.why(target) for barrier in self.barriers(layout, unit, terms) if barrier.closed[target]), None
+        )
+
+    def nowhere(self, layout: Layout, unit: Unit, terms: Terms, within: Flags | None = None) -> Refusal | None:
+        """Why no target, or none of those given, will take the unit: told of the one that comes closest."""
+        left = np.ones(len(self.receiving), dtype=bool) if within is None else within.copy()
+        left[layout.node_of(unit[0].sid)] = False
+        others = int(left.sum())
+        if not others:
+            return Refusal(Reason.NO_TARGET, "there is no other node for it")
+        for barrier in self.barriers(layout, unit, terms):
+            if not (passed := left & ~barrier.closed).any():
+                refusal = barrier.why(int(np.where(left, self.room(layout, terms), -np.inf).argmax()))
+                rest = f"; {count(others - 1, 'other node')} cannot take it either" if others > 1 else ""
+                return replace(refusal, detail=refusal.detail + rest)
+            left = passed
+        return None
+
+    def _node_barriers(self, unit: Unit, terms: Terms) -> Iterator[Barrier]:
+        survey, cores = self.survey, max(guest.maxcpu for guest in unit)
+
+        def too_small(node: int) -> Refusal:
+            return Refusal(
+                Reason.CORES, f"{survey.names[node]} has {survey.maxcpu[node]:g} cores, {cores:g} are needed"
+            )
+
+        yield Barrier(Kind.FIXED, ~(survey.online if terms.returning else self.receiving), self._not_receiving)
+        yield Barrier(Kind.FIXED, survey.maxcpu < cores, too_small)
+
+    def _not_receiving(self, number: int) -> Refusal:
+        node = self.survey.nodes[number]
+        if node.state != "online":
+            state = "offline" if node.state == "offline" else "in maintenance"
+            return Refusal(Reason.NODE_UNAVAILABLE, f"{node.name} is {state}")
+        if self.draining[number]:
+            return Refusal(Reason.DRAINING, f"{node.name} is draining")
+        return Refusal(Reason.TARGET_RESTING, f"{node.name} rests after failed migrations", "limits.cooldown")
+
+    def _memory(self, layout: Layout, unit: Unit, terms: Terms) -> Iterator[Barrier]:
+        survey, size = self.survey, footprint(unit)
+
+        def too_full(node: int) -> Refusal:
+            share = (layout.mem[node] + survey.reserve[node] + size) / max(survey.maxmem[node], 1)
+            reserve = f" with its reserve of {show_size(survey.reserve[node])}" if survey.reserve[node] else ""
+            detail = (
+                f"{show_size(size)} more would fill {survey.names[node]} to {share:.1%}{reserve},"
+                f" above the ceiling of {self.ceiling(terms) * 100:g}%"
+            )
+            own = terms.ceiling is not None and terms.work is Work.DRAIN
+            return Refusal(Reason.MEMORY, detail, "--ceiling" if own else "limits.memory_ceiling")
+
+        if size:
+            yield Barrier(Kind.MEMORY, self.room(layout, terms) < size, too_full)
+
+    def ties(self, layout: Layout, unit: Unit) -> Iterator[Barrier]:
+        """The barriers that are particular to a unit: its allowed nodes, its CPU and its rules."""
+        shared: dict[int, Rule] = {}
+        for guest in unit:
+            yield from self._hardware(guest)
+            for rule in self.survey.rulebook.of.get(guest.sid, ()):
+                if rule.type == "nodes":
+                    yield from self._nodes_rule(rule, layout.node_of(guest.sid))
+                else:
+                    shared[id(rule)] = rule
+        for rule in shared.values():
+            yield from self._guests_rule(layout, rule, unit)
+
+    def likeness(self, layout: Layout, unit: Unit) -> Hashable:
+        """A value that units share only if they have the same ties; None for one that has none."""
+        guest, survey = unit[0], self.survey
+        rules = survey.rulebook.of.get(guest.sid)
+        if len(unit) > 1 or (rules and any(rule.type != "nodes" for rule in rules)):
+            return guest.sid
+        bound = guest.cpu_model and vendor_bound(guest)
+        vendor = survey.nodes[survey.number[guest.node]].cpu_vendor if bound else ""
+        if rules:
+            return guest.allowed_nodes, vendor, layout.node_of(guest.sid), *map(id, rules)
+        return (guest.allowed_nodes, vendor) if vendor or guest.allowed_nodes is not None else None
+
+    def untied(self, layout: Layout, unit: Unit, waived: Kinds = frozenset()) -> Flags:
+        """By node: whether the unit's ties leave it open."""
+        closed = np.zeros(len(self.receiving), dtype=bool)
+        for barrier in self.ties(layout, unit):
+            if barrier.kind not in waived:
+                closed |= barrier.closed
+        return ~closed
+
+    def _hardware(self, guest: Guest) -> Iterator[Barrier]:
+        survey = self.survey
+        vendor = survey.nodes[survey.number[guest.node]].cpu_vendor
+
+        def not_allowed(node: int) -> Refusal:
+            detail = f"{guest.sid} cannot run on {survey.names[node]}, only on {listed(guest.allowed_nodes or ())}"
+            return Refusal(Reason.NOT_ALLOWED, detail if guest.allowed_nodes else "it has no allowed node")
+
+        def other_vendor(node: int) -> Refusal:
+            detail = f"{guest.sid} uses its host's {vendor} CPU, and {survey.names[node]} has {survey.vendors[node]}"
+            return Refusal(Reason.CPU_VENDOR, detail)
+
+        if guest.allowed_nodes is not None:
+            yield Barrier(Kind.FIXED, ~survey.flags(guest.allowed_nodes), not_allowed)
+        if vendor and vendor_bound(guest):
+            yield Barrier(Kind.VENDOR, (survey.vendors != vendor) & (survey.vendors != ""), other_vendor)
+
+    def priorities(self, rule: Rule) -> tuple[Floats, float]:
+        """A nodes rule's priority for each node, and the highest in service. A node left out has minus infinity."""
+        if id(rule) not in self._priorities:
+            ranks = np.full(len(self.receiving), -np.inf)
+            classes = {priority: rank for rank, priority in enumerate(sorted(set(rule.nodes.values())))}
+            ranks[[self.survey.number[name] for name in rule.nodes]] = [classes[own] for own in rule.nodes.values()]
+            self._priorities[id(rule)] = ranks, float(ranks.max(where=self.in_service, initial=-np.inf))
+        return self._priorities[id(rule)]
+
+    def _nodes_rule(self, rule: Rule, source: int) -> Iterator[Barrier]:
+        ranks, best = self.priorities(rule)
+        names, outside = self.survey.names, ranks == -np.inf
+
+        def left_out(node: int) -> Refusal:
+            return Refusal(Reason.RULE, f"{names[node]} is not in {describe(rule)}")
+
+        def outranked(node: int) -> Refusal:
+            return Refusal(Reason.RULE, f"{describe(rule)} prefers another node to {names[node]}", "failback")
+
+        if rule.strict:
+            yield Barrier(Kind.BROKEN if outside[source] else Kind.FIXED, outside, left_out)
+        if rule.failback:
+            yield Barrier(Kind.FAILBACK, ranks < best, outranked)
+        elif not (rule.strict or outside[source]) and best > -np.inf:
+            yield Barrier(Kind.SOFT, outside, left_out)
+
+    def _guests_rule(self, layout: Layout, rule: Rule, unit: Unit) -> Iterator[Barrier]:
+        names, source, own = self.survey.names, layout.node_of(unit[0].sid), {guest.sid for guest in unit}
+        others = [sid for sid in rule.guests if sid not in own]
+        hosts = np.zeros(len(names), dtype=bool)
+
+        def breaks(_: int) -> Refusal:
+            return Refusal(Reason.RULE, f"the move would break {describe(rule)}")
+
+        def beside(node: int) -> Refusal:
+            return Refusal(Reason.RULE, f"{names[node]} has {partners[node]}, against {describe(rule)}")
+
+        def away(node: int) -> Refusal:
+            return Refusal(Reason.RULE, f"{names[node]} has no other guest of {describe(rule)}")
+
+        if rule.type == "apart":
+            if len(rule.guests) - len(others) > 1:
+                yield Barrier(Kind.FIXED if rule.strict else Kind.SOFT, ~hosts, breaks)
+            partners = {node: sid for sid in others for node in layout.nodes_of(sid)}
+            hosts[list(partners)] = True
+            yield Barrier(Kind.PARTNER if rule.strict else Kind.SOFT_PARTNER, hosts, beside)
+        elif others:
+            places = [layout.node_of(sid) for sid in others]
+            if source in places:
+                yield Barrier(Kind.FIXED if rule.strict else Kind.SOFT, ~hosts, breaks)
+            elif self.in_service[places].any():
+                hosts[places] = True
+                yield Barrier(Kind.BROKEN if rule.strict else Kind.SOFT, ~hosts, away)
+
+    def step_refusal(self, layout: Layout, step: Chain, terms: Terms) -> Refusal | None:
+        """Why a planned move, or the moves of a bundle, cannot be made from this layout."""
+        survey = self.survey
+        for move in step:
+            if move.sid not in survey.guests:
+                return Refusal(Reason.ABSENT, f"{move.sid} is gone")
+            if move.sid not in layout.held and survey.names[layout.node_of(move.sid)] != move.source:
+                return Refusal(Reason.ABSENT, f"{move.sid} is not on {move.source}")
+        if step[0].target not in survey.number:
+            return Refusal(Reason.NODE_UNAVAILABLE, f"{step[0].target} is gone")
+        unit = tuple(survey.guests[move.sid] for move in step)
+        return self.refusal(layout, unit, survey.number[step[0].target], terms)

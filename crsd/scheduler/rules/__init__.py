@@ -1,0 +1,1 @@
+"""Placement rules: where they come from, how they combine, and when they contradict each other."""

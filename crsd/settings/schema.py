@@ -93,6 +93,9 @@ class Proxmox(Section):
 
 class Sim(Section):
     cluster_file: Path | None = None
+    world_dir: Path | None = None
+    migration_time: Period = 1.0
+    wander: Share = 0.05
 
 
 class Agent(Section):

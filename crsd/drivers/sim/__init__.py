@@ -1,0 +1,1 @@
+"""Simulated nodes, for the demo and for trying crsd without a hypervisor."""

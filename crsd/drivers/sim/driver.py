@@ -1,0 +1,173 @@
+"""A simulated hypervisor. The cluster file gives sizes and loads, and is read again whenever it changes."""
+
+import math
+import time
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from crsd.drivers.base import DriverError
+from crsd.drivers.sim.builtin import builtin_cluster, standard_node
+from crsd.drivers.sim.world import Journey, World, WorldFolder
+from crsd.model.cluster import Cluster, Guest, Node
+from crsd.model.cluster_file import load_cluster
+from crsd.model.errors import InputError, suggest
+from crsd.model.hypervisor import Finding, Migration, Outcome, Sample, Series
+from crsd.model.moves import Reason
+from crsd.settings.schema import Settings
+
+FAIL_TAG = "sim-fail"
+"""Every migration of a guest with this tag fails."""
+
+_WAVES_S = (7.0, 23.0)
+_MEMORY_WANDER = 0.1
+"""Memory wanders this much less than CPU."""
+
+
+class SimDriver:
+    def __init__(self, settings: Settings) -> None:
+        self._name, self._settings = settings.node, settings.agent.sim
+        self._folder = WorldFolder(self._settings.world_dir or settings.state_dir / "sim")
+        self._loaded: tuple[object, Cluster] | None = None
+        self._own_node(self._load())
+
+    def sample(self) -> Sample:
+        try:
+            node = self._own_node(cluster := self._load())
+        except InputError as error:
+            raise DriverError(str(error)) from error
+        if node.state == "offline":
+            raise DriverError(f"{node.name} is offline in {self._settings.cluster_file}")
+        world, now = self._join(), time.time()
+        guests, arriving = list[Guest](), dict[str, int]()
+        for guest in cluster.guests:
+            place, journey = world.locate(guest, now)
+            if place == node.name:
+                lock = "migrate" if journey else guest.lock
+                guests.append(replace(self._wandered(guest, now), node=place, lock=lock, migrating_to=None))
+            elif journey and journey.target == node.name:
+                arriving[guest.sid] = round(max(journey.progress(now), 0) * guest.footprint)
+        # The file's figures for a node include the guests that it starts with.
+        original = [guest for guest in cluster.guests if guest.node == node.name]
+        cpu = _cpu(guests) + (0 if node.cpu is None else node.cpu - _cpu(original))
+        mem = _mem(guests) + (node.arcsize if node.mem is None else node.mem - _mem(original)) + sum(arriving.values())
+        sids = {guest.sid for guest in guests}
+        return Sample(
+            replace(node, cpu=min(max(cpu, 0), node.maxcpu), mem=max(mem, 0)),
+            tuple(guests),
+            tuple(rule for rule in cluster.rules if not sids.isdisjoint(rule.guests)),
+            arriving=arriving,
+        )
+
+    def migrate(self, migration: Migration) -> Outcome:
+        try:
+            guest = self._guest(migration.sid)
+            with self._folder.changing() as world:
+                if refusal := self._depart(world, guest, migration.target):
+                    return refusal
+        except DriverError as error:
+            return Outcome("refused", str(error))
+        return self.recover(migration)
+
+    def recover(self, migration: Migration) -> Outcome:
+        if (guest := self._guest(migration.sid)) is None:
+            return Outcome("unknown", f"{migration.sid} is no longer in the cluster file")
+        while True:
+            now = time.time()
+            place, journey = self._folder.read().locate(guest, now)
+            if journey is None:
+                break
+            time.sleep(journey.ends_at - now)
+        if place == migration.target:
+            return Outcome("succeeded")
+        return Outcome("failed", f"it has the tag {FAIL_TAG}" if FAIL_TAG in guest.tags else f"it is on {place}")
+
+    def past(self) -> Iterator[Series]:
+        return iter(())
+
+    def diagnose(self) -> list[Finding]:
+        try:
+            self._folder.read()
+        except DriverError as error:
+            return [
+                Finding("driver", "error", str(error), "Set agent.sim.world_dir to a folder that the agents share.")
+            ]
+        return [Finding("driver", "ok", f"{self._name} is a simulated node, in the world at {self._folder.path}")]
+
+    def close(self) -> None:
+        pass
+
+    def _load(self) -> Cluster:
+        if (file := self._settings.cluster_file) is None:
+            return builtin_cluster()
+        try:
+            facts = file.stat()
+        except OSError as error:
+            raise InputError(f"cannot be read: {error.strerror}", file=file) from error
+        stamp, loaded = (facts.st_ino, facts.st_mtime_ns, facts.st_size), self._loaded
+        if loaded is None or loaded[0] != stamp:
+            loaded = self._loaded = (stamp, load_cluster(file))
+        return loaded[1]
+
+    def _own_node(self, cluster: Cluster) -> Node:
+        nodes, file = {node.name: node for node in cluster.nodes}, self._settings.cluster_file
+        if file and self._name not in nodes:
+            raise InputError(f"there is no node {self._name!r}{suggest(self._name, nodes)}", file=file, place="nodes")
+        return nodes.get(self._name) or standard_node(self._name)
+
+    def _guest(self, sid: str) -> Guest | None:
+        try:
+            return next((guest for guest in self._load().guests if guest.sid == sid), None)
+        except InputError as error:
+            raise DriverError(str(error)) from error
+
+    def _join(self) -> World:
+        if self._name not in (world := self._folder.read()).nodes:
+            with self._folder.changing() as world:
+                world.nodes.append(self._name)
+        return world
+
+    def _depart(self, world: World, guest: Guest | None, target: str) -> Outcome | None:
+        """Send the guest on its way, or say why not."""
+        now = time.time()
+        place, journey = world.locate(guest, now) if guest else ("", None)
+        if guest is None or place != self._name:
+            return Outcome("refused", f"it is not on {self._name}", Reason.ABSENT)
+        if journey or guest.lock:
+            return Outcome("refused", f"it is locked ({guest.lock or 'migrate'})", Reason.LOCKED)
+        if target not in world.nodes:
+            detail = f"{target} does not use the folder {self._folder.path}: give all agents one agent.sim.world_dir"
+            return Outcome("refused", detail, Reason.NODE_UNAVAILABLE)
+        world.journeys[guest.sid] = Journey(
+            home=guest.node,
+            source=place,
+            target=target,
+            started_at=now,
+            ends_at=now + self._settings.migration_time,
+            fails=FAIL_TAG in guest.tags,
+        )
+        return None
+
+    def _wandered(self, guest: Guest, now: float) -> Guest:
+        """The guest with its figures now. They depend on its sid and the time alone, so every node agrees on them."""
+        if guest.state != "running":
+            return guest
+        phase = zlib.crc32(guest.sid.encode())
+        swing = (
+            self._settings.wander * sum(math.sin(math.tau * now / wave + phase) for wave in _WAVES_S) / len(_WAVES_S)
+        )
+        growth = 1 + _MEMORY_WANDER * swing
+        return replace(
+            guest,
+            cpu=min(guest.cpu_used * (1 + swing), guest.maxcpu or math.inf),
+            mem=round((guest.maxmem if guest.mem is None else guest.mem) * growth),
+            memhost=round(guest.memhost * growth),
+        )
+
+
+def _cpu(guests: list[Guest]) -> float:
+    return math.fsum(guest.cpu_used for guest in guests)
+
+
+def _mem(guests: list[Guest]) -> int:
+    return sum(guest.footprint for guest in guests)

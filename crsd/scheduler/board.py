@@ -1,6 +1,6 @@
 """What a policy sees of the cluster, and what planned moves would make of the nodes' loads."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -40,21 +40,33 @@ class GatedBoard:
         board.candidates.note_moves(move.sid for move in moves)
         return board
 
-    def terms(self, sid: str, work: Work) -> list[Terms]:
+    def terms(self, sid: str, work: Work) -> Iterator[Terms]:
         """The terms on which a guest may be balanced: the usual ones, then any that its node's plight earns."""
-        eased = self.candidates.relief().get(self.layout.node_of(sid)) if work is Work.OVERLOAD else None
-        return [Terms(work), replace(eased, ceiling=None), eased] if eased else [Terms(work)]
+        yield Terms(work)
+        if work is Work.OVERLOAD and (eased := self.candidates.relief().get(self.layout.node_of(sid))):
+            yield from (replace(eased, ceiling=None), eased)
 
     def admit(self, proposal: Proposal) -> Chain | Refusal:
-        """A policy's proposal as moves, if the gate lets it through."""
-        layout, target = self.layout, self.gate.survey.number[proposal.target]
+        """A policy's proposal as moves, if the gate lets all of it through."""
+        mover, source = Mover(self.gate, self.layout.copy(), Effort()), self.layout.node_of(proposal.sid)
+        legs = [(proposal.sid, self.gate.survey.number[proposal.target])]
+        if proposal.back:
+            legs.append((proposal.back, source))
+        steps = []
+        for sid, target in legs:
+            step = self._step(mover.layout, sid, target, proposal.work)
+            if isinstance(step, Refusal):
+                return step
+            mover.apply([step])
+            steps.append(step)
+        return mover.chain(steps, proposal.reason)
+
+    def _step(self, layout: Layout, sid: str, target: int, work: Work) -> Step | Refusal:
         refusals = []
-        for terms in self.terms(proposal.sid, proposal.work):
-            unit = layout.unit(proposal.sid, soft=not terms.waived)
+        for terms in self.terms(sid, work):
+            unit = self.layout.unit(sid, soft=not terms.waived)
             if not (refusal := self.gate.refusal(layout, unit, target, terms)):
-                mover = Mover(self.gate, layout.copy(), Effort())
-                mover.commit([Step(unit, layout.node_of(proposal.sid), target, terms)], proposal.reason)
-                return mover.chains[0]
+                return Step(unit, layout.node_of(sid), target, terms)
             refusals.append(refusal)
         return refusals[-1]
 

@@ -134,7 +134,7 @@ class Candidates:
             if node not in soft and full[node] <= 0:
                 continue
             own = self._ordinary(self._alive & (self._source == self._column[survey.names[node]]))
-            free = [guest for unit in compress(own.units, own.allowed(slice(None)).any(axis=1)) for guest in unit]
+            free = [guest for unit in compress(own.units, _can_go(own)) for guest in unit]
             mem, cpu = footprint(tuple(free)), sum(guest.cpu_used for guest in free)
             still_hot = (
                 layout.mem[node] - mem > high.memory_high * survey.maxmem[node]
@@ -183,9 +183,7 @@ class Candidates:
         gate, layout = self._gate, self._layout
         options = self._ordinary(self._alive & sources[self._nodes][self._source])
         stuck = [unit for unit in self._held if sources[layout.node_of(unit[0].sid)]]
-        for start in range(0, len(options.units), _BLOCK):
-            block = slice(start, start + _BLOCK)
-            stuck += compress(options.units[block], (~options.allowed(block).any(axis=1)).tolist())
+        stuck += compress(options.units, (not free for free in _can_go(options)))
         if terms.work is Work.EVENNESS:
             stuck += compress(self._units, (self._alive & ~self._rested & sources[self._nodes][self._source]).tolist())
         for unit in stuck:
@@ -193,6 +191,12 @@ class Candidates:
             for guest in unit:
                 if refusal := nowhere or gate.holds(layout, unit, terms, guest):
                     yield Skipped(guest.sid, guest.node, refusal)
+
+
+def _can_go(options: Options) -> Iterator[bool]:
+    """For each unit: whether any node will take it."""
+    for start in range(0, len(options.units), _BLOCK):
+        yield from np.logical_or.reduce(options.allowed(slice(start, start + _BLOCK)), axis=1).tolist()
 
 
 def overloaded(gate: Gate, layout: Layout) -> Flags:

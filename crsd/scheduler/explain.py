@@ -61,7 +61,8 @@ def _terms(agenda: Agenda, layout: Layout, guest: Guest) -> Terms:
     if any(guest.sid in rule.guests for rule in broken_rules(layout)):
         return Terms(Work.REPAIR, waived=PREFERENCES - {Kind.BROKEN})
     hot = overloaded(gate, layout)[layout.node_of(guest.sid)]
-    return agenda.board.terms(guest.sid, Work.OVERLOAD if hot else Work.EVENNESS)[-1]
+    *_, easiest = agenda.board.terms(guest.sid, Work.OVERLOAD if hot else Work.EVENNESS)
+    return easiest
 
 
 def _verdicts(

@@ -68,8 +68,12 @@ class Mover:
                 self._dormant[step.target] += 0 if guest.state == "running" else max(guest.maxmem, 1)
 
     def commit(self, steps: list[Step], reason: str) -> None:
-        """Make the steps, as one chain. `reason` is that of the moves that do more than make room."""
+        """Make the steps, as one chain."""
         self.apply(steps)
+        self.chains.append(self.chain(steps, reason))
+
+    def chain(self, steps: list[Step], reason: str) -> Chain:
+        """The steps as moves. `reason` is that of the moves that do more than make room."""
         names = self.survey.names
         served = listed(dict.fromkeys(guest.sid for step in steps if not step.terms.makes_room for guest in step.unit))
         moves = []
@@ -81,7 +85,7 @@ class Mover:
                 move = Move(guest.sid, names[source], names[target], terms.work, why, bundle=bundle)
                 ceiling = None if terms.ceiling is None else self.gate.ceiling(terms)
                 moves.append(replace(move, makes_room=terms.makes_room, ceiling=ceiling))
-        self.chains.append(tuple(moves))
+        return tuple(moves)
 
     def rehome(self, unit: Unit, terms: Terms, within: Flags | None = None) -> list[Step] | None:
         """The steps that take a unit elsewhere, directly if possible."""
@@ -107,7 +111,7 @@ class Mover:
         if terms.waived & PREFERENCES and any(guest.sid in self.survey.rulebook.of for guest in unit):
             ties = list(gate.ties(layout, unit))
             for kinds in ({Kind.BROKEN}, {Kind.FAILBACK}, SOFT):
-                yield sum((tie.closed for tie in ties if tie.kind in kinds), np.zeros(len(layout.mem)))
+                yield sum((tie.closed.astype(float) for tie in ties if tie.kind in kinds), np.zeros(len(layout.mem)))
         for guest in unit:
             for rule in self.survey.rulebook.of.get(guest.sid, ()):
                 if rule.type == "nodes":
@@ -115,7 +119,7 @@ class Mover:
             if failed := gate.standing.failed_targets.get(guest.sid):
                 yield self.survey.flags(sorted(failed)).astype(float)
         if self.present and unit[0].sid not in self.planned:
-            yield 1.0 - gate.targets(self.present, unit, terms)
+            yield (~gate.targets(self.present, unit, terms)).astype(float)
         yield gate.room(layout, terms) if self.tight and footprint(unit) else self.strain(unit)
 
     def shares(self, unit: Unit) -> tuple[Floats, Floats]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
 from typing import Self
@@ -29,7 +30,10 @@ class Survey:
     def __init__(self, cluster: Cluster, settings: Settings, previous: "Survey | None" = None) -> None:
         """`previous` is an earlier survey under the same settings, whose rulebook is kept if it still applies."""
         self.cluster, self.settings = cluster, settings
-        self.nodes = sorted(cluster.nodes, key=attrgetter("name"))
+        self.nodes = [
+            replace(node, reserve=max(node.reserve, own.reserve)) if (own := settings.nodes.get(node.name)) else node
+            for node in sorted(cluster.nodes, key=attrgetter("name"))
+        ]
         self.names = [node.name for node in self.nodes]
         self.number = {name: number for number, name in enumerate(self.names)}
         self.guests = {guest.sid: guest for guest in sorted(cluster.guests, key=attrgetter("sid"))}
@@ -39,8 +43,6 @@ class Survey:
         self.maxcpu: Floats = np.array([node.maxcpu for node in self.nodes], dtype=float)
         self.maxmem: Floats = np.array([node.maxmem for node in self.nodes], dtype=float)
         self.reserve: Floats = np.array([node.reserve for node in self.nodes], dtype=float)
-        for name in settings.nodes.keys() & self.number.keys():
-            self.reserve[self.number[name]] = max(self.reserve[self.number[name]], settings.nodes[name].reserve)
 
         tags = [(guest.sid, guest.tags, guest.state == "template") for guest in self.guests.values() if guest.tags]
         self._rule_inputs: object = (self.names, list(self.guests), tags, cluster.rules)
@@ -67,7 +69,7 @@ class Survey:
     @cached_property
     def usage(self) -> UsageModel:
         """The usage model in the configured view. Copy it before changing it."""
-        return UsageModel.from_cluster(self.cluster, self.settings.balancer.usage)
+        return UsageModel.from_cluster(replace(self.cluster, nodes=tuple(self.nodes)), self.settings.balancer.usage)
 
     def flags(self, names: Iterable[str]) -> Flags:
         """By node: whether it is among these names. The array is shared."""

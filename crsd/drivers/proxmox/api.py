@@ -40,9 +40,14 @@ class ApiError(DriverError):
         self.status, self.may_have_run = status, may_have_run
 
     @property
-    def concerns_one_object(self) -> bool:
-        """Whether the API works, but would not answer about this one guest or node."""
+    def concerns_one_guest(self) -> bool:
+        """Whether the node's API works, but would not answer this one question."""
         return self.status in (400, 403, 500, 501)
+
+    @property
+    def concerns_one_node(self) -> bool:
+        """Whether the API works, at least for nodes other than the one in the request."""
+        return self.concerns_one_guest or self.status in (595, 596)
 
 
 class TlsError(ApiError):

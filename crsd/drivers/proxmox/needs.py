@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from crsd.drivers.proxmox.api import Reader
+from crsd.drivers.proxmox.api import ApiError, Reader
 from crsd.drivers.proxmox.values import Row, flag, guest_path, items, number, properties, rows, table, text, words
 from crsd.model.units import parse_size
 
@@ -13,6 +13,7 @@ _DRIVE = re.compile(r"(ide|sata|scsi|virtio|efidisk|tpmstate|unused|mp)\d+|rootf
 _NET = re.compile(r"net\d+")
 _DEVICE = re.compile(r"(hostpci|usb|serial|parallel|virtiofs|dev)\d+|ivshmem|amd-sev|intel-tdx")
 _ONLY_WHILE_RUNNING = ("amd-sev", "intel-tdx")
+_CLIPBOARD = "clipboard=vnc"
 # Every host has these, so a container that is handed one starts anywhere.
 _COMMON_DEVICES = ("/dev/net/tun", "/dev/net", "/dev/fuse")
 
@@ -49,6 +50,17 @@ def read_needs(api: Reader, node: str, sid: str, running: bool) -> Needs:
     return needs_from_config(sid, table(api.get(f"{guest_path(node, sid)}/config", current=1)), running)
 
 
+def read_preconditions(api: Reader, node: str, sid: str) -> Row:
+    """Proxmox's own objections to moving a guest. This needs VM.Migrate."""
+    try:
+        return table(api.get(f"{guest_path(node, sid)}/migrate"))
+    except ApiError as error:
+        # Version 8 has none for containers.
+        if error.status == 501:
+            return {}
+        raise
+
+
 def needs_from_config(sid: str, config: Row, running: bool) -> Needs:
     """A guest's needs by its configuration alone."""
     drives = {key: properties(config[key], "volume") for key in sorted(config) if _DRIVE.fullmatch(key)}
@@ -78,8 +90,8 @@ def with_preconditions(needs: Needs, reply: Row) -> Needs:
     for device in map(text, items(reply.get("mapped-resources"))):
         if running and not flag(table(mapped.get(device)).get("live-migration")):
             named.add(device)
-    # Proxmox has the last word on PCI devices, some of which it can move.
-    named.update(device for device in needs.devices if not (device.startswith("hostpci") and device in mapped))
+    # Proxmox has the last word on the clipboard and on mapped PCI devices, which some versions can move.
+    named |= set(needs.devices) - {_CLIPBOARD, *(device for device in mapped if device.startswith("hostpci"))}
 
     known = {volume.storage for volume in needs.volumes if volume.kind != "cloud-init drive"}
     more = (
@@ -132,7 +144,7 @@ def _devices(config: Row, running: bool) -> Iterator[str]:
         if not virtual and (running or key not in _ONLY_WHILE_RUNNING):
             yield key
     if running and properties(config.get("vga")).get("clipboard") == "vnc":
-        yield "clipboard=vnc"
+        yield _CLIPBOARD
 
 
 def _host_paths(config: Row, drives: Mapping[str, Row]) -> Iterator[str]:

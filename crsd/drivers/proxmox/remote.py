@@ -121,7 +121,7 @@ class RemoteCluster:
             try:
                 hosts[node] = read_host(self._api, node)
             except ApiError as error:
-                if not error.status:
+                if not error.concerns_one_node:
                     raise
                 notes.append(f"no guest is moved to or from {node}: {error}")
         return hosts
@@ -132,7 +132,7 @@ class RemoteCluster:
         try:
             record = rows(self._api.get(f"/nodes/{node.name}/rrddata", timeframe="hour"))
         except ApiError as error:
-            if not error.concerns_one_object:
+            if not error.concerns_one_node:
                 raise
             record = []
         # The API gives the ZFS cache nowhere else, and only from version 9 on.
@@ -144,7 +144,7 @@ class RemoteCluster:
             try:
                 needs = read_needs(self._api, guest.node, guest.sid, guest.state == "running")
             except ApiError as error:
-                if not error.status:
+                if not error.concerns_one_node:
                     raise
                 notes.append(f"{guest.sid} is left in place: {error}")
             else:

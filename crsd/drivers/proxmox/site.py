@@ -15,6 +15,8 @@ class Host:
     flags: frozenset[str]
     threads: int
     bridges: frozenset[str]
+    release: int
+    """The major version of Proxmox VE."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +55,8 @@ def host_from(status: Row, interfaces: list[Row]) -> Host:
         # A bridge that has been configured but not yet applied is listed too.
         if row.get("type") == "vnet" or (row.get("type") in ("bridge", "OVSBridge") and flag(row.get("active")))
     )
-    return Host(vendor, model, flags, int(number(cpu.get("cpus")) or 0), bridges)
+    release = number(text(status.get("pveversion")).removeprefix("pve-manager/").partition(".")[0])
+    return Host(vendor, model, flags, int(number(cpu.get("cpus")) or 0), bridges, int(release or 0))
 
 
 def storages_from(resources: object) -> dict[str, Storage]:

@@ -1,0 +1,123 @@
+"""The checks of `crsd doctor`."""
+
+import contextlib
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from crsd.drivers.base import DriverError
+from crsd.drivers.proxmox.access import Token, token_path
+from crsd.drivers.proxmox.api import Api, ApiError, TlsError
+from crsd.drivers.proxmox.departure import NO_QUORUM
+from crsd.drivers.proxmox.files import PveFiles
+from crsd.drivers.proxmox.privileges import TO_MIGRATE, grant_commands, missing_privileges
+from crsd.drivers.proxmox.readings import Readings
+from crsd.drivers.proxmox.values import number, table, text
+from crsd.model.errors import InputError
+from crsd.model.hypervisor import Finding
+from crsd.model.text import count
+from crsd.settings.schema import Settings
+
+_ROLE, _USER, _TOKEN = "CRSD", "crsd@pve", "agent"
+_OLDEST, _NEWEST = 8, 9
+
+
+def diagnose(api: Api, files: PveFiles, settings: Settings) -> list[Finding]:
+    """What is right and wrong with this node's access to Proxmox. Only reads."""
+    return [*_files(files, settings), *_api(api, settings)]
+
+
+def _files(files: PveFiles, settings: Settings) -> Iterator[Finding]:
+    try:
+        members, listings = files.members(), files.listings()
+        ha, balancer = files.ha(members.nodes), files.other_balancer()
+    except DriverError as error:
+        denied = "www-data" in str(error)
+        fix = "run this as root, or as a user in the group www-data" if denied else "systemctl restart pve-cluster"
+        yield Finding("Proxmox files", "error", str(error), fix)
+        return
+    if members.own != settings.node:
+        detail = f"Proxmox calls this node {members.own}, but crsd calls it {settings.node}"
+        yield Finding("Proxmox files", "error", detail, f'set node = "{members.own}" in the configuration')
+        return
+    sizes = f"{count(len(members.nodes), 'node')} and {count(len(listings), 'guest')}"
+    yield Finding("Proxmox files", "ok", f"{files.root} lists {sizes}")
+    try:
+        Readings(files, settings.node, settings.agent.proxmox.stale_after).read([])
+        yield Finding("Proxmox statistics", "ok", "this node's figures are fresh")
+    except DriverError as error:
+        yield Finding("Proxmox statistics", "error", str(error), "pvesm status\nsystemctl restart pvestatd")
+    if not members.quorate:
+        yield Finding("Proxmox quorum", "error", f"{NO_QUORUM}, so nothing moves", "pvecm status")
+    for name, why in ha.config.dropped.items():
+        detail = f"HA ignores its rule {name}, and so does crsd: {why}"
+        yield Finding("Proxmox HA", "warning", detail, "change or remove the rule in Datacenter > HA > Affinity Rules")
+    if balancer:
+        detail, _, fix = balancer.partition(": ")
+        yield Finding("Proxmox balancer", "warning", detail, fix)
+
+
+def _api(api: Api, settings: Settings) -> Iterator[Finding]:
+    path = token_path(settings)
+    try:
+        token = Token.read(path)
+    except InputError as error:
+        yield Finding("Proxmox token", "error", str(error), _new_token(path if error.file else Path("TOKEN_FILE")))
+        return
+    with contextlib.suppress(OSError):
+        if path.stat().st_mode & 0o004:
+            yield Finding("Proxmox token", "warning", f"anyone may read {path}", f"chmod o-r {shlex.quote(str(path))}")
+    try:
+        api.open()
+        version = text(table(api.get("/version")).get("version"))
+        missing = missing_privileges(api, TO_MIGRATE)
+    except (InputError, TlsError) as error:
+        fix = "systemctl restart pveproxy\nor set agent.proxmox.url to a name in the certificate, and ca_file to its CA"
+        yield Finding("Proxmox TLS", "error", str(error), fix)
+        return
+    except ApiError as error:
+        if error.status == 401:
+            yield Finding("Proxmox token", "error", str(error), _renew_token(token.id, path))
+        else:
+            yield Finding("Proxmox API", "error", str(error), "check agent.proxmox.url\nsystemctl restart pveproxy")
+        return
+    yield Finding("Proxmox TLS", "ok", f"the certificate of {api.url} is verified")
+    yield _version(version)
+    if missing:
+        lacks = ", ".join(f"{privilege} (for {TO_MIGRATE[privilege]})" for privilege in missing)
+        fix = f"{_role()}\n{grant_commands(token.id, _ROLE)}"
+        yield Finding("Proxmox privileges", "error", f"{token.id} lacks {lacks} on /", fix)
+    else:
+        yield Finding("Proxmox privileges", "ok", f"{token.id} holds {', '.join(TO_MIGRATE)}")
+
+
+def _version(version: str) -> Finding:
+    major = number(version.partition(".")[0]) or 0
+    if _OLDEST <= major <= _NEWEST:
+        return Finding("Proxmox version", "ok", f"Proxmox VE {version}")
+    detail = f"crsd knows Proxmox VE {_OLDEST} and {_NEWEST}, and this is {version or 'unknown'}"
+    if major > _NEWEST:
+        return Finding("Proxmox version", "warning", detail, 'keep balancer.mode = "advise", or upgrade crsd')
+    return Finding("Proxmox version", "error", detail, "upgrade Proxmox VE")
+
+
+def _role() -> str:
+    role = f"{_ROLE} --privs {','.join(TO_MIGRATE)}"
+    return f"pveum role add {role} || pveum role modify {role}"
+
+
+def _store(token_id: str, path: Path) -> str:
+    file = shlex.quote(str(path))
+    return f"install -m 600 /dev/null {file} && editor {file}  # one line: {token_id}=SECRET, the same on every node"
+
+
+def _new_token(path: Path) -> str:
+    token_id = f"{_USER}!{_TOKEN}"
+    create = f"pveum user add {_USER}\npveum user token add {_USER} {_TOKEN}"
+    return "\n".join((_role(), create, grant_commands(token_id, _ROLE), _store(token_id, path)))
+
+
+def _renew_token(token_id: str, path: Path) -> str:
+    user, _, name = map(shlex.quote, token_id.rpartition("!"))
+    renew = f"pveum user token list {user}\npveum user token add {user} {name}  # if it is gone; then grant it again"
+    return f"{renew}\n{_store(token_id, path)}"

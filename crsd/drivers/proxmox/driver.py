@@ -1,0 +1,125 @@
+"""The driver for a node of Proxmox VE: figures and HA from /etc/pve, all else through the API."""
+
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from crsd.drivers.base import DriverError
+from crsd.drivers.proxmox.api import Api, ApiError, GentleApi
+from crsd.drivers.proxmox.departure import NO_QUORUM, Departure, RefusedError, refusal_from
+from crsd.drivers.proxmox.diagnose import diagnose
+from crsd.drivers.proxmox.facts import Facts, Present
+from crsd.drivers.proxmox.files import Listing, Members, PveFiles
+from crsd.drivers.proxmox.journey import Journey
+from crsd.drivers.proxmox.mobility import Mobility
+from crsd.drivers.proxmox.past import guests_past
+from crsd.drivers.proxmox.readings import Readings
+from crsd.drivers.proxmox.site import Site
+from crsd.drivers.proxmox.tasks import list_migrations
+from crsd.drivers.proxmox.values import guest_path, is_sid
+from crsd.model.cluster import Guest
+from crsd.model.hypervisor import Finding, Migration, Outcome, Sample, Series
+from crsd.settings.schema import Settings
+
+_LONGEST_WAIT_S = 1.0
+
+
+class ProxmoxDriver:
+    """See `Driver` for what each method promises."""
+
+    def __init__(self, settings: Settings) -> None:
+        own = settings.agent.proxmox
+        self._settings, self._node = settings, settings.node
+        self._api, self._files = Api.of_agent(settings), PveFiles(own.root)
+        self._readings = Readings(self._files, self._node, own.stale_after)
+        self._facts = Facts(self._api, self._node, own.refresh)
+        self._closed = threading.Event()
+
+    def sample(self) -> Sample:
+        members, listings = self._members(), self._own_listings()
+        reading = self._readings.read(listings)
+        present = {
+            guest.sid: Present(listings[guest.sid].version, guest.state == "running") for guest in reading.guests
+        }
+        wait_s = min(_LONGEST_WAIT_S, self._settings.agent.interval / 4)
+        self._facts.refresh(present, reading.starts, members.online, wait_s)
+
+        ha, site = self._files.ha(members.nodes), self._facts.site()
+        mobility = Mobility(site or Site(), ha, self._settings.agent)
+        host = mobility.site.hosts.get(self._node)
+        in_maintenance = ha.status.nodes.get(self._node) == "maintenance"
+
+        def described(guest: Guest) -> Guest:
+            needs, doubt = self._facts.needs(guest.sid, present[guest.sid])
+            guest = mobility.describe(guest, needs, members.online)
+            doubt = doubt if site else "storage and bridges that have not been read"
+            return replace(guest, blockers=(doubt,), allowed_nodes=None) if doubt else guest
+
+        # The obstacle is asked for first: facts that arrive in between must not lift it from guests that lack them.
+        obstacle = self._facts.obstacle(listings) if members.quorate else NO_QUORUM
+        return Sample(
+            replace(
+                reading.node,
+                cpu_vendor=host.vendor if host else "",
+                state="maintenance" if in_maintenance else "online",
+            ),
+            tuple(map(described, reading.guests)),
+            rules=ha.config.rules_for(dict.fromkeys(listings, self._node)),
+            runs=self._facts.marks(reading.starts),
+            obstacle=obstacle,
+            other_balancer=self._files.other_balancer(),
+        )
+
+    def migrate(self, migration: Migration) -> Outcome:
+        try:
+            self._members()
+            form = Departure(self._api, self._files, self._settings, migration).check()
+            since = time.time()
+            earlier = list_migrations(self._api, self._node, migration.sid, source="all", since=int(since))
+        except RefusedError as error:
+            return error.outcome
+        except DriverError as error:
+            return refusal_from(str(error))
+        journey = Journey(self._api, self._files, self._settings, migration, since=since, earlier=earlier)
+        try:
+            journey.started(self._api.post(f"{guest_path(self._node, migration.sid)}/migrate", form))
+        except ApiError as error:
+            if not error.may_have_run:
+                return refusal_from(str(error))
+            journey.unanswered(error)
+        try:
+            return journey.follow(self._closed)
+        except DriverError as error:
+            return Outcome("unknown", str(error))
+
+    def recover(self, migration: Migration) -> Outcome:
+        if not is_sid(migration.sid):
+            return Outcome("refused", f"{migration.sid} names no guest on Proxmox")
+        since = migration.started_at or time.time() - self._settings.agent.migration.timeout
+        return Journey(self._api, self._files, self._settings, migration, since=since).follow(self._closed)
+
+    def past(self) -> Iterator[Series]:
+        api = GentleApi(self._api, self._settings.agent.proxmox.requests_per_second)
+        for series in guests_past(api, dict.fromkeys(self._own_listings(), self._node)):
+            if self._closed.is_set():
+                return
+            yield series
+
+    def diagnose(self) -> list[Finding]:
+        return diagnose(self._api, self._files, self._settings)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._facts.close()
+        self._api.close()
+
+    def _members(self) -> Members:
+        members = self._files.members()
+        if members.own != self._node:
+            raise DriverError(f'Proxmox calls this node {members.own}, not {self._node}: set node = "{members.own}"')
+        return members
+
+    def _own_listings(self) -> dict[str, Listing]:
+        listings = self._files.listings().items()
+        return dict(sorted((sid, listing) for sid, listing in listings if listing.node == self._node))

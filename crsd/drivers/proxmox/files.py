@@ -1,0 +1,152 @@
+"""The files of the cluster file system, /etc/pve. Reading them costs far less than a request."""
+
+import contextlib
+import functools
+import json
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from crsd.drivers.base import DriverError
+from crsd.drivers.proxmox.ha import Ha, HaConfig, HaStatus, other_balancer
+from crsd.drivers.proxmox.rrd import parse_rrd
+from crsd.drivers.proxmox.values import Row, flag, node_name, sid_of, table, text
+
+Parsed = TypeVar("Parsed")
+
+_READ_SIZE = 4 << 20
+_ATTEMPTS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Members:
+    own: str
+    quorate: bool
+    nodes: tuple[str, ...]
+    online: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """Where a guest is. `version` changes whenever its configuration is written."""
+
+    node: str
+    version: str
+
+
+def parse_sections(config: str) -> Iterator[tuple[str, str, dict[str, str]]]:
+    """The type, id and keys of each section in one of HA's configuration files."""
+    header, keys = None, dict[str, str]()
+    for line in [*config.splitlines(), ""]:
+        if line.lstrip().startswith("#"):
+            continue
+        if line.strip() and line[0].isspace():
+            key, *value = line.split(None, 1)
+            keys[key] = value[0].strip() if value else "1"
+            continue
+        if header:
+            yield *header, keys
+        kind, colon, name = line.partition(":")
+        header, keys = (kind, name.strip()) if colon else None, {}
+
+
+def parse_ha_config(resources: str, groups: str, rules: str, nodes: tuple[str, ...]) -> HaConfig:
+    """HA's configuration from the text of its three files."""
+    return HaConfig(
+        [keys | {"sid": f"{kind}:{name}"} for kind, name, keys in parse_sections(resources)],
+        [keys | {"group": name} for _, name, keys in parse_sections(groups)],
+        [keys | {"type": kind, "rule": name} for kind, name, keys in parse_sections(rules)],
+        nodes,
+    )
+
+
+class PveFiles:
+    """Each method reads afresh, and raises DriverError if it cannot."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._parse_ha_config = functools.lru_cache(maxsize=1)(parse_ha_config)
+        self._parse_listings = functools.lru_cache(maxsize=1)(_parse_listings)
+        self._parse_status = functools.lru_cache(maxsize=1)(_parse_status)
+        # In a large cluster each parse takes megabytes for a moment, so migrations must not all parse at once.
+        self._parsing = threading.Lock()
+
+    def members(self) -> Members:
+        """The cluster's nodes. A node that is in no cluster is its own quorum."""
+        members = self._parsed(".members", _object)
+        own, listed = text(members.get("nodename")), table(members.get("nodelist"))
+        nodes = tuple(sorted(set(filter(node_name, listed)) | {own}))
+        online = tuple(node for node in nodes if node == own or flag(table(listed[node]).get("online")))
+        return Members(own, "cluster" not in members or flag(table(members["cluster"]).get("quorate")), nodes, online)
+
+    def listings(self) -> Mapping[str, Listing]:
+        """Every guest of the cluster, by sid."""
+        return self._parsed(".vmlist", self._parse_listings)
+
+    def figures(self, nodes: Iterable[str], sids: Iterable[str]) -> dict[str, Row]:
+        """The latest statistics of these nodes and guests, however old."""
+        return parse_rrd(self._read(".rrd"), nodes, sids)
+
+    def ha(self, nodes: tuple[str, ...]) -> Ha:
+        """HA's configuration and status. Where HA has never been used, its files are missing."""
+        texts = [self._optional(f"ha/{name}.cfg") for name in ("resources", "groups", "rules")]
+        commands = self._optional("ha/crm_commands")
+        status = self._parsed("ha/manager_status", lambda data: self._parse_status(data, commands), optional=True)
+        with self._parsing:
+            return Ha(self._parse_ha_config(*texts, nodes), status)
+
+    def other_balancer(self) -> str:
+        """What to say if the built-in balancer is on."""
+        lines = (line.partition(":") for line in self._optional("datacenter.cfg").splitlines())
+        return other_balancer({key.strip(): value for key, _, value in lines}.get("crs"))
+
+    def _optional(self, name: str) -> str:
+        return self._read(name, optional=True).decode(errors="replace")
+
+    def _parsed(self, name: str, parse: Callable[[bytes], Parsed], *, optional: bool = False) -> Parsed:
+        for _ in range(_ATTEMPTS):
+            # A file that is rewritten in mid-read is torn, and whole again a moment later.
+            with contextlib.suppress(ValueError, RecursionError):
+                data = self._read(name, optional=optional)
+                with self._parsing:
+                    return parse(data or b"{}" if optional else data)
+        raise DriverError(f"{self.root / name} does not hold a JSON object")
+
+    def _read(self, name: str, *, optional: bool = False) -> bytes:
+        path = self.root / name
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                # One large read, with no `stat`: each of those makes Proxmox rebuild the buffer that is being read.
+                return b"".join(iter(lambda: os.read(descriptor, _READ_SIZE), b""))
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            if optional and isinstance(error, FileNotFoundError):
+                return b""
+            denied = isinstance(error, PermissionError)
+            hint = "crsd must be in the group www-data" if denied else "is pve-cluster running?"
+            raise DriverError(f"cannot read {path}: {error.strerror}; {hint}") from None
+
+
+def _object(data: bytes) -> Row:
+    parsed = json.loads(data)
+    if not isinstance(parsed, dict):
+        raise ValueError("not an object")
+    return parsed
+
+
+def _parse_listings(data: bytes) -> dict[str, Listing]:
+    entries = ((vmid, table(entry)) for vmid, entry in table(_object(data).get("ids")).items())
+    return {
+        sid: Listing(node, text(entry.get("version")))
+        for vmid, entry in entries
+        if (sid := sid_of(entry.get("type"), vmid)) and (node := node_name(entry.get("node")))
+    }
+
+
+def _parse_status(data: bytes, commands: str) -> HaStatus:
+    return HaStatus.parse(_object(data), commands)

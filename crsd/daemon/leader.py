@@ -1,0 +1,150 @@
+"""The leader process: a candidate's state machine, with its slow jobs on a thread beside it."""
+
+import asyncio
+import itertools
+import math
+import random
+import time
+from collections.abc import Iterable
+from functools import partial
+
+from prometheus_client import Metric
+
+from crsd.control.actions import Action, AskEtcd, Think
+from crsd.control.leader import Leader
+from crsd.daemon.clock import now
+from crsd.daemon.etcd import Etcd
+from crsd.daemon.metrics.common import daemon_metrics
+from crsd.daemon.metrics.leader import leader_metrics, round_histogram
+from crsd.daemon.shell import Daemon
+from crsd.daemon.store import Store
+from crsd.daemon.threads import aside
+from crsd.model.errors import InputError, UnavailableError
+from crsd.protocol.ledger import Ledger
+from crsd.scheduler.history import History
+from crsd.settings.schema import Settings
+
+SAVE_HISTORY_EVERY_S = 900.0
+MUTE_S = 60.0
+MAX_ETCD_CALLS = 4
+FINISH_S = 30.0
+
+
+class LeaderDaemon(Daemon):
+    machine: Leader
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings, "leader", settings.leader.listen)
+        self._history_store = Store(settings.state_dir / "history.db")
+        ledger = self.store.load(lambda chunks: Ledger.model_validate_json(b"".join(chunks))) or Ledger()
+        history = self._history_store.load(History.load) or History()
+        self.machine = Leader(settings, ledger, history, random.SystemRandom(), now())
+        self._etcd = Etcd(settings) if settings.leader.election == "etcd" else None
+        self._etcd_calls, self._etcd_trouble, self._history_trouble = 0, "", ""
+        self._rounds = round_histogram()
+        self._turn = asyncio.Lock()
+        self._job: asyncio.Future[object] | None = None
+        self._muted: set[str] = set()
+        self._unmute_s = math.inf
+
+    def start(self) -> None:
+        for url in self.settings.mqtt.brokers:
+            self.add_link([url], self._filters())
+        self.spawn(self._keep_history())
+
+    def tick(self) -> list[Action]:
+        self._mute_floods()
+        return self.machine.tick(now(), time.time())
+
+    async def finish(self) -> None:
+        if self._etcd:
+            await self._etcd.close()
+        # The history must not be saved while a job is changing it.
+        if self._job is None or (await asyncio.wait([self._job], timeout=FINISH_S))[0]:
+            await asyncio.wait([aside(self._save_history)], timeout=FINISH_S)
+
+    def reconfigure(self, settings: Settings) -> None:
+        self.machine.reconfigure(settings)
+        self.settings = settings
+
+    def perform(self, action: Action) -> None:
+        match action:
+            case Think():
+                self.spawn(self._think(action))
+            case AskEtcd() if self._etcd and self._etcd_calls < MAX_ETCD_CALLS:
+                self._etcd_calls += 1
+                self.spawn(self._ask_etcd(self._etcd, action))
+
+    async def _in_turn(self, think: Think) -> object:
+        async with self._turn:
+            began_s, self._job = now(), aside(think.job)
+            await asyncio.wait([self._job])
+            if think.name == "round":
+                self._rounds.observe(now() - began_s)
+            error = self._job.exception()
+            if error and not isinstance(error, InputError):
+                self.report_bug(error)
+            return error or self._job.result()
+
+    async def _think(self, think: Think) -> None:
+        result = await self._in_turn(think)
+        self.handle(lambda: self.machine.thought(think, result, now()))
+
+    async def _keep_history(self) -> None:
+        while True:
+            await asyncio.sleep(SAVE_HISTORY_EVERY_S)
+            await self._in_turn(Think("save", self._save_history))
+
+    def _save_history(self) -> None:
+        self._history_trouble = self._history_store.save(self.machine.balancer.history.dump())
+        if self._history_trouble:
+            self.log.warning("history not stored", why=self._history_trouble)
+
+    async def _ask_etcd(self, etcd: Etcd, call: AskEtcd) -> None:
+        try:
+            grant = await etcd.ask(call)
+        except UnavailableError as error:
+            if not self._etcd_trouble:
+                self.log.warning("waiting for etcd", why=str(error))
+            self._etcd_trouble = f"etcd does not answer: {error}"
+        else:
+            if self._etcd_trouble:
+                self.log.info("etcd answers")
+            self._etcd_trouble = ""
+            self.handle(partial(self.machine.etcd_answered, call, grant, now()))
+        finally:
+            self._etcd_calls -= 1
+
+    def _filters(self) -> list[str]:
+        nodes = [self.topics.from_speaker("node")]
+        if self._muted:
+            each = (self.topics.from_speaker("node", node) for node in self.machine.reports.speakers)
+            nodes = [topic for topic in each if topic.split("/")[-2] not in self._muted]
+        return [*self.topics.for_candidate(), self.topics.from_speaker("operator"), *nodes]
+
+    def _mute_floods(self) -> None:
+        """Stop listening to a node that floods us, so that the broker spares our connection its messages."""
+        flooding = {speaker for role, speaker in self.inbox.flooding if role == "node"} - self._muted
+        self.inbox.flooding.clear()
+        if flooding:
+            self.log.warning("node muted for flooding", nodes=sorted(flooding)[:20], for_s=MUTE_S)
+            self._muted, self._unmute_s = self._muted | flooding, min(self._unmute_s, now() + MUTE_S)
+        elif now() >= self._unmute_s:
+            self._muted, self._unmute_s = set(), math.inf
+        else:
+            return
+        for link in self.links:
+            link.listen(self._filters())
+
+    def troubles(self) -> list[str]:
+        # A standby that hears a leader asks etcd nothing, so an old failure says nothing about now.
+        etcd = self._etcd_trouble if self._etcd_calls or self.machine.office(now()) else ""
+        return super().troubles() + [why for why in (etcd, self.machine.replica.trouble) if why]
+
+    def summary(self) -> str:
+        office = self.machine.office(now())
+        return f"leading in mode {self.settings.balancer.mode}, epoch {office.term.epoch}" if office else "standing by"
+
+    def metrics(self) -> Iterable[Metric]:
+        common = list(daemon_metrics(self, self.machine.replica.trouble or self._history_trouble))
+        return itertools.chain(common, self._rounds.collect(), leader_metrics(self.machine, now(), time.time()))

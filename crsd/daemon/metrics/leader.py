@@ -1,0 +1,83 @@
+"""The leader's metrics. Only the elected candidate describes the cluster, so that sums over candidates are right."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from prometheus_client import Histogram, Metric
+
+from crsd.control.leader import Leader
+from crsd.daemon.metrics.common import OUTCOMES, counter, gauge
+from crsd.model.cluster import Cluster
+from crsd.model.moves import Reason, Work
+from crsd.protocol.operator import Status
+from crsd.settings.schema import Settings
+
+
+def round_histogram() -> Histogram:
+    buckets = (0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+    return Histogram("crsd_round_duration_seconds", "The time that a round takes.", buckets=buckets, registry=None)
+
+
+def leader_metrics(leader: Leader, now_s: float, wall_s: float) -> Iterable[Metric]:
+    """Reads the leader now. The large families are built as the result is iterated, which any thread may do."""
+    office, own = leader.office(now_s), list(_candidate(leader, now_s))
+    if office is None or office.situation is None:
+        return own
+    status, cluster = leader.status(office, now_s, wall_s), office.situation.picture.cluster
+    guests = _guests(cluster) if leader.settings.leader.guest_metrics else ()
+    return itertools.chain(own, _cluster(status, leader.settings), _nodes(status, leader.settings), guests)
+
+
+def _candidate(leader: Leader, now_s: float) -> Iterator[Metric]:
+    balancer = leader.balancer
+    yield gauge("is_leader", "1 on the elected candidate.", leader.office(now_s) is not None)
+    yield gauge("epoch", "The highest epoch that it knows of.", leader.election.highest_epoch)
+    yield gauge("candidates", "Live candidates, this one included.", 1 + len(leader.replica.live_peers(now_s)))
+    outcomes = {(outcome, work): balancer.outcomes[outcome, work] for outcome in OUTCOMES for work in Work}
+    yield counter("migrations", "Migrations that ended while it led.", outcomes, "outcome", "work")
+    refusals = {reason: balancer.commentary.refusals[reason] for reason in Reason}
+    yield counter("refusals", "Refusals, each counted when it begins.", refusals, "reason")
+    yield counter("reports_over_limit", "Reports dropped for too many nodes or guests.", leader.reports.over_limit)
+
+
+def _cluster(status: Status, settings: Settings) -> Iterator[Metric]:
+    modes = {mode: mode == status.mode for mode in ("advise", "rules", "auto")}
+    yield gauge("mode", "1 for the mode in force.", modes, "mode")
+    yield gauge("paused", "Whether an operator has paused it.", status.paused)
+    yield gauge("imbalance_ratio", "The imbalance, from 0 to 1.", status.imbalance / 100)
+    phases = Counter(migration.phase for migration in status.migrations)
+    in_flight = {phase: phases[phase] for phase in ("running", "settling", "unknown")}
+    yield gauge("migrations_in_flight", "Migrations under way.", in_flight, "phase")
+    yield gauge("advised_moves", "Moves held back by the mode, a pause or a budget.", len(status.advice))
+    yield gauge("moves_per_hour_limit", "The setting limits.moves_per_hour.", settings.limits.moves_per_hour)
+    rests = Counter(skipped.refusal.reason for skipped in status.resting)
+    yield gauge("parked_guests", "Guests parked after failed migrations.", rests[Reason.PARKED])
+    yield gauge("frozen_guests", "Guests that two nodes report as running.", rests[Reason.FROZEN])
+    waits = {reason: rests[reason] for reason in (Reason.COOLDOWN, Reason.BACKOFF)}
+    yield gauge("resting_guests", "Guests that wait for a time.", waits, "reason")
+    yield gauge("broken_rules", "Rules that do not hold.", len(status.broken_rules))
+
+
+def _nodes(status: Status, settings: Settings) -> Iterator[Metric]:
+    agents, steady = status.agents, settings.balancer.steady
+    loads = [load for load in status.nodes if load.state != "offline"]
+    yield gauge("node_up", "Whether the node's figures are fresh.", {a.name: a.live for a in agents}, "node")
+    ages = {agent.name: agent.age_s for agent in agents if agent.age_s is not None}
+    yield gauge("node_report_age_seconds", "Since the node's last report.", ages, "node")
+    yield gauge("node_cpu_ratio", "The share of its CPU in use.", {load.name: load.cpu for load in loads}, "node")
+    yield gauge("node_memory_ratio", "The share of its memory in use.", {load.name: load.mem for load in loads}, "node")
+    over = {load.name: load.cpu > steady.cpu_high or load.mem > steady.memory_high for load in loads}
+    yield gauge("node_overloaded", "Whether it is above cpu_high or memory_high.", over, "node")
+    yield gauge("node_guests", "The guests on it.", {load.name: load.guests for load in loads}, "node")
+    yield gauge("node_headroom", "Whether the others could hold its guests if it failed.", status.headroom, "node")
+    remaining = {drain.node: drain.remaining for drain in status.drains}
+    yield gauge("drain_remaining_guests", "Guests still on a node that is being drained.", remaining, "node")
+
+
+def _guests(cluster: Cluster) -> Iterator[Metric]:
+    running = {(guest.sid, guest.node): guest for guest in cluster.guests if guest.state == "running"}
+    cores = {key: guest.cpu_used for key, guest in running.items()}
+    yield gauge("guest_cpu_cores", "The cores that a guest keeps busy.", cores, "sid", "node")
+    memory = {key: guest.footprint for key, guest in running.items()}
+    yield gauge("guest_memory_bytes", "The memory that a guest costs its host.", memory, "sid", "node")

@@ -1,0 +1,89 @@
+"""Runs a daemon as a process: the event loop, signals, reloads and systemd."""
+
+import asyncio
+import contextlib
+import fcntl
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import uvloop
+
+from crsd.daemon.clock import now
+from crsd.daemon.connection import quiet_leftovers
+from crsd.daemon.logs import configure_logging
+from crsd.daemon.shell import Daemon
+from crsd.daemon.systemd import notify, notify_reloading
+from crsd.model.errors import InputError, UnavailableError
+from crsd.settings.load import load_settings
+from crsd.settings.reload import reloaded
+from crsd.settings.schema import Settings
+from crsd.version import VERSION
+
+NOTIFY_EVERY_S = 1.0
+
+
+def run_process(make: Callable[[Settings], Daemon], config: Path | None) -> None:
+    """Run until SIGTERM or SIGINT."""
+    # A reload that comes before the loop runs would otherwise end the process.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    settings = load_settings(config)
+    configure_logging(settings.log)
+    # The loop gives up the interpreter at each system call, and must get it back from a busy job quickly.
+    sys.setswitchinterval(0.0002)
+    daemon = make(settings)
+    with _alone(daemon.store.path.with_suffix(".lock")):
+        uvloop.run(_run(daemon, config))
+
+
+@contextlib.contextmanager
+def _alone(path: Path) -> Iterator[None]:
+    """Keep a second daemon from using the same state. A disk that cannot be written is reported when saving."""
+    with contextlib.ExitStack() as held:
+        try:
+            path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
+            fcntl.flock(held.enter_context(path.open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UnavailableError(f"{path}: another crsd {path.stem} uses this state_dir") from None
+        except OSError:
+            pass
+        yield
+
+
+async def _run(daemon: Daemon, config: Path | None) -> None:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    loop.add_signal_handler(signal.SIGHUP, _reload, daemon, config)
+    notify_s = now()
+
+    def on_tick() -> None:
+        nonlocal notify_s
+        if now() >= notify_s:
+            notify_s = now() + NOTIFY_EVERY_S
+            notify(READY=1, WATCHDOG=1, STATUS="; ".join(daemon.troubles()) or daemon.summary())
+
+    quiet_leftovers(loop, daemon.report_bug)
+    daemon.log.info(f"{daemon.kind} starting", version=VERSION, cluster=daemon.settings.cluster, listen=daemon.listen)
+    stopping = asyncio.create_task(stop.wait())
+    stopping.add_done_callback(lambda _: notify(STOPPING=1))
+    await daemon.run(stop, on_tick)
+    daemon.log.info(f"{daemon.kind} stopped")
+
+
+def _reload(daemon: Daemon, config: Path | None) -> None:
+    notify_reloading()
+    try:
+        settings, kept = reloaded(daemon.settings, load_settings(config))
+        daemon.reconfigure(settings)
+    except InputError as error:
+        daemon.config_is_current = False
+        daemon.log.error("reload failed, so the old settings stay", why=str(error))
+    else:
+        daemon.config_is_current = not kept
+        configure_logging(settings.log)
+        daemon.log.info("configuration reloaded", mode=settings.balancer.mode)
+        if kept:
+            daemon.log.warning("these settings change only at a restart", keys=", ".join(kept))
+    notify(READY=1)

@@ -1,0 +1,100 @@
+"""Durable state: a list of chunks in one SQLite file, replaced whole or not at all."""
+
+import contextlib
+import os
+import sqlite3
+import time
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import structlog
+
+from crsd.model.errors import InputError, UnavailableError
+
+SCHEMA = 1
+"""The file's `user_version`. It covers the chunks too: raise it whenever an older release would misread them."""
+
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+
+State = TypeVar("State")
+log = structlog.get_logger()
+
+
+def _is_damage(error: Exception) -> bool:
+    return not isinstance(error, OSError) and getattr(error, "sqlite_errorcode", _DAMAGED[0]) & 0xFF in _DAMAGED
+
+
+class Store:
+    """The file is opened for each use, so a disk that comes back is used again at once."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def load(self, parse: Callable[[Iterator[bytes]], State]) -> State | None:
+        """What was saved last; None if nothing was, or if the file is damaged, which is then set aside.
+
+        Raises InputError for a newer schema and UnavailableError for a file that cannot be read: to start afresh
+        beside either would forget what it holds.
+        """
+        try:
+            if not self.path.exists():
+                return None
+            with self._opened() as database:
+                return parse(self._chunks(database)) if self._schema(database) else None
+        except InputError:
+            raise
+        except (OSError, sqlite3.Error, ValueError) as error:
+            if not _is_damage(error):
+                raise UnavailableError(f"{self.path}: cannot be read: {error}; check state_dir") from None
+            self._set_aside(error)
+            return None
+
+    def save(self, chunks: Iterable[bytes]) -> str:
+        """Replace what is stored. Gives the reason if that failed, in which case the former state stays whole."""
+        try:
+            self.path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
+            with self._opened() as database:
+                database.execute("PRAGMA synchronous = EXTRA")
+                database.execute("BEGIN IMMEDIATE")
+                if not self._schema(database):
+                    database.execute("CREATE TABLE chunks (place INTEGER PRIMARY KEY, crc INTEGER, data BLOB)")
+                    database.execute(f"PRAGMA user_version = {SCHEMA}")
+                database.execute("DELETE FROM chunks")
+                rows = ((place, zlib.crc32(data), data) for place, data in enumerate(chunks))
+                database.executemany("INSERT INTO chunks VALUES (?, ?, ?)", rows)
+                database.execute("COMMIT")
+        except InputError as error:
+            return str(error)
+        except (OSError, sqlite3.Error) as error:
+            if _is_damage(error):
+                self._set_aside(error)
+            return f"{self.path}: {error}"
+        return ""
+
+    def _opened(self) -> contextlib.closing[sqlite3.Connection]:
+        return contextlib.closing(sqlite3.connect(self.path, timeout=1, isolation_level=None))
+
+    def _schema(self, database: sqlite3.Connection) -> int:
+        version: int = database.execute("PRAGMA user_version").fetchone()[0]
+        if version > SCHEMA:
+            cause = f"it has schema {version}, and this release reads up to {SCHEMA}: upgrade crsd, or move it away"
+            raise InputError(cause, file=self.path)
+        return version
+
+    def _chunks(self, database: sqlite3.Connection) -> Iterator[bytes]:
+        for crc, data in database.execute("SELECT crc, data FROM chunks ORDER BY place"):
+            if not isinstance(data, bytes) or zlib.crc32(data) != crc:
+                raise ValueError("a checksum is wrong")
+            yield data
+
+    def _set_aside(self, error: Exception) -> None:
+        aside = f"{self.path}.corrupt-{time.strftime('%Y%m%dT%H%M%S')}-{os.urandom(2).hex()}"
+        try:
+            self.path.rename(aside)
+            with contextlib.suppress(FileNotFoundError):
+                Path(f"{self.path}-journal").rename(f"{aside}-journal")
+        except OSError as refusal:
+            aside = f"{self.path} (it cannot be renamed: {refusal.strerror})"
+        log.error("damaged state set aside", file=aside, why=str(error)[:300])

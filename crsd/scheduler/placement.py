@@ -6,7 +6,11 @@ import numpy as np
 
 from crsd.model.cluster import Cluster
 from crsd.model.errors import InputError
+from crsd.model.moves import Work
 from crsd.model.units import MAX_BYTES, show_size
+from crsd.scheduler.gate import Gate, Terms
+from crsd.scheduler.standing import Standing
+from crsd.scheduler.survey import Layout, Survey
 from crsd.scheduler.topsis import TIE, Ranking, fill_costs
 from crsd.scheduler.usage import UsageModel, Use
 from crsd.settings.schema import Settings
@@ -56,28 +60,22 @@ def rank_nodes(usage: UsageModel, maxcpu: float, maxmem: int) -> dict[str, float
 
 def place(cluster: Cluster, maxcpu: float, maxmem: int, settings: Settings | None = None) -> tuple[Placement, ...]:
     """The online nodes for a new guest, best first. Those that it does not fit come last."""
-    settings = settings or Settings()
-    usage = UsageModel.from_cluster(cluster, settings.balancer.usage)
-    measured = usage if usage.usage == "dynamic" else UsageModel.from_cluster(cluster)
-    shown = measured if usage.usage == "basic" else usage
+    survey = Survey(cluster, settings or Settings())
+    terms, gate = Terms(Work.EVENNESS), Gate(survey, Standing())
+    room = gate.room(Layout.at_present(survey), terms)
+    shown = UsageModel.from_cluster(cluster) if survey.usage.usage == "basic" else survey.usage
     placements = []
-    for name, score in rank_nodes(usage, maxcpu, maxmem).items():
+    for name, score in rank_nodes(survey.usage, maxcpu, maxmem).items():
+        number, reason = survey.number[name], ""
+        if maxcpu > survey.maxcpu[number]:
+            reason = f"has only {survey.maxcpu[number]:g} cores"
+        elif maxmem > room[number]:
+            free = show_size(max(int(room[number]), 0))
+            reason = f"has {free} free below {100 * gate.ceiling(terms):g}% (limits.memory_ceiling)"
         shares, added = shown.shares(name), _added(shown, name, maxcpu, maxmem)
-        reason = _misfit(measured, name, maxcpu, maxmem, settings)
         placements.append(Placement(name, score, not reason, shares.cpu + added.cpu, shares.mem + added.mem, reason))
     return tuple(sorted(placements, key=lambda placement: not placement.fits))
 
 
 def _added(usage: UsageModel, node: str, maxcpu: float, maxmem: int) -> Use:
     return usage.as_shares(Use(maxcpu or usage.nodes[node].maxcpu, maxmem), node)
-
-
-def _misfit(measured: UsageModel, name: str, maxcpu: float, maxmem: int, settings: Settings) -> str:
-    node, ceiling = measured.nodes[name], settings.limits.memory_ceiling
-    if maxcpu > node.maxcpu:
-        return f"has only {node.maxcpu:g} cores"
-    reserve = max(node.reserve, settings.nodes[name].reserve if name in settings.nodes else 0)
-    room = ceiling * node.maxmem - reserve - measured.use(name).mem
-    if maxmem > room:
-        return f"has {show_size(max(room, 0))} free below {100 * ceiling:g}% (limits.memory_ceiling)"
-    return ""

@@ -1,7 +1,7 @@
 """The usage model: which guests are on which nodes, and what each node then uses."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self, get_args
 
@@ -20,6 +20,9 @@ class Use(NamedTuple):
     def load(self) -> float:
         """For shares: their mean."""
         return (self.cpu + self.mem) / 2
+
+
+_NOTHING = Use(0.0, 0.0)
 
 
 def imbalance_of(loads: Sequence[float]) -> float:
@@ -164,13 +167,7 @@ class UsageModel:
 
     def weight(self, guest: Guest, node: str) -> Use:
         """What a guest adds to the use of this node. One that is not running weighs nothing."""
-        if guest.state != "running":
-            return Use(0.0, 0.0)
-        if self.usage == "dynamic":
-            return Use(guest.cpu_used, guest.footprint)
-        if self.usage == "static":
-            return Use(guest.maxcpu or self._nodes[node].maxcpu, guest.maxmem)
-        return Use(1.0, 1.0)
+        return self._total((guest,), node)
 
     def use(self, node: str) -> Use:
         """The cores and bytes in use on a node."""
@@ -216,15 +213,22 @@ class UsageModel:
             host.put(guest, measured=False)
         self._guests[guest.sid] = guest
 
-    def _total(self, guests: Mapping[str, Guest], node: str) -> Use:
-        weights = [self.weight(guest, node) for guest in guests.values()]
-        return Use(math.fsum([weight.cpu for weight in weights]), math.fsum([weight.mem for weight in weights]))
+    def _total(self, guests: Collection[Guest], node: str) -> Use:
+        if not guests:
+            return _NOTHING
+        if self.usage == "dynamic":
+            return Use(math.fsum([guest.cpu_used for guest in guests]), sum([guest.footprint for guest in guests]))
+        running = [guest for guest in guests if guest.state == "running"]
+        if self.usage == "basic":
+            return Use(len(running), len(running))
+        cores = [guest.maxcpu or self._nodes[node].maxcpu for guest in running]
+        return Use(math.fsum(cores), sum([guest.maxmem for guest in running]))
 
     def _sum_up(self, node: Node, host: _Host) -> Use:
         if self.usage != "dynamic":
-            return self._total(host.guests, node.name)
-        summed = self._total(host.guests if node.cpu is None or node.mem is None else {}, node.name)
-        left, arrived = self._total(host.left, node.name), self._total(host.arrived, node.name)
+            return self._total(host.guests.values(), node.name)
+        summed = self._total(host.guests.values() if node.cpu is None or node.mem is None else (), node.name)
+        left, arrived = self._total(host.left.values(), node.name), self._total(host.arrived.values(), node.name)
         return Use(
             summed.cpu if node.cpu is None else max(node.cpu - left.cpu, 0.0) + arrived.cpu,
             summed.mem if node.mem is None else max(node.mem - node.arcsize - left.mem, 0.0) + arrived.mem,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from crsd.scheduler.options import Floats, Indices, Options
 from crsd.scheduler.usage import UsageModel
 
-_BLOCK = 16_384
+_BLOCK = 32_768
 """Alternatives weighed at a time: few enough that the arrays stay in the processor's cache."""
 
 
@@ -49,24 +50,29 @@ class Alternatives:
         self.block = max(1, _BLOCK // max(len(options.nodes), 1))
         nodes = [usage.nodes[name] for name in options.nodes]
         shares = np.array([usage.shares(name) for name in options.nodes]).reshape(-1, 2)
-        guests = [guest for unit in options.units for guest in unit]
-        owners = np.repeat(np.arange(len(options.units)), list(map(len, options.units)))
+        guests = list(chain.from_iterable(options.units))
+        owners = None
+        if len(guests) > len(options.units):
+            owners = np.repeat(np.arange(len(options.units)), list(map(len, options.units)))
 
-        def resource(column: int, sizes: list[float], weights: list[float], *, unlimited: bool = False) -> Resource:
-            size, weight = np.array(sizes, float), np.array(weights, float)
-            per_size = np.divide(1, size, out=np.zeros(len(size)), where=size > 0)
-            whole = np.bincount(owners, weight == 0).astype(float) if unlimited and not weight.all() else None
-            weight = np.bincount(owners, weight).astype(float)
+        def by_unit(figures: list[float]) -> Floats:
+            each = np.fromiter(figures, float, len(figures))
+            return each if owners is None else np.bincount(owners, each).astype(float)
+
+        def resource(share: Floats, sizes: list[float], weight: Floats, whole: Floats | None = None) -> Resource:
+            per_size = np.array([1 / size if size else 0.0 for size in sizes])
             taken = weight * per_size[options.source] + (0 if whole is None else whole)
-            share = shares[:, column].copy()
             return Resource(share, per_size, weight, whole, np.maximum(share[options.source] - taken, 0))
 
         # This is UsageModel.weight for all guests at once; a call for each would cost more than the whole search.
-        static = usage.usage == "static"
-        cpu = [guest.maxcpu for guest in guests] if static else [guest.cpu_used for guest in guests]
-        mem: list[float] = [guest.maxmem for guest in guests] if static else [guest.footprint for guest in guests]
-        self.cpu = resource(0, [node.maxcpu for node in nodes], cpu, unlimited=static)
-        self.mem = resource(1, [node.maxmem for node in nodes], mem)
+        if usage.usage == "static":
+            cores = [guest.maxcpu for guest in guests]
+            cpu, mem = by_unit(cores), by_unit([guest.maxmem for guest in guests])
+            whole = None if all(cores) else by_unit([not figure for figure in cores])
+        else:
+            cpu, mem, whole = by_unit([guest.cpu_used for guest in guests]), options.footprint, None
+        self.cpu = resource(shares[:, 0].copy(), [node.maxcpu for node in nodes], cpu, whole)
+        self.mem = resource(shares[:, 1].copy(), [node.maxmem for node in nodes], mem)
 
     def first_best(self, bounds: Floats, costs: Callable[[Indices], Floats], tie: float) -> Choice | None:
         """The first allowed alternative, by unit and then by target, whose cost is within `tie` of the lowest.

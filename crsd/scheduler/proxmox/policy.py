@@ -1,12 +1,13 @@
 """`policy = "proxmox"`: threshold, hold and margin around the choice of one move."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from crsd.model.cluster import Guest
 from crsd.model.moves import Reason, Refusal, Verdict, Work
-from crsd.scheduler.options import Options
+from crsd.scheduler.options import Flags, Options
 from crsd.scheduler.policy import Board, Proposal
 from crsd.scheduler.proxmox.alternatives import Alternatives
 from crsd.scheduler.proxmox.bruteforce import best_by_imbalance
@@ -22,6 +23,18 @@ def best_move(usage: UsageModel, options: Options, method: str) -> tuple[tuple[G
     """The unit and the target that a method picks, even if that move improves nothing."""
     choice = METHODS[method](Alternatives(usage, options))
     return None if choice is None else (options.units[choice.unit], options.nodes[choice.target])
+
+
+def _leaving(options: Options, sources: Flags) -> Options:
+    """The options of the units on these nodes."""
+    keep = sources[options.source]
+    arrays = {name: getattr(options, name)[keep] for name in ("source", "footprint", "cores", "restriction")}
+    return replace(options, units=tuple(compress(options.units, keep)), **arrays)
+
+
+def _count(options: Options) -> int:
+    starts = range(0, len(options.units), 1024)
+    return sum(int(np.count_nonzero(options.allowed(slice(start, start + 1024)))) for start in starts)
 
 
 class _Loads:
@@ -52,10 +65,15 @@ class ProxmoxPolicy:
         self._limits = settings.balancer.proxmox
         self._high = Use(settings.balancer.steady.cpu_high, settings.balancer.steady.memory_high)
         self._rounds_above = 0
+        self._board: Board | None = None
+        self._chosen: tuple[Proposal, ...] | Refusal | None = None
 
     def decide(self, board: Board, now_s: float) -> tuple[Proposal, ...] | Refusal:
         """The move of this round, once the imbalance has been above the threshold for `hold` rounds in a row."""
-        loads = _Loads(board)
+        if board is not self._board:
+            # The same board comes again for as long as nothing changes.
+            self._loads, self._board, self._chosen = _Loads(board), board, None
+        loads = self._loads
         if refusal := self._obstacle(board, loads):
             self._rounds_above = 0
             return refusal
@@ -64,7 +82,8 @@ class ProxmoxPolicy:
             rounds = f"{self._rounds_above} of {self._limits.hold} rounds"
             detail = f"the imbalance of {loads.imbalance:.1f}% has been above the threshold for {rounds}"
             return Refusal(Reason.HOLD, detail, "balancer.proxmox.hold")
-        return self._choose(board, loads)
+        self._chosen = self._chosen or self._choose(board, loads)
+        return self._chosen
 
     def propose(self, board: Board) -> tuple[Proposal, ...] | Refusal:
         """The next move, with the hold taken as elapsed."""
@@ -101,14 +120,15 @@ class ProxmoxPolicy:
         return Refusal(Reason.NO_GAIN, detail, "balancer.proxmox.margin")
 
     def _choose(self, board: Board, loads: _Loads) -> tuple[Proposal, ...] | Refusal:
-        found = self._choose_among(board.usage, loads, board.options(Work.EVENNESS))
-        if isinstance(found, Refusal) and any(self._is_overloaded(board.usage, name) for name in board.usage.online()):
-            # The gate admits more for an overloaded node, such as guests that are still cooling down.
-            options = board.options(Work.OVERLOAD)
-            overloaded = np.array([self._is_overloaded(board.usage, name) for name in options.nodes], bool)
-            footprint = np.where(overloaded[options.source], options.footprint, np.inf)
-            relief = self._choose_among(board.usage, loads, replace(options, footprint=footprint))
-            return found if isinstance(relief, Refusal) else relief
+        usage, usual = board.usage, board.options(Work.EVENNESS)
+        found = self._choose_among(usage, loads, usual)
+        overloaded = np.array([self._is_overloaded(usage, name) for name in usual.nodes], bool)
+        if isinstance(found, Refusal) and overloaded.any():
+            # The gate may admit more from an overloaded node, such as guests that are still cooling down.
+            urgent = _leaving(board.options(Work.OVERLOAD), overloaded)
+            if _count(urgent) > _count(_leaving(usual, overloaded)):
+                relief = self._choose_among(usage, loads, urgent)
+                return found if isinstance(relief, Refusal) else relief
         return found
 
     def _choose_among(self, usage: UsageModel, loads: _Loads, options: Options) -> tuple[Proposal, ...] | Refusal:

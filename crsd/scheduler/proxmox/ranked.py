@@ -42,9 +42,9 @@ def best_by_score(alternatives: Alternatives) -> Choice | None:
         np.copyto(block, np.inf, where=forbidden)
         block.min(axis=2, out=lowest[:, units])
         np.copyto(block, 0, where=forbidden)
-        columns = block.reshape(4, -1)
-        squares += np.einsum("ij,ij->i", columns, columns)
-        np.maximum(highest, columns.max(axis=1), out=highest)
+        # Row by row, since BLAS would hand a longer product to threads that cost far more than they save.
+        squares += np.vecdot(block, block).sum(axis=1)
+        np.maximum(highest, block.max(axis=(1, 2)), out=highest)
     movable = lowest[0] < np.inf
     if not movable.any():
         return None

@@ -1,11 +1,12 @@
 """The `crsd` command. Commands import what they need when they run, so that `--help` and the agent stay light."""
 
+import io
 import sys
 from typing import Annotated
 
 import typer
 
-from crsd.cli import daemons
+from crsd.cli import daemons, planning
 from crsd.model.errors import InputError, UnavailableError
 from crsd.model.text import printable
 from crsd.version import VERSION
@@ -19,6 +20,8 @@ app = typer.Typer(
 )
 
 for command in (
+    planning.plan,
+    planning.place,
     daemons.agent,
     daemons.leader,
     daemons.check_config,
@@ -43,6 +46,9 @@ def _options(
 
 def main() -> None:
     """Run a command, and turn its expected failures into a message and an exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks is spelt out, as on the standard error.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="crsd")
     except (InputError, UnavailableError) as error:

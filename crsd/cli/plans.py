@@ -1,34 +1,30 @@
-"""A plan, for people and for scripts."""
+"""Plans and placements, for people and for scripts."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
-from crsd.cli.loads import cell, load_table
+from crsd.cli.loads import bar, cell, load_table, table
+from crsd.cli.results import skipped_as_json
 from crsd.model.moves import Plan
 from crsd.model.text import count
 from crsd.settings.schema import Settings
 
+if TYPE_CHECKING:
+    from crsd.scheduler.placement import Placement
+
 
 def plan_as_json(plan: Plan) -> dict[str, Any]:
     """The plan as `--json` prints it."""
-    skipped = [
-        {
-            "sid": entry.sid,
-            "node": entry.node,
-            "reason": str(entry.refusal),
-            "code": entry.refusal.reason,
-            "setting": entry.refusal.setting,
-        }
-        for entry in plan.skipped
-    ]
     return {
         "imbalance": plan.imbalance,
         "imbalance_after": plan.imbalance_after,
         "complete": plan.complete,
         "moves": [asdict(move) for move in plan.moves],
-        "skipped": skipped,
+        "skipped": skipped_as_json(plan.skipped),
         "before": [asdict(load) for load in plan.before],
         "after": [asdict(load) for load in plan.after],
         "warnings": list(plan.warnings),
@@ -38,15 +34,8 @@ def plan_as_json(plan: Plan) -> dict[str, Any]:
 def print_plan(out: Console, plan: Plan, settings: Settings) -> None:
     """The warnings, the loads before and after, each move with its reason, and what stays behind."""
 
-    def line(text: str = "", style: str = "") -> None:
-        # Left whole for the terminal to wrap, so that grep finds a guest and its reason together.
-        out.print(cell(text, style), soft_wrap=True)
-
-    plain = out.options.ascii_only
-    for warning in plan.warnings:
-        line(f"Warning: {warning}", "yellow")
-    if plan.warnings:
-        line()
+    line, plain = partial(_line, out), out.options.ascii_only
+    _warn(out, plan.warnings)
     out.print(load_table(plan.after, settings, before=plan.before if plan.moves else (), plain=plain))
     if plan.moves:
         line()
@@ -67,3 +56,37 @@ def print_plan(out: Console, plan: Plan, settings: Settings) -> None:
         line(f"No moves. The imbalance is {plan.imbalance:.1f}%.")
     if not plan.complete:
         line("Incomplete: a drain leaves a guest behind, or a strict rule stays broken.", "red")
+
+
+def print_placements(out: Console, ranked: Sequence["Placement"], warnings: Sequence[str], settings: Settings) -> None:
+    """Each node with its score and the loads that it would have, then why any does not fit."""
+    high, plain = settings.balancer.steady, out.options.ascii_only
+    _warn(out, warnings)
+    if not ranked:
+        _line(out, "No node is online.", "red")
+        return
+    rows = table("Node", "Score", "CPU with it", "Memory with it", "Fits", right=["Score"])
+    for node in ranked:
+        bars = bar(node.cpu, high.cpu_high, plain=plain), bar(node.mem, high.memory_high, plain=plain)
+        rows.add_row(cell(node.name), f"{node.score:.3f}", *bars, cell("yes") if node.fits else cell("no", "red"))
+    out.print(rows)
+    _line(out)
+    for node in ranked:
+        if not node.fits:
+            _line(out, f"{node.name} {node.reason}.")
+    if ranked[0].fits:
+        _line(out, f"Best: {ranked[0].name}", "bold")
+    else:
+        _line(out, "The guest fits on no node.", "red")
+
+
+def _line(out: Console, text: str = "", style: str = "") -> None:
+    # Left whole for the terminal to wrap, so that grep finds a guest and its reason together.
+    out.print(cell(text, style), soft_wrap=True)
+
+
+def _warn(out: Console, warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        _line(out, f"Warning: {warning}", "yellow")
+    if warnings:
+        _line(out)

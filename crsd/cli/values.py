@@ -1,0 +1,43 @@
+"""Figures given as options. A wrong one is an InputError that names its option."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from crsd.model.errors import InputError
+from crsd.model.units import MIB, parse_share, parse_size
+
+Value = TypeVar("Value")
+
+_SURELY_BYTES = 16 * MIB
+"""A smaller bare number is more likely meant as MiB or GiB."""
+
+
+def option_value(option: str, parse: Callable[[str], Value], text: str) -> Value:
+    """What `parse` makes of an option's text."""
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise InputError(str(error), place=option) from None
+
+
+def parse_cores(text: str) -> float:
+    """The cores of a guest."""
+    try:
+        if 0 <= (cores := float(text)) <= 1e6:
+            return cores
+    except ValueError:
+        pass
+    raise ValueError(f"{text[:40]!r} is not a number of cores: write it like 4 or 0.5")
+
+
+def parse_memory(text: str) -> int:
+    """A size with its unit, or a number of bytes as in a cluster file."""
+    is_bytes = text.isascii() and text.isdigit() and len(text) <= 20 and int(text) >= _SURELY_BYTES
+    return parse_size(f"{text}B" if is_bytes else text)
+
+
+def parse_ceiling(text: str) -> float:
+    """A drain's own memory ceiling. The planner knows how high it may be."""
+    if not (share := parse_share(text)):
+        raise ValueError("must be above 0%")
+    return share

@@ -1,5 +1,6 @@
 """The API token, and which certificate to trust."""
 
+import contextlib
 import os
 import re
 import ssl
@@ -45,8 +46,10 @@ def token_path(settings: Settings) -> Path:
     """The agent's token file. A relative name is one of systemd's credentials, or else a file in /etc/crsd."""
     name = (settings.agent.proxmox.token_file or TOKEN_NAME).replace("{node}", settings.node)
     credentials = os.environ.get("CREDENTIALS_DIRECTORY")
-    if credentials and Path(credentials, name).is_file():
-        return Path(credentials, name)
+    with contextlib.suppress(OSError):
+        # The unit stands in a blank credential for a missing file, and errors should name that file.
+        if credentials and Path(credentials, name).read_bytes().strip():
+            return Path(credentials, name)
     return CONFIG_DIRECTORY / name
 
 

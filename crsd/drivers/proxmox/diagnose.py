@@ -1,12 +1,13 @@
 """The checks of `crsd doctor`."""
 
 import contextlib
+import os
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
 from crsd.drivers.base import DriverError
-from crsd.drivers.proxmox.access import Token, token_path
+from crsd.drivers.proxmox.access import CONFIG_DIRECTORY, TOKEN_NAME, Token, token_path
 from crsd.drivers.proxmox.api import Api, ApiError, TlsError
 from crsd.drivers.proxmox.departure import NO_QUORUM
 from crsd.drivers.proxmox.files import PveFiles
@@ -62,7 +63,10 @@ def _api(api: Api, settings: Settings) -> Iterator[Finding]:
     try:
         token = Token.read(path)
     except InputError as error:
-        yield Finding("Proxmox token", "error", str(error), _new_token(path if error.file else Path("TOKEN_FILE")))
+        # An error without a file is about a name that may be the secret itself.
+        fix = _new_token(path if error.file else CONFIG_DIRECTORY / TOKEN_NAME)
+        hidden = os.access(path, os.F_OK) and not os.access(path, os.R_OK)
+        yield Finding("Proxmox token", "error", str(error), "run this as root" if hidden else fix)
         return
     with contextlib.suppress(OSError):
         if path.stat().st_mode & 0o004:
@@ -108,7 +112,10 @@ def _role() -> str:
 
 def _store(token_id: str, path: Path) -> str:
     file = shlex.quote(str(path))
-    return f"install -m 600 /dev/null {file} && editor {file}  # one line: {token_id}=SECRET, the same on every node"
+    return (
+        f"(umask 077; editor {file})  # one line: {token_id}=SECRET, the same on every node\n"
+        "systemctl try-restart crsd-agent"
+    )
 
 
 def _new_token(path: Path) -> str:

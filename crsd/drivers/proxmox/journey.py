@@ -55,12 +55,14 @@ class Journey:
 
     def started(self, upid: object) -> None:
         """Note the reply to the request."""
+        self._active_s = time.monotonic()
         self._untraced = Outcome("failed", "Proxmox took the request, but started no migration")
         if task := Task.parse(upid):
             self._note(task)
 
     def unanswered(self, error: ApiError) -> None:
         """Note that the request may or may not have run."""
+        self._active_s = time.monotonic()
         self._untraced = Outcome("failed", f"no migration started after this: {error}")
 
     def follow(self, closed: threading.Event) -> Outcome:

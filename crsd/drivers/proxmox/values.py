@@ -26,7 +26,7 @@ def number(value: object) -> float | None:
 
 def flag(value: object, default: bool = False) -> bool:
     """A boolean in any of its spellings."""
-    return default if value is None else str(value).strip().lower() in ("1", "on", "yes", "true")
+    return default if value is None else str(value).strip().lower() in ("1", "1.0", "on", "yes", "true")
 
 
 def text(value: object) -> str:

@@ -1,0 +1,168 @@
+"""Replies and files recorded on real clusters."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from crsd.drivers.proxmox.figures import guest_from, node_from
+from crsd.drivers.proxmox.ha import HaStatus
+from crsd.drivers.proxmox.needs import Needs, Volume, needs_from_config, with_preconditions
+from crsd.drivers.proxmox.past import guest_points
+from crsd.drivers.proxmox.resources import cluster_from_resources
+from crsd.drivers.proxmox.rrd import parse_rrd
+from crsd.drivers.proxmox.site import Storage, host_from, storages_from
+from crsd.drivers.proxmox.tasks import Task, exit_status, is_success
+from crsd.model.cluster import Guest, Node
+from crsd.model.units import GIB, MIB
+from tests.drivers.proxmox.helpers import guests_of, recorded
+from tests.support import shared
+
+RECORDINGS = [
+    "pve9-ha-affinity",
+    "pve9.1-cluster-reads",
+    "pve9.2-ha-disarm",
+    "pve9.2-ha-idle",
+    "pve9.2-ha-migrate",
+    "pve9.2-tasks-token-warnings",
+]
+
+
+def single(name):
+    return recorded(f"pve9.2-single-node/{name}")["data"]
+
+
+def replies(ending, names=RECORDINGS):
+    exchanges = [exchange for name in names for exchange in recorded(f"cluster-recordings/{name}")]
+    return [exchange["body"]["data"] for exchange in exchanges if exchange["path"].endswith(ending)]
+
+
+def read_rrd(name, sids):
+    lines = parse_rrd(shared(f"proxmox-data/rrd/{name}.rrd.txt").read_bytes(), ["node1"], sids)
+    return node_from("node1", lines["node1"]), [guest_from(sid, "node1", lines[sid]) for sid in sids]
+
+
+def test_rrd_of_version_9():
+    node, guests = read_rrd("pve9", ["vm:131", "ct:104", "ct:135"])
+    assert node == Node("node1", 16, 16110796800, 0.0120177863237592 * 16, 6330769408, 3840)
+    assert guests == [
+        Guest("vm:131", "node1", 2, 4 * GIB, 0.0382, 2002714624, 2485104640, "vm131"),
+        Guest("ct:104", "node1", 2, GIB, 9.92760592069421e-05 * 2, 56897536, 0, "ct104"),
+        Guest("ct:135", "node1", 2, GIB, name="ct135", state="stopped"),
+    ]
+
+
+def test_rrd_of_version_8():
+    node, guests = read_rrd("pve8-synthetic", ["vm:100", "vm:101", "vm:102", "vm:103", "ct:200"])
+    assert node == Node("node1", 8, 32 * GIB, 0.5, 12 * GIB)
+    assert guests == [
+        Guest("vm:100", "node1", 4, 4 * GIB, 0.5, 2 * GIB, name="vm100"),
+        Guest("vm:101", "node1", 2, 2 * GIB, name="VM 101", state="stopped"),
+        Guest("vm:102", "node1", 1, GIB, name="tmpl102", state="template"),
+        Guest("vm:103", "node1", 2, 2 * GIB, 0, GIB, name="vm103"),
+        Guest("ct:200", "node1", 0.5, 512 * MIB, 1.25e-05, 64 * MIB, name="CT200"),
+    ]
+
+
+def test_resources_of_a_single_node():
+    cluster, _ = cluster_from_resources(single("cluster-resources-full"))
+    assert cluster.nodes == (Node("pve", 16, 33041162240, 0.00611754581437246 * 16, 3965440000),)
+    states = {guest.sid: guest.state for guest in cluster.guests}
+    assert states == dict.fromkeys(("vm:210", "vm:211", "vm:212"), "running") | {
+        "ct:120": "stopped",
+        "vm:9000": "template",
+        "vm:9001": "template",
+    }
+    cpu = 0.00247162766488327 * 2
+    assert guests_of(cluster)["vm:211"] == Guest(
+        "vm:211", "pve", 2, 2 * GIB, cpu, 442601472, 587669504, "lab-app-01", ("lab",)
+    )
+    assert guests_of(cluster)["ct:120"].tags == ("lab", "lxc", "pvectl")
+    assert storages_from(single("cluster-resources-full"))["local-lvm"] == Storage(
+        False, "lvmthin", {"pve": 852878163968 - 8614069456}
+    )
+
+
+def test_resources_of_an_older_cluster():
+    cluster, lacks = cluster_from_resources(recorded("older/cluster-resources-4-nodes"))
+    assert [(node.name, node.maxcpu) for node in cluster.nodes] == [
+        ("node1", 8),
+        ("node2", 12),
+        ("node3", 4),
+        ("node4", 4),
+    ]
+    assert [guest.state for guest in cluster.guests] == ["running", "template", "stopped", "stopped"]
+    assert (cluster.guests[0].footprint, cluster.guests[2].tags) == (842551296, ("go-proxmox+cloud-init",))
+    assert lacks[0].startswith("memhost is missing for 1 VM")
+
+
+def test_resources_of_three_nodes():
+    (reply,) = replies("/cluster/resources")
+    cluster, _ = cluster_from_resources(reply)
+    assert [(node.name, node.mem) for node in cluster.nodes] == [
+        ("pve", 1718321152),
+        ("pve2", 1878560768),
+        ("pve3", 1880612864),
+    ]
+    assert set(storages_from(reply)["local-lvm"].free) == {"pve", "pve2", "pve3"}
+
+
+def test_guests_as_ha_creates_and_moves_them():
+    nodes, seen = replies("?type=node")[0], []
+    for reply in replies("?type=vm", ["pve9.2-ha-migrate"]):
+        guest = guests_of(cluster_from_resources(nodes + reply)[0]).get("vm:9301")
+        if guest and (step := (guest.node, guest.state, guest.lock, guest.cpu)) not in seen:
+            seen.append(step)
+    assert seen == [
+        ("pve", "unknown", "", None),
+        ("pve", "stopped", "migrate", None),
+        ("pve2", "stopped", "", None),
+        ("pve", "running", "", None),
+    ]
+
+
+def test_every_recorded_guest_row_gives_a_guest():
+    nodes = replies("?type=node")[0]
+    for reply in replies("?type=vm"):
+        guests = cluster_from_resources(nodes + reply)[0].guests
+        expected = [(f"vm:{row['vmid']}", row["node"], row["status"], row.get("mem", 0)) for row in reply]
+        assert [(guest.sid, guest.node, guest.state, guest.footprint) for guest in guests] == sorted(expected)
+
+
+def test_ha_that_has_never_been_used():
+    (reply,) = replies("/manager_status")
+    assert HaStatus.parse(reply["manager_status"]) == HaStatus()
+
+
+def test_every_recorded_task():
+    verdicts = set()
+    for reply in replies(":/status"):
+        task = Task.parse(reply["upid"])
+        user = reply["user"] + (f"!{reply['tokenid']}" if "tokenid" in reply else "")
+        assert task == Task(reply["upid"], reply["node"], reply["starttime"], reply["type"], reply["id"], user)
+        verdicts.add(exit_status(SimpleNamespace(get=lambda path, reply=reply: reply), task))
+    assert verdicts == {None, "OK", "WARNINGS: 1"}
+    assert is_success("WARNINGS: 1")
+    listed = single("tasks")
+    assert [Task.parse(row["upid"]).started_at for row in listed] == [row["starttime"] for row in listed]
+    assert [row["type"] for row in listed if not is_success(row["status"])] == ["aptupdate"]
+
+
+def test_a_host():
+    host = host_from(single("node-status"), single("network"))
+    assert (host.vendor, host.threads, host.bridges, host.release) == ("AuthenticAMD", 16, {"vmbr0"}, 9)
+    assert {"avx2", "lm"} < host.flags
+
+
+def test_a_vms_configuration_and_preconditions_agree():
+    needs = needs_from_config("vm:211", single("qemu-config"), running=True)
+    volumes = (Volume("ide2", "local-lvm", "cloud-init drive"), Volume("scsi0", "local-lvm", "disk", 3 * GIB))
+    assert needs == Needs(("lab",), cpu_model="kvm64", threads=2, volumes=volumes, bridges=("vmbr0",))
+    assert with_preconditions(needs, single("migrate-precheck-qemu")) == needs
+    assert with_preconditions(Needs(), single("migrate-precheck-qemu")).volumes == (Volume("scsi0", "local-lvm"),)
+
+
+def test_the_history_of_a_stopped_guest():
+    record = recorded("older/qemu-rrddata-hour-stopped")["data"]
+    points = guest_points(record)
+    assert len(points) == pytest.approx(70, abs=1)
+    assert set(points.values()) == {(0, 0)}

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from crsd.cli import daemons, planning
+from crsd.cli import daemons, demo, orders, planning, questions, snapshot
 from crsd.model.errors import InputError, UnavailableError
 from crsd.model.text import printable
 from crsd.version import VERSION
@@ -20,6 +20,16 @@ app = typer.Typer(
 )
 
 for command in (
+    demo.demo,
+    questions.status,
+    questions.history,
+    questions.explain,
+    orders.drain,
+    orders.undrain,
+    orders.pause,
+    orders.resume,
+    orders.retry,
+    snapshot.snapshot,
     planning.plan,
     planning.place,
     daemons.agent,

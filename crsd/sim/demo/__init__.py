@@ -1,0 +1,1 @@
+"""The real agents and leader in one process, on simulated nodes."""

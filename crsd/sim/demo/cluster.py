@@ -1,0 +1,73 @@
+"""The demo's cluster: the daemons as they ship, with their times cut from minutes to seconds."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from crsd.daemon.agent import AgentDaemon
+from crsd.daemon.client import CONNECT_S
+from crsd.daemon.connection import BrokerError, connect
+from crsd.daemon.credentials import login_for
+from crsd.daemon.leader import LeaderDaemon
+from crsd.daemon.shell import Daemon
+from crsd.drivers.sim.builtin import builtin_cluster
+from crsd.model.errors import UnavailableError
+from crsd.protocol.topics import CHANNELS, role_of
+from crsd.settings.schema import Agent, Balancer, Leader, Mqtt, Settings
+
+INTERVAL_S, HOLD_S, LEASE, MIGRATION_TIME = 0.5, 2.0, "3s", "1.5s"
+
+
+def demo_settings(folder: Path, mqtt: Mqtt, balancer: Balancer) -> Settings:
+    """The leader's settings. The cluster's name is random, so that it meets no real one on the same broker."""
+    steady = balancer.steady.model_copy(update={"hold": HOLD_S})
+    sim = {"world_dir": folder / "world", "migration_time": MIGRATION_TIME}
+    return Settings(
+        cluster=f"demo-{secrets.token_hex(4)}",
+        node=builtin_cluster().nodes[0].name,
+        state_dir=folder / "leader",
+        mqtt=mqtt,
+        agent=Agent.model_validate({"driver": "sim", "interval": f"{INTERVAL_S}s", "listen": "", "sim": sim}),
+        leader=Leader.model_validate({"lease": LEASE, "listen": ""}),
+        balancer=balancer.model_copy(update={"mode": "auto", "interval": INTERVAL_S, "steady": steady}),
+    )
+
+
+@contextlib.asynccontextmanager
+async def demo_cluster(settings: Settings) -> AsyncIterator[None]:
+    """Run a leader and an agent for each node of the built-in cluster."""
+    url, folder = settings.mqtt.brokers[0], settings.state_dir.parent
+    try:
+        async with connect(url, login_for(settings, "leader"), (), lambda *_: None, CONNECT_S):
+            pass
+    except BrokerError as error:
+        raise UnavailableError(f"cannot reach the broker {url}: {error}") from None
+    agents = [
+        AgentDaemon(settings.model_copy(update={"node": node.name, "state_dir": folder / node.name}))
+        for node in builtin_cluster().nodes
+    ]
+    daemons, stop = [LeaderDaemon(settings), *agents], asyncio.Event()
+    running = asyncio.gather(*(daemon.run(stop) for daemon in daemons))
+    try:
+        yield
+    finally:
+        stop.set()
+        await running
+        await asyncio.gather(*map(_clear_retained, daemons))
+
+
+async def _clear_retained(daemon: Daemon) -> None:
+    """Leave nothing behind on a broker that outlives the demo."""
+    login = login_for(daemon.settings, daemon.kind)
+    role = role_of(login.identity)
+    stem = daemon.topics.from_speaker(role, login.identity).removesuffix("+")
+    topics = [stem + channel.name for channel in CHANNELS.values() if channel.retained and channel.role == role]
+    with contextlib.suppress(BrokerError):
+        async with connect(daemon.settings.mqtt.brokers[0], login, (), lambda *_: None, CONNECT_S) as connection:
+            for topic in topics:
+                connection.publish(topic, b"", 1, retain=True)
+            await asyncio.sleep(0)
+            # The broker answers this only after it has taken what was sent before.
+            await connection.subscribe(topics)

@@ -67,7 +67,7 @@ class Agenda:
             mover = repair(mover)
         self.held += left_behind(mover)
         if self._broken:
-            self.held += unmended(mover)
+            self.held += (entry for entry in unmended(mover) if entry.sid not in self.settled.held)
         heed_preferences(mover, strict=True)
         repairs = len(mover.chains)
         self._dispatch.offer(mover.chains[drains:])

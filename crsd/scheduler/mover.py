@@ -171,7 +171,11 @@ class Mover:
         soft = Kind.SOFT not in terms.waived
         rules = [rule for guest in unit for rule in rulebook.of.get(guest.sid, ())]
         rivals = {sid for rule in rules if rule.type == "apart" and (rule.strict or soft) for sid in rule.guests}
-        kept = self.planned.union(*(rulebook.companions.get(guest.sid, ()) for guest in unit)) - rivals
+        mates = {
+            sid for guest in unit for sid in (rulebook.companions if soft else rulebook.bundles).get(guest.sid, ())
+        }
+        rivals -= mates
+        kept = self.planned | mates
         steps: list[Step] = []
 
         def evict(other: Unit) -> bool:
@@ -185,7 +189,7 @@ class Mover:
         others = []
         for other in layout.units(layout.guests_on(target), soft=soft):
             if any(guest.sid in rivals for guest in other):
-                if not evict(other):
+                if any(guest.sid in mates for guest in other) or not evict(other):
                     return None
             elif not any(guest.sid in kept for guest in other):
                 others.append((footprint(other), other))

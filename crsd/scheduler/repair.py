@@ -60,8 +60,7 @@ def unmended(mover: Mover) -> list[Skipped]:
     skipped = []
     for rule in broken_rules(layout):
         for unit in _culprits(layout, rule):
-            within = _wanted_nodes(layout, rule)
-            nowhere = gate.nowhere(layout, unit, _YIELDING, within)
+            nowhere = gate.nowhere(layout, unit, _YIELDING, _wanted_nodes(layout, rule))
             for guest in unit:
                 refusal = gate.holds(layout, unit, _YIELDING, guest) or nowhere
                 refusal = refusal or Refusal(Reason.RULE, "the rule's other guests cannot all join it")
@@ -85,7 +84,8 @@ def heed_preferences(mover: Mover, *, strict: bool) -> None:
         for unit in _displeased(mover, rule):
             if all(guest.sid not in layout.moved for guest in unit):
                 cpu, mem = mover.shares(unit)
-                if step := mover.direct(unit, terms, (cpu <= high.cpu_high) & (mem <= high.memory_high)):
+                calm = (cpu <= high.cpu_high) & (mem <= high.memory_high)
+                if step := mover.direct(unit, terms, calm & _wanted_nodes(layout, rule)):
                     mover.commit([step], f"{'fails back under' if rule.type == 'nodes' else 'heeds'} {describe(rule)}")
 
 
@@ -130,12 +130,12 @@ def _still_at_fault(layout: Layout, rule: Rule, unit: Unit) -> bool:
     return company > 1 if rule.type == "apart" else company < len(rule.guests)
 
 
-def _wanted_nodes(layout: Layout, rule: Rule) -> Flags | None:
-    """Where a culprit would have to go, if the rule says so."""
+def _wanted_nodes(layout: Layout, rule: Rule) -> Flags:
+    """Where a culprit would have to go."""
     survey = layout.survey
     if rule.type == "together":
         return survey.flags(survey.names[layout.node_of(sid)] for sid in rule.guests)
-    return survey.flags(rule.nodes) if rule.type == "nodes" else None
+    return survey.flags(rule.nodes) if rule.type == "nodes" else np.ones(len(survey.names), dtype=bool)
 
 
 def _reason(rule: Rule) -> str:
@@ -203,13 +203,13 @@ _MENDERS = {"nodes": _mend_nodes, "together": _mend_together, "apart": _mend_apa
 
 def _goals(mover: Mover, rule: Rule) -> list[Goal]:
     """What a search could hope to achieve for a rule, given the guests that can go nowhere."""
-    layout, wanted = mover.layout, _wanted_nodes(mover.layout, rule) if rule.type == "nodes" else None
+    layout = mover.layout
     if mover.effort.states <= 0:
         return []
 
     def can_go(unit: Unit) -> bool:
         possible = mover.possible(unit, _YIELDING)
-        somewhere = (possible if wanted is None else possible & wanted).any()
+        somewhere = (possible & _wanted_nodes(layout, rule) if rule.type == "nodes" else possible).any()
         return bool(somewhere) and not mover.gate.mobility(layout, unit, _YIELDING)
 
     culprits = _culprits(layout, rule)

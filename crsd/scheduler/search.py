@@ -24,6 +24,10 @@ _MOST_PIECES = 16
 _MOST_TARGETS = 5
 _MOST_STATES = 10_000
 """8 guests on 4 nodes have 7,459 arrangements within 4 moves, so that search is complete."""
+_FEWER_STATES = 2_500
+"""For larger puzzles, which no affordable number would exhaust."""
+_SETUP_STATES = 200
+"""What it costs to set a puzzle up, in the time that arrangements take."""
 
 _State = tuple[int, ...]
 
@@ -145,7 +149,8 @@ class _Puzzle:
 
         start = tuple(piece.start for piece in self._pieces)
         reached: dict[_State, tuple[int, _State]] = {start: (0, start)}
-        queue, limit = [(lack(start), 0, start)], min(effort.states, _MOST_STATES)
+        small = len(self._pieces) <= 8 and len(self._nodes) <= 4
+        queue, limit = [(lack(start), 0, start)], min(effort.states, _MOST_STATES if small else _FEWER_STATES)
         steps = None
         while queue and not steps:
             bound, negated, state = heapq.heappop(queue)
@@ -158,7 +163,7 @@ class _Puzzle:
                         reached[following] = cost, state
                         if (total := cost + max(lack(following), 0)) <= most_moves:
                             heapq.heappush(queue, (total, -cost, following))
-        effort.states -= len(reached)
+        effort.states -= _SETUP_STATES + len(reached) * (1 if small else _MOST_STATES // _FEWER_STATES)
         return steps
 
     def _successors(self, state: _State) -> Iterator[tuple[_State, int]]:

@@ -1,0 +1,91 @@
+"""Seeded properties of `plan`, judged by the independent checker."""
+
+import os
+import random
+from dataclasses import replace
+from itertools import product
+
+import pytest
+
+from crsd.model.moves import Reason, Work
+from crsd.scheduler.planner import plan
+from tests.scheduler.world import Judge, holds, random_cluster, reasons, unbalanced_plan
+from tests.support import settings
+
+SCALE = int(os.environ.get("CRSD_TEST_SCALE", "1"))
+"""Multiplies the number of seeds, for a longer hunt."""
+
+
+def some_nodes(given, seed):
+    rng = random.Random(seed)
+    return rng.sample([node.name for node in given.nodes], rng.choice([0, 1, 1, 2]))
+
+
+@pytest.mark.parametrize("policy", ["steady", "proxmox"])
+@pytest.mark.parametrize(("nodes", "guests", "seeds"), [(4, 8, 150), (9, 40, 25)])
+def test_every_prefix_of_every_plan_is_safe(policy, nodes, guests, seeds):
+    config = settings(balancer={"policy": policy, "proxmox": {"threshold": "5%", "margin": "1%"}})
+    works = set()
+    for seed in range(seeds * SCALE):
+        given = random_cluster(seed, nodes, guests, oddness=0.1)
+        drain = some_nodes(given, seed)
+        made, judge = plan(given, config, drain=drain), Judge(given, drain)
+        if any(move.ceiling for move in made.moves):
+            assert all(judge.memory_share(judge.start, move.source) > 0.97 for move in made.moves if move.ceiling), seed
+            judge.ceiling = 0.97
+        where = judge.check(made.moves)
+        assert made.complete == (judge.drained(where) and judge.mended(where)), seed
+        assert {sid for sid, node in where.items() if node in drain} <= set(reasons(made.skipped)), seed
+        for stated in judge.rules:
+            assert holds(stated, where) or not set(stated.guests).isdisjoint(reasons(made.skipped)), seed
+        works.update(move.work for move in made.moves)
+    assert works >= {Work.DRAIN, Work.REPAIR, Work.EVENNESS}
+
+
+def contradictory(made):
+    return any("in place" in warning for warning in made.warnings)
+
+
+def test_a_drain_of_up_to_four_moves_is_found_whenever_there_is_one():
+    indirect = 0
+    for seed in range(500 * SCALE):
+        given = random_cluster(seed, oddness=0.03)
+        drain = [given.guests[0].node]
+        made, judge = unbalanced_plan(given, drain), Judge(given, drain)
+        if judge.drained(judge.check(made.moves)):
+            indirect += any(move.makes_room for move in made.moves)
+        elif not contradictory(made):
+            assert judge.fewest_moves(judge.drained) is None, seed
+    assert indirect > 20
+
+
+def test_a_repair_of_up_to_four_moves_is_found_whenever_there_is_one():
+    indirect = 0
+    for seed in range(500 * SCALE):
+        given = random_cluster(seed, oddness=0.03)
+        made, judge = unbalanced_plan(given), Judge(given)
+        if judge.mended(judge.check(made.moves)):
+            indirect += any(move.makes_room for move in made.moves)
+        elif not contradictory(made):
+            assert judge.fewest_moves(judge.mended) is None, seed
+    assert indirect > 20
+
+
+def test_rules_are_called_contradictory_only_if_no_arrangement_satisfies_them():
+    found = 0
+    for seed in range(400 * SCALE):
+        given = random_cluster(seed, 3, 5, oddness=0)
+        if Reason.CONTRADICTION in reasons(unbalanced_plan(given).skipped).values():
+            judge, found = Judge(given), found + 1
+            everywhere = product(judge.nodes, repeat=len(judge.start))
+            assert not any(judge.mended(dict(zip(judge.start, places, strict=True))) for places in everywhere), seed
+    assert found > 10
+
+
+def test_the_order_of_the_input_changes_nothing():
+    for seed in range(40 * SCALE):
+        given, rng = random_cluster(seed, 5, 14), random.Random(seed)
+        parts = {name: getattr(given, name) for name in ("nodes", "guests", "rules")}
+        shuffled = replace(given, **{name: tuple(rng.sample(part, len(part))) for name, part in parts.items()})
+        drain = some_nodes(given, seed)
+        assert plan(given, drain=drain) == plan(shuffled, drain=drain[::-1]), seed

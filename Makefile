@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT_INSTALL := $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 SYSTEM_PACKAGES := etcd-server gcc iproute2 libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu libvirt-dev \
-	mosquitto openssl pkg-config procps prometheus python3-dev qemu-system-x86 systemd
+	mosquitto mosquitto-clients openssl pkg-config procps prometheus python3-dev qemu-system-x86 systemd
 
 .PHONY: demo test test-system system-packages lint bench
 

@@ -8,9 +8,8 @@ from collections.abc import Callable, Sequence
 import structlog
 
 from crsd.daemon.clock import now
-from crsd.daemon.connection import BrokerError, Connection, Deliver, connect
+from crsd.daemon.connection import Connection, Deliver, connect
 from crsd.daemon.credentials import Login
-from crsd.model.errors import InputError
 
 FIRST_WAIT_S, LONGEST_WAIT_S = 0.2, 10.0
 
@@ -54,7 +53,7 @@ class Link:
                 async with connect(url, self._login(), self._filters, self._deliver) as connection:
                     said.pop(url, None)
                     await self._stay(connection)
-            except (BrokerError, InputError) as error:
+            except Exception as error:  # Whatever went wrong, a daemon without its link would be of no use.
                 if said.get(url) != str(error):
                     log.warning("waiting for the broker", broker=url, why=str(error))
                 said[url] = str(error)

@@ -1,0 +1,151 @@
+"""One real leader with a week of history, fed made-up nodes through real Mosquitto, with all default settings."""
+
+import asyncio
+import contextlib
+import io
+import random
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from crsd.daemon.connection import connect
+from crsd.daemon.credentials import Login
+from crsd.daemon.store import Store
+from crsd.model.cluster import Guest, Node
+from crsd.model.hypervisor import Series
+from crsd.model.units import GIB, MIB
+from crsd.protocol.agent import Info, Stats
+from crsd.protocol.base import holder_of
+from crsd.protocol.codec import decode, encode
+from crsd.protocol.topics import Envelope, Topics
+from crsd.scheduler.history import History
+from tests.system.site import Site
+
+GUESTS_PER_NODE = 50
+INTERVAL_S, LEASE_S = 10, 15
+MEASURE_S = 120
+
+
+class Nodes:
+    """Stands in for the agents. A few percent of the nodes are overloaded, so the leader always has advice."""
+
+    def __init__(self, count):
+        self.topics, self.term, self._rng = Topics("test"), (0, ""), np.random.default_rng(1)
+        self.cpu = self._rng.gamma(2, 0.3, (count, GUESTS_PER_NODE)) * self._rng.uniform(0.5, 1.6, (count, 1))
+        self.mem = self._rng.uniform(1, 12, (count, GUESTS_PER_NODE)) * GIB
+        self.infos = [
+            Info(
+                revision="r",
+                interval_s=INTERVAL_S,
+                node=Node(f"n{n}", 64, 512 * GIB),
+                guests=tuple(
+                    Guest(f"vm:{n}-{g}", f"n{n}", 4, 16 * GIB, name=f"web{g}") for g in range(GUESTS_PER_NODE)
+                ),
+            )
+            for n in range(count)
+        ]
+
+    def week(self):
+        history, times = History(), time.time() - np.arange(7 * 96, 0, -1) * 900.0
+        for info, cpus, mems in zip(self.infos, self.cpu, self.mem, strict=True):
+            for guest, cpu, mem in zip(info.guests, cpus, mems, strict=True):
+                daily = 1 + 0.3 * np.sin(times / 86400 * 2 * np.pi + random.random())
+                history.backfill(Series(guest.sid, times, cpu * daily, np.full(len(times), mem)))
+        return history
+
+    def _hear(self, topic, payload, _retained):
+        envelope = decode(self.topics, topic, payload)
+        if not envelope.message.claim:
+            self.term = (envelope.message.epoch, holder_of(envelope.speaker, envelope.message.boot))
+
+    def _stats(self, number, seq):
+        cpu = (self.cpu[number] * self._rng.uniform(0.7, 1.3, GUESTS_PER_NODE)).tolist()
+        mem = (self.mem[number] * self._rng.uniform(0.99, 1.01, GUESTS_PER_NODE)).astype(int).tolist()
+        figures = {"cpu": sum(cpu) + 1, "mem": sum(mem) + 4 * GIB, "guest_cpu": cpu, "guest_mem": mem}
+        said = {"boot": "b", "seq": seq, "clock_s": time.monotonic(), "epoch": self.term[0], "holder": self.term[1]}
+        return Stats(revision="r", guest_memhost=mem, **figures, **said)
+
+    async def feed(self, url):
+        async with connect(url, Login("nodes"), self.topics.for_agent("none"), self._hear) as connection:
+            began = time.monotonic()
+            for turn in range(100 * len(self.infos)):
+                seq, number = divmod(turn, len(self.infos))
+                await asyncio.sleep(began + turn * INTERVAL_S / len(self.infos) - time.monotonic())
+                info = self.infos[number]
+                for message in [info] * (seq == 0 or (seq + number) % 6 == 0) + [self._stats(number, seq)]:
+                    envelope = Envelope(info.node.name, message)
+                    channel = envelope.channel
+                    connection.publish(self.topics.of(envelope), encode(message), channel.qos, channel.retained)
+
+
+def peak_mib(daemon):
+    status = Path(f"/proc/{daemon.popen.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / MIB
+
+
+def until(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        if time.monotonic() > deadline:
+            sys.exit("the leader did not get that far")
+        time.sleep(0.2)
+
+
+def watch(site, count):
+    until(lambda: any(candidate.events("would move") for candidate in site.leaders.values()))
+    leader = site.elected()
+    (standby,) = (candidate for candidate in site.leaders.values() if candidate is not leader)
+    names = ("process_cpu_seconds_total", "crsd_round_duration_seconds_sum", "crsd_round_duration_seconds_count")
+    before, began, scrapes = [leader.metric(name) for name in names], time.monotonic(), []
+    while time.monotonic() < began + MEASURE_S:
+        scrapes.append(leader.get("/metrics").elapsed.total_seconds())
+        time.sleep(7)
+    cpu_s, round_s, rounds = (leader.metric(name) - old for name, old in zip(names, before, strict=True))
+    share, fresh, peak = cpu_s / (time.monotonic() - began), leader.metric("crsd_node_up"), peak_mib(leader)
+    lost = len(leader.events("stepped down"))
+    leader.kill()
+    killed = time.monotonic()
+    until(lambda: standby.events("elected"))
+    takeover_s = time.monotonic() - killed
+    return (
+        f"| {count:,} x {count * GUESTS_PER_NODE:,} | {fresh:,.0f} | {share:.1%} | {peak:.0f} MiB "
+        f"| {round_s / rounds:.2f} s | {np.median(scrapes):.2f} s, {max(scrapes):.2f} s | {lost} "
+        f"| {takeover_s / LEASE_S:.2f} leases |"
+    )
+
+
+async def measure(count, site):
+    nodes, broker = Nodes(count), site.broker().start()
+    site.configure(agent={"interval": f"{INTERVAL_S}s"}, leader={"lease": f"{LEASE_S}s"}, balancer={"interval": "10s"})
+    first, second = site.leader("a"), site.leader("b")
+    Store(first.state_dir / "history.db").save(nodes.week().dump())
+    shutil.copytree(first.state_dir, second.state_dir)
+    first.start(), second.start()
+    feeding = asyncio.create_task(nodes.feed(broker.url))
+    try:
+        return await asyncio.to_thread(watch, site, count)
+    finally:
+        feeding.cancel()
+
+
+def main():
+    print(
+        "| Nodes x guests | Fresh nodes | CPU, of one core | Peak memory | Mean round | Scrape: median, worst ", end=""
+    )
+    print("| Leases lost | Takeover |\n" + "|---" * 8 + "|")
+    for count in map(int, sys.argv[1:] or (100, 1000)):
+        with tempfile.TemporaryDirectory() as folder:
+            site = Site(Path(folder))
+            try:
+                print(asyncio.run(measure(count, site)), flush=True)
+            finally:
+                with contextlib.redirect_stdout(io.StringIO()):
+                    site.close()
+
+
+if __name__ == "__main__":
+    main()

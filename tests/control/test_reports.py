@@ -1,0 +1,50 @@
+from crsd.control.fleet import Fleet
+from crsd.control.reports import Reports
+from crsd.model.cluster import Node
+from crsd.protocol.agent import Info, Stats
+
+INFO = Info(revision="r", interval_s=10, node=Node("a", 8, 2**30))
+
+
+def listening():
+    fleet = Fleet()
+    reports = Reports(fleet, 30)
+    reports.hear_info("a", INFO, 0)
+    return fleet, reports
+
+
+def stats(seq, clock_s, boot="x", revision="r"):
+    return Stats(boot=boot, seq=seq, clock_s=clock_s, revision=revision, cpu=seq, mem=1)
+
+
+def test_facts_alone_make_no_node_fresh():
+    fleet, _ = listening()
+    assert not fleet.is_fresh("a", 0)
+
+
+def test_a_node_is_fresh_for_three_intervals_whatever_its_clock_reads():
+    fleet, reports = listening()
+    reports.hear_stats("a", stats(1, 9e8), 100)
+    assert fleet.is_fresh("a", 129) and not fleet.is_fresh("a", 131)
+
+
+def test_a_report_that_was_held_up_counts_as_old():
+    fleet, reports = listening()
+    reports.hear_stats("a", stats(1, 500), 0)
+    reports.hear_stats("a", stats(2, 510), 60)
+    assert not fleet.is_fresh("a", 60)
+
+
+def test_the_newest_report_wins_within_a_boot_and_across_a_restart():
+    fleet, reports = listening()
+    heard = [reports.hear_stats("a", report, 1) for report in (stats(5, 1), stats(4, 0), stats(1, 2, "y"), stats(6, 1))]
+    assert heard == [True, False, True, False]
+    assert fleet.views["a"].sample.node.cpu == 1
+
+
+def test_figures_wait_for_their_facts():
+    fleet, reports = listening()
+    reports.hear_stats("a", stats(1, 0, revision="next"), 0)
+    assert not fleet.is_fresh("a", 0)
+    reports.hear_info("a", INFO.model_copy(update={"revision": "next"}), 1)
+    assert fleet.is_fresh("a", 1)

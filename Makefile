@@ -7,7 +7,7 @@ APT_INSTALL := $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq
 SYSTEM_PACKAGES := etcd-server gcc iproute2 libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu libvirt-dev \
 	mosquitto mosquitto-clients openssl pkg-config procps prometheus python3-dev qemu-system-x86 systemd
 
-.PHONY: demo test test-system system-packages lint bench
+.PHONY: demo test test-system test-faults system-packages lint bench
 
 demo: $(VENV)/.demo
 	$(BIN)/crsd demo
@@ -18,6 +18,9 @@ test: $(VENV)/.dev
 test-system: $(VENV)/.dev system-packages
 	$(BIN)/pip install -q -e ".[libvirt]"
 	$(BIN)/pytest -m system $(PYTEST_FLAGS)
+
+test-faults:
+	CRSD_ALL_FAULTS=1 $(MAKE) test-system PYTEST_FLAGS="tests/system/test_real_faults.py $(PYTEST_FLAGS)"
 
 system-packages:
 	@dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || { $(SUDO) apt-get update -qq && $(APT_INSTALL) $(SYSTEM_PACKAGES); }

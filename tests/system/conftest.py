@@ -4,8 +4,17 @@ import contextlib
 
 import pytest
 
+from tests.system import faults
 from tests.system.lab import Lab
 from tests.system.site import Site
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Show the figures of the faults on real processes."""
+    properties = (dict(report.user_properties) for report in terminalreporter.stats.get("passed", ()))
+    if recorded := [each["fault"] for each in properties if "fault" in each]:
+        for line in faults.table((faults.Case(*case), faults.Result(*result)) for case, result in recorded):
+            terminalreporter.write_line(line)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import hashlib
 import struct
 
+from crsd.drivers.libvirt.definition import TAGS_NAMESPACE
 from crsd.model.units import MIB
 
 FILLED = range(1 * MIB, 33 * MIB, 2 * MIB)
@@ -35,6 +36,10 @@ def write_images(folder):
 def disk_xml(file, target="vdb", read_only=False):
     return f"""<disk type='file' device='disk'><driver name='qemu' type='raw'/><source file='{file}'/>
         <target dev='{target}' bus='virtio'/>{"<readonly/>" if read_only else ""}</disk>"""
+
+
+def tags_xml(*tags):
+    return f"<metadata><crsd:tags xmlns:crsd='{TAGS_NAMESPACE}'>{' '.join(tags)}</crsd:tags></metadata>"
 
 
 def domain_xml(name, image, devices="", extra=""):

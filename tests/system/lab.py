@@ -26,7 +26,7 @@ from tests.system.processes import require
 
 NODES = ("n1", "n2", "n3")
 CONTROLLERS = ("c1", "c2")
-CORES, MEMORY, BASE_MEMORY, BASE_CPU = 4, 640 * MIB, 32 * MIB, 0.05
+CORES, MEMORY, BASE_MEMORY, BASE_CPU = 4, 320 * MIB, 32 * MIB, 0.05
 
 _QEMU_CONF = """user = "root"
 group = "root"
@@ -164,7 +164,13 @@ class Node(Machine):
         return self._connection
 
     def domains(self):
-        return {domain.name(): domain for domain in self.connection.listAllDomains()}
+        def listed():
+            # The connection may be found dead only by using it, as after a long freeze.
+            with contextlib.suppress(self._libvirt.libvirtError):
+                return [self.connection.listAllDomains()]
+
+        (domains,) = wait_for(listed, f"the guests of {self.name}")
+        return {domain.name(): domain for domain in domains}
 
     @property
     def answers(self):

@@ -1,15 +1,21 @@
 """A crsd installation made of real processes: brokers, etcd, agents and leader candidates."""
 
+import contextlib
 import json
 import signal
+from datetime import datetime
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from crsd.daemon.client import Client
+from crsd.model.errors import UnavailableError
+from crsd.settings.load import load_settings
 from tests.support import CRSD, crsd, wait_for
 from tests.system.processes import HTTP, Process
 from tests.system.servers import Etcd, Mosquitto
 
+LEASE_S = 4
 LOG_LINES_SHOWN = 80
 
 
@@ -30,8 +36,15 @@ def _inline(value):
 
 
 def write_toml(file, tables):
-    file.write_text("".join(f"{key} = {_inline(value)}\n" for key, value in tables.items()))
-    return file
+    # Replaced whole, since a running command may be reading it.
+    draft = file.with_suffix(".draft")
+    draft.write_text("".join(f"{key} = {_inline(value)}\n" for key, value in tables.items()))
+    return draft.replace(file)
+
+
+def logged_at(record):
+    """The Unix time of a log record."""
+    return datetime.fromisoformat(record["timestamp"]).timestamp()
 
 
 class Daemon(Process):
@@ -92,8 +105,8 @@ class Site:
             "cluster": "test",
             "state_dir": folder / "state",
             "mqtt": {"brokers": [], "allow_plaintext": host != "127.0.0.1"},
-            "agent": {"driver": "sim", "interval": "1s", "listen": ""},
-            "leader": {"lease": "4s", "listen": ""},
+            "agent": {"driver": "sim", "interval": "1s", "listen": "", "sim": {"world_dir": folder / "world"}},
+            "leader": {"lease": f"{LEASE_S}s", "listen": ""},
             "balancer": {"interval": "500ms"},
             "log": {"format": "json"},
         }
@@ -147,6 +160,25 @@ class Site:
     def crsd(self, command, *arguments, **options):
         """Run an operator's command against this site."""
         return crsd(command, "--config", self.config_file, *arguments, **options)
+
+    def ask(self, verb, **fields):
+        """The leader's reply to a question or an order, once there is a leader to give it."""
+
+        def reply():
+            with contextlib.suppress(UnavailableError), Client(load_settings(self.config_file)) as client:
+                return client.ask(verb, **fields)
+
+        return wait_for(reply, f"an answer to {verb!r}")
+
+    def status(self, condition=lambda status: True, what="the leader's status"):
+        """Wait for a status, from a leader that has warmed up, which meets the condition."""
+        return wait_for(lambda: (found := self.ask("status").status).ready and condition(found) and found, what)
+
+    def events(self, role, text, **fields):
+        """The matching log records of all agents or all leaders, oldest first."""
+        daemons = self.agents if role == "agent" else self.leaders
+        records = (record for daemon in daemons.values() for record in daemon.events(text, **fields))
+        return sorted(records, key=logged_at)
 
     def close(self):
         """End every process and print the end of its log, which pytest shows if the test has failed."""

@@ -101,7 +101,7 @@ def test_a_sample_holds_real_figures_tags_and_run_marks(lab, driver):
 
 
 def test_a_guest_in_flight_is_locked_on_the_source_and_arriving_on_the_target(lab, driver):
-    digests = lab.boot("n1", "a", extra=f"<metadata><c:tags xmlns:c='{TAGS_NAMESPACE}'>web</c:tags></metadata>")
+    digests = lab.boot("n1", "a", extra=guests.tags_xml("web"))
     lab["n1"].domains()["a"].setAutostart(1)
     n1, n2, migration = driver("n1"), driver("n2"), move("a", "n2")
     outcome = begin(lab, n1, migration)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from crsd.cli import daemons, demo, orders, planning, questions, snapshot
+from crsd.cli import daemons, demo, doctor, orders, planning, questions, simulate, snapshot
 from crsd.model.errors import InputError, UnavailableError
 from crsd.model.text import printable
 from crsd.version import VERSION
@@ -32,9 +32,11 @@ for command in (
     snapshot.snapshot,
     planning.plan,
     planning.place,
+    simulate.simulate,
     daemons.agent,
     daemons.leader,
     daemons.check_config,
+    doctor.doctor,
 ):
     app.command()(command)
 

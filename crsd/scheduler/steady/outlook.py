@@ -1,4 +1,13 @@
-"""What each node is expected to cost, with and without a guest, over a set of weighted moments."""
+"""What each node is expected to cost, and how a guest that comes or goes would change that.
+
+A node's cost has three parts, each convex and weighted by the node's size:
+
+- strain, for CPU and for memory apart, which sets in just below `cpu_high` and `memory_high`;
+- a gentle square of each share, which spreads guests that peak together;
+- a square of how far its expected load lies outside a band around the cluster's, which fills an empty node.
+
+A move changes the cost of its two nodes only, and its reverse changes it back by as much.
+"""
 
 from collections.abc import Sequence
 
@@ -7,98 +16,145 @@ import numpy as np
 from crsd.model.cluster import Guest
 from crsd.model.units import GIB
 from crsd.scheduler.history import NODE_PREFIX, Figures, History
-from crsd.scheduler.options import Indices
+from crsd.scheduler.options import Flags, Indices
+from crsd.scheduler.steady.moments import CPU, MEMORY, moments_of
 from crsd.scheduler.usage import UsageModel
 from crsd.settings.schema import Steady
 
-RECENT_S, WEEK_MOMENTS = 1800, 48
-NOW_WEIGHT, RECENT_WEIGHT, WEEK_WEIGHT = 0.125, 0.125, 0.75
-MARGINS = (0.08, 0.06)
-STEEP, STEEPER = 1.0, 8.0
+KNEE = 0.025
+"""How far below `cpu_high` and `memory_high` strain sets in."""
+SLOPE, CURVE, CURVE_END = 0.25, 20.0, 0.125
+"""Strain is SLOPE h + CURVE h^2 for a share h past the knee. From CURVE_END on it grows in a straight line, since
+load that goes from one overloaded node to another relieves nothing."""
+SQUARE, FEW_NODES = 0.11, 3.0
+"""The gentle square counts 1 + FEW_NODES / (nodes - 1) times: among many nodes, some pair always differs by chance."""
+OUTLIER, BAND = 2.0, 0.1
+IDLE_LOAD = 0.05
+"""The band is a share of the cluster's load, or of this if that is less."""
+LARGE_GUEST, LARGE_QUANTILE = 0.08, 0.95
+"""Gains are measured against a large guest: this share of an average node's memory, or less where guests are small."""
 STATIC_LEVEL = 0.6
 """Configured sizes are overcommitted on purpose, so nodes count as large enough to hold them at this mean share."""
+BLOCK = 1024
+"""Rows that are worked on at once, to stay in the processor's cache."""
 
 
 class Outlook:
-    """Arrays are [node or guest, moment, resource], in cores and GiB. Moment 0 is the present."""
+    """Arrays are [node or guest, resource, moment], in cores and GiB. Moment 0 is the present."""
 
-    def __init__(self, usage: UsageModel, history: History, settings: Steady) -> None:
+    def __init__(self, usage: UsageModel, history: History, settings: Steady, evenness: float) -> None:
+        """`evenness` scales the two parts of the cost that are not strain."""
         self.nodes = tuple(name for name in usage.online() if usage.nodes[name].maxcpu and usage.nodes[name].maxmem)
         self.place = {name: index for index, name in enumerate(self.nodes)}
-        guests = [g for g in usage.guests.values() if g.state == "running" and g.node in self.place]
-        guests.sort(key=lambda guest: guest.sid)
+        # Sums in the order of sids come out the same whatever the order of the input.
+        guests = [usage.guests[sid] for sid in sorted(usage.guests)]
+        guests = [guest for guest in guests if guest.state == "running" and guest.node in self.place]
         self.row = {guest.sid: index for index, guest in enumerate(guests)}
-        self.where = np.array([self.place[guest.node] for guest in guests], np.intp)
+        self._measure(usage, guests, history if usage.usage == "dynamic" else History())
+        lines = np.array([settings.cpu_high, settings.memory_high], np.float32)
+        self.over: Flags = self.shares[:, :, 0] > lines + 1e-6
+        """[node, resource] Whether it is above `cpu_high` or `memory_high` now."""
+        self._knees = lines[:, None] - KNEE
+        if self.nodes:
+            self._weigh(evenness, settings.cpu_high)
+
+    def _measure(self, usage: UsageModel, guests: list[Guest], history: History) -> None:
         nodes = [usage.nodes[name] for name in self.nodes]
-        size = _figures([(node.maxcpu, node.maxmem) for node in nodes])
-        reserve = _figures([(0, node.reserve) for node in nodes])
-        used = _figures([usage.use(name) for name in self.nodes])
-        weights = _figures([usage.weight(guest, guest.node) for guest in guests])
-        now = np.vstack([weights, used - self._by_node(weights)])
-        if usage.usage == "static":
-            size *= np.maximum(1, used.sum(axis=0) / size.sum(axis=0).clip(1e-9) / STATIC_LEVEL)
-            history = History()
-        figures, self.chances = _moments(now, history, [*self.row, *(NODE_PREFIX + name for name in self.nodes)])
-        self.demand = figures[: len(guests)]
-        self.size = size[:, None]
-        self.shares: Figures = (figures[len(guests) :] + self._by_node(self.demand) + reserve[:, None]) / self.size
-        self.lines = np.array([settings.cpu_high, settings.memory_high], np.float32)
-        self.knees = self.lines - np.array(MARGINS, np.float32)
-        mean_size = size.sum(axis=0).clip(1e-9) / max(len(nodes), 1)
-        typical = (self.chances @ self.demand.sum(axis=0) / mean_size).mean() / max(len(guests), 1)
-        self.worth = (1 / mean_size / max(typical, 1e-6)).astype(np.float32)
-        """[resource] What a core and a GiB are in average guests."""
-        level = float((self.chances @ self.shares).mean()) if nodes else 0.0
-        self._even = 0.25 / min(max(level, 0.05), 0.5)
-        self._scale = self.size * self.worth * self.chances[:, None]
+        size = _figures([node.maxcpu for node in nodes], [node.maxmem for node in nodes])
+        used = _figures(*([usage.use(name)[resource] for name in self.nodes] for resource in (CPU, MEMORY)))
+        weights = [usage.weight(guest, guest.node) for guest in guests]
+        now = _figures([weight.cpu for weight in weights], [weight.mem for weight in weights])
+        if usage.usage == "static" and nodes:
+            size *= np.maximum(1, used.sum(axis=0) / size.sum(axis=0) / STATIC_LEVEL)
+
+        self._where = np.array([self.place[guest.node] for guest in guests], np.intp)
+        self._arriving = [(self.place[g.migrating_to], self.row[g.sid]) for g in guests if g.migrating_to in self.place]
+        ids = [*self.row, *(NODE_PREFIX + name for name in self.nodes)]
+        figures, self._chances = moments_of(ids, np.vstack([now, used - self._by_node(now)]), history)
+        self._demand, own = figures[: len(guests)], figures[len(guests) :]
+        own += _figures([0] * len(nodes), [node.reserve for node in nodes])[:, :, None]
+        self._size = size[:, :, None]
+        self.shares: Figures = (own + self._by_node(self._demand)) / self._size
+
+    def _weigh(self, evenness: float, cpu_high: float) -> None:
+        size, chances = self._size[:, :, 0], self._chances
+        mean_size = size.mean(axis=0)
+        memory = self._demand[:, MEMORY, 0]
+        large = float(np.quantile(memory, LARGE_QUANTILE, method="lower")) if len(memory) else 0.0
+        share = min(max(large / float(mean_size[MEMORY]), 1e-4), LARGE_GUEST)
+        self.large_gib = share * float(mean_size[MEMORY])
+        self.full = float(chances @ (size[:, CPU] @ self.shares[:, CPU] > cpu_high * size[:, CPU].sum()))
+        """The chance that the whole cluster is above `cpu_high`."""
+
+        weight = size / mean_size / share
+        self._scale = weight[:, :, None] * chances
+        self._square = evenness * SQUARE * (1 + FEW_NODES / max(len(size) - 1, 1))
         self._costs = self._cost(self.shares)
 
-    def of(self, units: Sequence[Sequence[Guest]]) -> Figures:
-        """The demand of each of these groups of guests."""
-        demand = self.demand[[self.row[unit[0].sid] for unit in units]]
+        loads, bulk = (self.shares @ chances).mean(axis=1), weight.mean(axis=1)
+        level = float(loads @ bulk / bulk.sum())
+        self._offset, self._band = loads - level, BAND * max(level, IDLE_LOAD)
+        self._outlier = evenness * OUTLIER * bulk / max(level, IDLE_LOAD)
+
+        past = (self.shares - self._knees).clip(0, CURVE_END)
+        outside = self._outlier * np.copysign((abs(self._offset) - self._band).clip(0), self._offset)
+        slopes = (2 * self._square * self.shares + SLOPE * (past > 0) + 2 * CURVE * past) * self._scale
+        self._slopes = ((slopes + outside[:, None, None] * chances) / self._size).reshape(len(size), -1)
+        self._bends = self._square * weight / size**2
+
+    def node_of(self, sid: str) -> int:
+        """The place of a guest's node."""
+        return int(self._where[self.row[sid]])
+
+    def demand(self, units: Sequence[Sequence[Guest]]) -> Figures:
+        """What each of these groups of guests asks for."""
+        demand = self._demand[[self.row[unit[0].sid] for unit in units]]
         for index, unit in enumerate(units):
             for guest in unit[1:]:
-                demand[index] += self.demand[self.row[guest.sid]]
+                demand[index] += self._demand[self.row[guest.sid]]
         return demand
 
     def change(self, nodes: Indices, demand: Figures) -> Figures:
-        """How the expected cost of each node changes if it takes on the demand beside it."""
-        after = self._cost(self.shares[nodes] + demand / self.size[nodes])
-        change: Figures = np.einsum("imr,imr->i", after - self._costs[nodes], self._scale[nodes])
+        """How the expected cost of each of these nodes changes if it takes on the demand beside it."""
+        if len(nodes) > BLOCK:
+            parts = (slice(start, start + BLOCK) for start in range(0, len(nodes), BLOCK))
+            return np.concatenate([self.change(nodes[part], demand[part]) for part in parts])
+        added = demand / self._size[nodes]
+        costs = np.einsum("irm,irm->i", self._cost(self.shares[nodes] + added) - self._costs[nodes], self._scale[nodes])
+        before = self._offset[nodes]
+        after = before + np.einsum("irm,m->i", added, self._chances) / 2
+        outside = np.maximum(abs(after) - self._band, 0) ** 2 - np.maximum(abs(before) - self._band, 0) ** 2
+        change: Figures = costs + self._outlier[nodes] * outside
         return change
 
     def least_change(self, demand: Figures) -> Figures:
-        """[demand, node] A lower bound of `change` for every pair, in one matrix product: the cost is convex."""
-        over = np.maximum(self.shares - self.knees, 0)
-        slopes = (2 * self._even * self.shares + STEEP * (over > 0) + 2 * STEEPER * over) * self._scale / self.size
-        flat = demand.reshape(len(demand), -1)
-        squares = np.einsum("imr,m->ir", demand * demand, self.chances) @ (self._even * self.worth / self.size[:, 0]).T
-        bound: Figures = flat @ slopes.reshape(len(self.nodes), -1).T + squares
+        """[demand, node] A lower bound of `change` for every pair: a convex cost lies above its tangent."""
+        squares = np.einsum("irm,irm,m->ir", demand, demand, self._chances)
+        bound: Figures = demand.reshape(len(demand), -1) @ self._slopes.T + squares @ self._bends.T
+        return bound
+
+    def least_change_anywhere(self, demand: Figures) -> Figures:
+        """[demand] A cruder bound, which holds for all nodes at once."""
+        bound: Figures = np.einsum("ij,j->i", demand.reshape(len(demand), -1), self._slopes.min(axis=0))
         return bound
 
     def _cost(self, shares: Figures) -> Figures:
-        over = np.maximum(shares - self.knees, 0)
-        cost: Figures = self._even * shares * shares + over * (STEEP + STEEPER * over)
+        past = np.maximum(shares - self._knees, 0)
+        curved = np.minimum(past, CURVE_END)
+        cost: Figures = self._square * shares * shares + SLOPE * past + CURVE * curved * (2 * past - curved)
         return cost
 
     def _by_node(self, figures: Figures) -> Figures:
+        """The sum of the guests' figures on each node. One that is migrating counts on both."""
+        order = np.argsort(self._where, kind="stable")
+        ends = np.searchsorted(self._where[order], np.arange(len(self.nodes) + 1)).tolist()
         sums = np.zeros((len(self.nodes), *figures.shape[1:]), np.float32)
-        order = np.argsort(self.where, kind="stable")
-        nodes, starts = np.unique(self.where[order], return_index=True)
-        if len(nodes):
-            sums[nodes] = np.add.reduceat(figures[order], starts)
+        for node in range(len(self.nodes)):
+            figures[order[ends[node] : ends[node + 1]]].sum(axis=0, out=sums[node])
+        for node, row in self._arriving:
+            sums[node] += figures[row]
         return sums
 
 
-def _figures(uses: Sequence[tuple[float, float]]) -> Figures:
-    return np.asarray(np.array(uses, float).reshape(-1, 2) / [1, GIB], np.float32)
-
-
-def _moments(now: Figures, history: History, ids: list[str]) -> tuple[Figures, Figures]:
-    past = history.past(ids, RECENT_S, WEEK_MOMENTS)
-    parts = ((now.T[None], NOW_WEIGHT), (past.recent, RECENT_WEIGHT), (past.week, WEEK_WEIGHT))
-    chances = np.concatenate([np.full(len(part), weight / max(len(part), 1), np.float32) for part, weight in parts])
-    figures = np.ascontiguousarray(np.concatenate([part for part, _ in parts]).transpose(2, 0, 1))
-    figures = np.where(np.isnan(figures), now[:, None], figures)
-    figures[:, :, 1] = (np.maximum(figures[:, :, 1], now[:, None, 1]) + now[:, None, 1]) / 2
-    return figures, chances / chances.sum()
+def _figures(cores: Sequence[float], memory: Sequence[float]) -> Figures:
+    return np.asarray(np.array([cores, memory], float).T / [1, GIB], np.float32)

@@ -1,128 +1,101 @@
-"""The `steady` policy."""
-
-from dataclasses import dataclass
+"""The `steady` policy as the planner sees it: hold times, and the words for why nothing moves."""
 
 import numpy as np
 
 from crsd.model.moves import Reason, Refusal, Verdict, Work
 from crsd.model.units import show_duration
-from crsd.scheduler.history import Figures, History
+from crsd.scheduler.history import History
 from crsd.scheduler.policy import Board, Proposal
 from crsd.scheduler.steady.outlook import Outlook
+from crsd.scheduler.steady.price import EAGERNESS, prices
+from crsd.scheduler.steady.prospects import Prospects
 from crsd.settings.schema import Settings
 
-PRICES = {1: 2.0, 2: 2.0, 3: 1.0, 4: 0.5, 5: 0.25}
-FIXED_PRICE, SIZE_PRICE = 0.1, 0.06
-TARGETS = 8
-EAGERNESS = "balancer.steady.eagerness"
+MOST_AT_ONCE = 64
+"""Sources served in one of the leader's rounds."""
 
+_SETTING = "balancer.steady.eagerness"
+_ONLY_COUNTED = Refusal(Reason.NO_GAIN, "guests are only counted, so nothing is balanced", "balancer.usage")
+_NO_GAIN = Refusal(Reason.NO_GAIN, "no move would repay its price", _SETTING)
+_NO_OVERLOAD = Refusal(Reason.NO_GAIN, "only overload is relieved, and its node is not overloaded", _SETTING)
+_WAITING = Refusal(Reason.MIGRATING, "balancing goes on once the migrations have ended and their nodes have reported")
 
-@dataclass(frozen=True, slots=True)
-class Candidate:
-    """The best move off one node."""
-
-    proposal: Proposal
-    source: str
-    profit: float
+Decision = tuple[Proposal, ...] | Refusal
 
 
 class SteadyPolicy:
-    """Moves a guest when the expected gain has been above the price of the move for the hold time."""
+    """Moves a guest once the expected gain has been above the price of the move for the hold time."""
 
-    def __init__(self, settings: Settings, history: History | None = None) -> None:
-        self._settings, self._history = settings.balancer.steady, history or History()
+    def __init__(self, settings: Settings, history: History) -> None:
+        self._settings, self._history = settings.balancer.steady, history
         self._since_s: dict[str, float] = {}
-        self._seen: tuple[Board, int] | None = None
-        self._found: list[Candidate] | Refusal = []
+        """By node: since when a move off it has paid. Which guest would go may change meanwhile."""
+        self._seen: tuple[Board, int, Prospects] | None = None
+        self._decided: tuple[list[str], Decision] | None = None
 
-    def decide(self, board: Board, now_s: float) -> tuple[Proposal, ...] | Refusal:
+    def decide(self, board: Board, now_s: float) -> Decision:
         """The moves whose hold time is over, or why there are none."""
+        if board.usage.usage == "basic":
+            return _ONLY_COUNTED
         if self._seen is None or self._seen[0] is not board or self._seen[1] != self._history.version:
-            self._seen, self._found = (board, self._history.version), self._search(board)
-        found, disturbed = self._found, board.standing.disturbed
-        kept = {node: since for node, since in self._since_s.items() if node in disturbed}
-        if isinstance(found, Refusal):
-            self._since_s = kept
-            return found
-        self._since_s = kept | {move.source: self._since_s.get(move.source, now_s) for move in found}
-        hold = self._settings.hold
-        if ripe := [move for move in found if now_s - self._since_s[move.source] >= hold]:
-            return _side_by_side(ripe, disturbed)
-        detail = f"moving {found[0].proposal.sid} would pay, but the gain must first last for {show_duration(hold)}"
-        return Refusal(Reason.HOLD, detail, "balancer.steady.hold")
+            # The old arrays go first: in a large cluster they are a good part of the leader's memory.
+            self._seen = self._decided = None
+            self._seen = board, self._history.version, self._prospects(board)
+        prospects = self._seen[2]
+        # A node keeps its place during a migration, so that it sheds one guest after another without a new hold.
+        kept = {node: since_s for node, since_s in self._since_s.items() if node in board.standing.disturbed}
+        self._since_s = kept | {node: self._since_s.get(node, now_s) for node in prospects.best}
+        ripe = [node for node in prospects.best if now_s - self._since_s[node] >= self._settings.hold]
+        if self._decided is None or self._decided[0] != ripe:
+            self._decided = ripe, self._decision(board, prospects, ripe[:MOST_AT_ONCE])
+        return self._decided[1]
 
-    def propose(self, board: Board) -> tuple[Proposal, ...] | Refusal:
+    def propose(self, board: Board) -> Decision:
         """The moves that pay now."""
-        found = self._search(board)
-        return found if isinstance(found, Refusal) else _side_by_side(found, board.standing.disturbed)
+        if board.usage.usage == "basic":
+            return _ONLY_COUNTED
+        prospects = self._prospects(board)
+        return self._decision(board, prospects, list(prospects.best))
 
     def appraise(self, board: Board, sids: tuple[str, ...], targets: tuple[str, ...]) -> tuple[Verdict, ...]:
         """What moving this unit to each target would gain, against its price."""
-        outlook = Outlook(board.usage, self._history, self._settings)
-        verdicts = []
-        for target in targets:
-            gain = 0.0
-            if target in outlook.place and all(sid in outlook.row for sid in sids):
-                demand = outlook.of([[board.usage.guests[sid] for sid in sids]])
-                ends = np.array([outlook.where[outlook.row[sids[0]]], outlook.place[target]])
-                gain = -outlook.change(ends, np.vstack([-demand, demand])).sum()
-                gain /= self._price(outlook, demand, np.array([len(sids)]))[0]
-            detail = f"the expected gain is {max(gain, 0):.0%} of the price of the move"
-            verdicts.append(Verdict(target, detail, None if gain > 1 else Refusal(Reason.NO_GAIN, detail, EAGERNESS)))
-        return tuple(verdicts)
-
-    def _price(self, outlook: Outlook, demand: Figures, guests: np.ndarray) -> Figures:
-        size = demand[:, 0, 1] * outlook.worth[1]
-        price: Figures = PRICES[self._settings.eagerness] * (FIXED_PRICE * guests + SIZE_PRICE * size)
-        return price
-
-    def _search(self, board: Board) -> list[Candidate] | Refusal:
         if board.usage.usage == "basic":
-            return Refusal(Reason.NO_GAIN, "guests are only counted, so nothing is balanced", "balancer.usage")
-        outlook = Outlook(board.usage, self._history, self._settings)
-        hot = (outlook.shares[:, 0] > outlook.lines).any(axis=1)
-        calm = np.array([name not in board.standing.disturbed for name in outlook.nodes], bool)
-        found = self._best(board, outlook, Work.OVERLOAD, hot & calm)
-        if self._settings.eagerness > 1:
-            found += self._best(board, outlook, Work.EVENNESS, ~hot & calm)
-        return found or Refusal(Reason.NO_GAIN, "no move would repay its price", EAGERNESS)
+            return tuple(Verdict(target, _ONLY_COUNTED.detail, _ONLY_COUNTED) for target in targets)
+        outlook, eagerness = self._outlook(board), self._settings.eagerness
+        unit = [board.usage.guests[sid] for sid in sids if sid in outlook.row]
+        if not unit:
+            return tuple(_verdict(target, 0.0) for target in targets)
+        source, demand = outlook.node_of(unit[0].sid), outlook.demand([unit])
+        work = Work.OVERLOAD if outlook.over[source].any() else Work.EVENNESS
+        if work is Work.EVENNESS and eagerness == 1:
+            return tuple(Verdict(target, _NO_OVERLOAD.detail, _NO_OVERLOAD) for target in targets)
+        price = prices([unit], demand, work, outlook, board.standing, eagerness)
+        added = outlook.change(np.arange(len(outlook.nodes)), demand.repeat(len(outlook.nodes), axis=0))
+        worth = dict(zip(outlook.nodes, (-outlook.change(np.array([source]), -demand) - added) / price, strict=True))
+        return tuple(_verdict(target, worth.get(target, 0.0)) for target in targets)
 
-    def _best(self, board: Board, outlook: Outlook, work: Work, sources: np.ndarray) -> list[Candidate]:
-        if not sources.any():
-            return []
-        options = board.options(work)
-        place = np.array([outlook.place.get(name, -1) for name in options.nodes], np.intp)
-        units = np.flatnonzero((place[options.source] >= 0) & sources[place[options.source]])
-        if not len(units):
-            return []
-        source, demand = place[options.source[units]], outlook.of([options.units[unit] for unit in units])
-        price = self._price(outlook, demand, np.array([len(options.units[unit]) for unit in units]))
-        relief = -outlook.change(source, -demand) - price
-        bound = relief[:, None] - outlook.least_change(demand)[:, place]
-        bound[~(options.allowed(units) & (place >= 0))] = -1
-        hopeful = np.flatnonzero(bound.max(axis=1) > 0)
-        targets = np.argsort(-bound[hopeful], axis=1, kind="stable")[:, :TARGETS]
-        unit, target = np.repeat(hopeful, targets.shape[1]), targets.ravel()
-        unit, target = unit[bound[unit, target] > 0], target[bound[unit, target] > 0]
-        profit = relief[unit] - outlook.change(place[target], demand[unit])
-        found: dict[str, Candidate] = {}
-        for pair in np.lexsort((target, unit, -profit.round(5))):
-            node = outlook.nodes[source[unit[pair]]]
-            if profit[pair] > 0 and node not in found:
-                cpu, mem = outlook.shares[source[unit[pair]], 0]
-                reason = (
-                    f"{'relieves' if work is Work.OVERLOAD else 'evens out'} {node} (CPU {cpu:.0%}, memory {mem:.0%})"
-                )
-                proposal = Proposal(options.units[units[unit[pair]]][0].sid, options.nodes[target[pair]], work, reason)
-                found[node] = Candidate(proposal, node, float(profit[pair]))
-        return list(found.values())
+    def _outlook(self, board: Board) -> Outlook:
+        return Outlook(board.usage, self._history, self._settings, EAGERNESS[self._settings.eagerness][1])
+
+    def _prospects(self, board: Board) -> Prospects:
+        return Prospects(board, self._outlook(board), self._settings.eagerness, self._history.version)
+
+    def _decision(self, board: Board, prospects: Prospects, ripe: list[str]) -> Decision:
+        if ripe:
+            return prospects.side_by_side(ripe) or _WAITING
+        if prospects.best:
+            node, hold = next(iter(prospects.best)), show_duration(self._settings.hold)
+            detail = f"a move off {node} would pay, but the gain must first last for {hold}"
+            return Refusal(Reason.HOLD, detail, "balancer.steady.hold")
+        return _WAITING if board.standing.disturbed else _NO_GAIN
 
 
-def _side_by_side(found: list[Candidate], disturbed: frozenset[str]) -> tuple[Proposal, ...] | Refusal:
-    """The best moves that share no node, so that each pays whatever becomes of the others."""
-    taken, chosen = set(disturbed), []
-    for move in found:
-        if taken.isdisjoint(ends := (move.source, move.proposal.target)):
-            taken.update(ends)
-            chosen.append(move.proposal)
-    return tuple(chosen) or Refusal(Reason.MIGRATING, "the next move waits for a migration to end")
+def _verdict(target: str, worth: float) -> Verdict:
+    """`worth` is the gain over the price."""
+    if worth > 1:
+        return Verdict(target, f"the expected gain is {worth:.1f} times the price of the move")
+    if worth >= 0.01:
+        detail = f"the expected gain is only {int(100 * worth)}% of the price of the move"
+        return Verdict(target, detail, Refusal(Reason.NO_GAIN, detail, _SETTING))
+    detail = "it would leave the cluster " + ("worse off" if worth < -0.01 else "no better off")
+    return Verdict(target, detail, Refusal(Reason.NO_GAIN, detail))

@@ -1,0 +1,34 @@
+"""What a move must gain to be made, in the unit of the outlook's costs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from crsd.model.cluster import Guest
+from crsd.model.moves import Work
+from crsd.scheduler.history import Figures
+from crsd.scheduler.standing import Standing
+from crsd.scheduler.steady.moments import MEMORY
+from crsd.scheduler.steady.outlook import Outlook
+
+PER_GUEST, PER_LARGE_GUEST = 0.0875, 0.04
+"""A fixed part, and one that grows with the memory to be copied."""
+OVERLOAD_DISCOUNT = 0.5
+FULL_SURCHARGE = 10.0
+"""In a cluster that is too small for its load, moves would chase every peak and remove little."""
+
+EAGERNESS = {1: (4.0, 0.05), 2: (2.0, 1.0), 3: (1.0, 1.0), 4: (0.5, 1.0), 5: (0.25, 1.0)}
+"""A factor on the price, and one on evenness. At 1, evenness serves only to choose among targets."""
+
+
+def prices(
+    units: Sequence[Sequence[Guest]], demand: Figures, work: Work, outlook: Outlook, standing: Standing, eagerness: int
+) -> Figures:
+    """The price of moving each unit. It rises with each node that the unit has failed to reach."""
+    factor = EAGERNESS[eagerness][0] * (1 + FULL_SURCHARGE * outlook.full)
+    factor *= OVERLOAD_DISCOUNT if work is Work.OVERLOAD else 1
+    guests = np.fromiter(map(len, units), np.float32, len(units))
+    price: Figures = factor * (PER_GUEST * guests + PER_LARGE_GUEST * demand[:, MEMORY, 0] / outlook.large_gib)
+    if failed := standing.failed_targets:
+        price *= [1 + sum(len(failed.get(guest.sid, ())) for guest in unit) for unit in units]
+    return price

@@ -1,0 +1,72 @@
+"""The moves that pay on one board, and which of them can be made side by side."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from crsd.model.moves import Work
+from crsd.scheduler.options import Flags
+from crsd.scheduler.policy import Board, Proposal
+from crsd.scheduler.steady.outlook import Outlook
+from crsd.scheduler.steady.search import Find, Search
+
+SECOND_BEST = 0.75
+"""While its best target is busy, a node takes another only for this share of the profit. Otherwise it waits."""
+SWAP_SOURCES = 8
+"""Swaps cost more to find, so in a large cluster the overloaded nodes take turns."""
+
+
+class Prospects:
+    """For each node that no migration disturbs, the best move off it."""
+
+    def __init__(self, board: Board, outlook: Outlook, eagerness: int, turn: int) -> None:
+        self._outlook, self._board = outlook, board
+        self._disturbed: Flags = np.array([name in board.standing.disturbed for name in outlook.nodes], bool)
+        hot = outlook.over.any(axis=1)
+        self._searches = {
+            work: Search(board, outlook, work, sources & ~self._disturbed, eagerness)
+            for work, sources in ((Work.OVERLOAD, hot), (Work.EVENNESS, ~hot & (eagerness > 1)))
+            if len(outlook.nodes) > 1 and (sources & ~self._disturbed).any()
+        }
+        moves = {node: search.move(node) for search in self._searches.values() for node in search.sources()}
+        if relief := self._searches.get(Work.OVERLOAD):
+            for node in np.roll(np.flatnonzero(hot & ~self._disturbed), -turn * SWAP_SOURCES)[:SWAP_SOURCES].tolist():
+                move = moves.get(node)
+                moves[node] = relief.swap(node, self._disturbed, move.profit if move else 0.0) or move
+        finds = sorted(filter(None, moves.values()), key=lambda f: (f.work is not Work.OVERLOAD, -f.profit, f.sid))
+        self.best = {outlook.nodes[find.source]: find for find in finds}
+        """By source, in the order in which they are to be made."""
+
+    def side_by_side(self, sources: Iterable[str]) -> tuple[Proposal, ...]:
+        """Moves off these nodes of which no two share a node, so that each pays whatever becomes of the others."""
+        busy, proposals = self._disturbed.copy(), []
+        for find in map(self.best.__getitem__, sources):
+            if not busy[find.source] and (chosen := self._detour(find, busy) if busy[find.target] else find):
+                busy[[chosen.source, chosen.target]] = True
+                proposals.append(self._proposal(chosen))
+        return tuple(proposals)
+
+    def _detour(self, find: Find, busy: Flags) -> Find | None:
+        other = self._searches[find.work].move(find.source, busy)
+        # The migration that holds the better target may take an hour, and an overloaded node cannot wait for that.
+        urgent = find.work is Work.OVERLOAD and self._disturbed[find.target] and other and other.gain > 2 * other.price
+        return other if other and (urgent or other.profit >= SECOND_BEST * find.profit) else None
+
+    def _proposal(self, find: Find) -> Proposal:
+        outlook = self._outlook
+        source, target = (self._describe(node) for node in (find.source, find.target))
+        if find.work is Work.OVERLOAD:
+            scarce = " and ".join(
+                name for name, on in zip(("CPU", "memory"), outlook.over[find.source], strict=True) if on
+            )
+            reason = f"{source} is short of {scarce}"
+            reason += f", so {find.sid} and {find.back} change places" if find.back else ""
+        else:
+            reason = f"evens out {source} and {target}"
+        worth = f"the expected gain is {find.gain / find.price:.1f} times the price"
+        return Proposal(find.sid, outlook.nodes[find.target], find.work, f"{reason}; {worth}", find.back)
+
+    def _describe(self, node: int) -> str:
+        name, usage = self._outlook.nodes[node], self._board.usage
+        (cpu, memory), size = usage.shares(name), usage.nodes[name]
+        return f"{name} (CPU {cpu:.0%}, memory {memory + size.reserve / size.maxmem:.0%})"

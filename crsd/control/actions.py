@@ -97,5 +97,7 @@ class Outbox:
     def take(self) -> list[Action]:
         """The actions so far, leaving none. Only the newest document is saved, and before all else."""
         actions, self._actions = self._actions, []
+        if len(actions) < 2:
+            return actions
         saves: list[Action] = [action for action in actions if isinstance(action, Save)]
         return saves[-1:] + [action for action in actions if not isinstance(action, Save)]

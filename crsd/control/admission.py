@@ -1,5 +1,8 @@
 """A target is never overfilled: its own agent admits each guest and holds the memory."""
 
+import math
+from collections.abc import Container
+
 from crsd.control.journal import Hold
 from crsd.model.hypervisor import Sample
 from crsd.model.moves import Reason, Refusal
@@ -44,8 +47,11 @@ class Admission:
             self.holds = self.holds | holds
             self._lapses_s |= dict.fromkeys(holds, now_s + command.good_for_s)
 
-    def release(self, migration_id: str) -> None:
-        self._keep({sid for sid, hold in self.holds.items() if hold.id != migration_id})
+    def release(self, migration_id: str, arriving: Container[str]) -> None:
+        """End a migration's holds. That of a guest which is still arriving lasts for as long as it is."""
+        released = [sid for sid, hold in self.holds.items() if hold.id == migration_id]
+        self._lapses_s |= dict.fromkeys(released, -math.inf)
+        self._keep({sid for sid in self.holds if sid not in released or sid in arriving})
 
     def lapse(self, sample: Sample, sampled_s: float) -> None:
         """End the holds that were past their time when a sample was begun, unless it shows their guest arriving."""

@@ -1,7 +1,7 @@
 """The agent's state machine: reports its node, follows the leader, and carries out each command at most once.
 
 A migration starts only on a `commit` that brings back a token which this process made a moment ago, from the
-highest term that it knows, and only once the journal entry is stored.
+highest term that it knows, and only if the journal entry is stored while that token lasts.
 """
 
 import random
@@ -49,7 +49,7 @@ class Agent:
         self._admission = Admission(journal.holds, now_s)
         self._stored = journal
         self._tokens: dict[str, _Token] = {}
-        self._starting: Entry | None = None
+        self._starting: tuple[Entry, _Token] | None = None
         self._started_s: dict[str, float] = {}
         self._patient_since_s = self._saved_s = now_s
         self._recall_s = now_s
@@ -112,16 +112,21 @@ class Agent:
         if trouble != self.storage_trouble:
             self._out.note("error" if trouble else "info", f"journal {'not ' if trouble else ''}stored", why=trouble)
         self.storage_trouble, self._saved_s = trouble, now_s
-        entry, self._starting = self._starting, None
-        if entry and trouble:
-            refused = Outcome("refused", f"{self.settings.node} cannot write its journal: {trouble}", Reason.STORAGE)
-            return self.finished(entry.migration.id, refused, now_s)
-        if entry:
-            migration = entry.migration
-            self._started_s[migration.id] = now_s
-            self._out.note("info", "migration started", id=migration.id, sid=migration.sid, target=migration.target)
-            self._out.add(Migrate(migration))
-            self._answer("commit", migration.id, entry=entry)
+        if self._starting is None:
+            return self._actions()
+        (entry, token), self._starting = self._starting, None
+        migration, node = entry.migration, self.settings.node
+        if trouble:
+            refused = Outcome("refused", f"{node} cannot write its journal: {trouble}", Reason.STORAGE)
+            return self.finished(migration.id, refused, now_s)
+        # A write can take any time, and the leader may have been deposed meanwhile.
+        if now_s >= token.void_s:
+            refused = Outcome("refused", f"{node} took longer to write its journal than a token lasts", Reason.TOKEN)
+            return self.finished(migration.id, refused, now_s)
+        self._started_s[migration.id] = now_s
+        self._out.add(Migrate(migration))
+        self._out.note("info", "migration started", id=migration.id, sid=migration.sid, target=migration.target)
+        self._answer("commit", migration.id, entry=entry)
         return self._actions()
 
     def finished(self, migration_id: str, outcome: Outcome, now_s: float) -> list[Action]:
@@ -174,7 +179,7 @@ class Agent:
                 self._commit(command, now_s, wall_s)
             case "release":
                 self._tokens.pop(command.id, None)
-                self._admission.release(command.id)
+                self._admission.release(command.id, self.sample.arriving if self.sample else {})
                 self._answer("release", command.id, refusal=Refusal(Reason.TOKEN, "it was never started"))
             case "recall" if now_s >= self._recall_s:
                 self._recall_s = now_s + RECALL_EVERY_S
@@ -236,8 +241,8 @@ class Agent:
             self._refuse(command, refusal)
         else:
             migration = Migration(command.id, prepared.sid, prepared.target, prepared.state, wall_s)
-            self._starting = Entry(migration=migration, epoch=command.epoch)
-            self.journal = self.journal.with_entry(self._starting)
+            entry = Entry(migration=migration, epoch=command.epoch)
+            self._starting, self.journal = (entry, token), self.journal.with_entry(entry)
 
     def _refuse(self, command: Command, refusal: Refusal) -> None:
         refusal = replace(refusal, detail=refusal.detail[:MAX_DETAIL])

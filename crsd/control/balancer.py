@@ -15,9 +15,11 @@ from crsd.control.actions import Outbox
 from crsd.control.books import Books
 from crsd.control.commentary import Commentary
 from crsd.control.fleet import Fleet, Picture
+from crsd.control.parking import attention
 from crsd.control.standing import standing_of
 from crsd.control.timing import Timing, nonce
 from crsd.control.verdict import judge
+from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Chain, Move, Reason, Refusal, Work
 from crsd.protocol.agent import Entry
@@ -49,6 +51,8 @@ class Balancer:
         self.fleet, self.books = Fleet(), Books(settings.limits)
         self.planner = Planner(settings, history)
         self.epoch = 0
+        self.learned = 0
+        """How many migrations the agents' journals have added. A decision from before the latest is void."""
         self.outcomes = Counter[tuple[str, str]]()
         """Migrations by outcome and work."""
         self.commentary = Commentary(out)
@@ -102,23 +106,34 @@ class Balancer:
             self.books.prune(situation.picture.guests, self.fleet.views, now_s)
         return [flight for flight in flights if flight]
 
-    def objection(self, move: Move, now_s: float) -> Refusal | None:
+    def objection(self, move: Move, now_s: float, rest_of_chain: Chain = ()) -> Refusal | None:
         """What has changed since a move was planned that forbids it. Asked again just before the commit."""
-        ledger = self.books.ledger
+        ledger, chain = self.books.ledger, self.books.chain_of(move)
         if ledger.paused:
             return Refusal(Reason.PAUSED, "crsd was paused")
-        if move.target in ledger.draining:
+        if move.target in ledger.draining and not chain.undoing:
             return Refusal(Reason.DRAINING, f"{move.target} is being drained")
         for node in (move.source, move.target):
             if not self.fleet.is_fresh(node, now_s):
                 return Refusal(Reason.NODE_UNAVAILABLE, f"{node} has no fresh figures")
-        if self.settings.balancer.mode == "advise" and move.work != Work.DRAIN and not move.bundle:
+        if sum(guest.state == "running" for guest in self.fleet.sightings(move.sid, now_s)) > 1:
+            return Refusal(Reason.FROZEN, f"two nodes report {move.sid} as running")
+        # A bundle that is half moved breaks its rule until it is whole again.
+        if chain.undoing or chains.gone_ahead(chain):
+            return None
+        if move.work != Work.DRAIN and self.settings.balancer.mode == "advise":
             return Refusal(Reason.MODE, "the mode is now advise", "balancer.mode")
+        if move.work == Work.DRAIN and not any(step.source in ledger.draining for step in chain.todo + rest_of_chain):
+            return Refusal(Reason.NO_GAIN, "the drain was called off")
         return None
 
     def _launch(self, chain: Chain, situation: Situation, now_s: float) -> Flight | None:
-        move = chain[0]
-        if self.objection(move, now_s) or any(f.move.sid == move.sid for f in self.books.ledger.flights.values()):
+        move, flights = chain[0], self.books.ledger.flights.values()
+        if self.objection(move, now_s, chain[1:]) or any(flight.move.sid == move.sid for flight in flights):
+            return None
+        if self.books.log_of(move.sid).drained_from == move.source:
+            self.books.came_back(move, now_s, self.fleet.run_of(move.source, move.sid))
+            self.commentary.on_return(move, self.books.log_of(move.sid))
             return None
         flight = self._new_flight(move, situation, now_s)
         self.fleet.expect([flight])
@@ -170,7 +185,9 @@ class Balancer:
         if self._ended_s:
             self._ended_s = {key: at_s for key, at_s in self._ended_s.items() if key in self.books.ledger.flights}
         for sid in [sid for sid, log in self.books.ledger.guests.items() if log.parked]:
-            self._watch_parked(sid, now_s)
+            if why := attention(sid, self.books, self.fleet, now_s, Timing.of(self.settings).silence_s):
+                self.books.release(sid)
+                self._out.note("info", "guest released", sid=sid, why=why)
 
     def stalled(self, now_s: float) -> frozenset[str]:
         """The migrations whose outcome is unknown: a node is silent, or the reports have long failed to tell."""
@@ -184,31 +201,13 @@ class Balancer:
 
     def _close(self, flight: Flight, outcome: Outcome, now_s: float, *, blame: bool = True) -> None:
         move = flight.move
-        target = self.fleet.views.get(move.target)
-        arrived = outcome.result == "succeeded" or (target and move.sid in target.guests)
+        views = self.fleet.views
+        left, there = (name in views and views[name].guests.get(move.sid) for name in (move.source, move.target))
+        arrived = outcome.result == "succeeded" or (there and (there.state == "running" or not left))
         node = move.target if arrived else move.source
         record = self.books.close(flight, outcome, now_s, node=node, run=self.fleet.run_of(node, move.sid), blame=blame)
         self.outcomes[outcome.result, move.work] += 1
         self.commentary.on_close(record, outcome, self.books.log_of(move.sid))
-
-    def _watch_parked(self, sid: str, now_s: float) -> None:
-        log = self.books.log_of(sid)
-        if not log.parked or not self.fleet.is_fresh(log.node, now_s):
-            return
-        if sid not in self.fleet.views[log.node].guests:
-            if any(sid in view.guests and self.fleet.is_fresh(name, now_s) for name, view in self.fleet.views.items()):
-                self._release(sid, "someone has moved it")
-        elif (run := self.fleet.run_of(log.node, sid)) not in ("", "stopped", log.run):
-            # A container's own migration restarts it, and the reports may show that late.
-            since_s = self.books.clock(now_s) - max(log.setback_s or 0, log.moved_s or 0)
-            if not log.run or (sid.startswith("ct:") and since_s < 2 * Timing.of(self.settings).silence_s):
-                self.books.set_log(sid, replace(log, run=run))
-            else:
-                self._release(sid, "someone has restarted it")
-
-    def _release(self, sid: str, why: str) -> None:
-        self.books.release(sid)
-        self._out.note("info", "guest released", sid=sid, why=why)
 
     def retry(self, sid: str, now_s: float) -> None:
         """At an operator's word, give up on a migration of unknown outcome and forget the guest's failures."""
@@ -221,20 +220,24 @@ class Balancer:
     def hear_journal(self, node: str, journal: tuple[Entry, ...], now_s: float) -> None:
         """Enter the migrations that an earlier leader commanded and the ledger lacks."""
         ledger = self.books.ledger
-        known = ledger.flights.keys() | {record.id for record in ledger.records}
+        known = ledger.flights.keys() | {record.id for record in ledger.records} if journal else set()
         for entry in journal:
             migration, outcome = entry.migration, entry.outcome
-            if migration.id in known or entry.epoch >= self.epoch or migration.target == node:
+            forgotten = outcome and entry.epoch <= ledger.forgotten_epoch
+            if migration.id in known or forgotten or entry.epoch >= self.epoch or migration.target == node:
                 continue
-            views = (self.fleet.views.get(name) for name in (node, migration.target))
-            guest = next((view.guests[migration.sid] for view in views if view and migration.sid in view.guests), None)
-            if guest is None or (outcome and entry.epoch <= ledger.forgotten_epoch):
+            views = [self.fleet.views[name] for name in (node, migration.target) if name in self.fleet.views]
+            seen = [view.guests[migration.sid] for view in views if migration.sid in view.guests]
+            if not (seen or outcome):
                 continue
+            known.add(migration.id)
+            self.learned += 1
+            guest = replace(seen[0] if seen else Guest(migration.sid, node), state=migration.state, lock="")
             move = Move(migration.sid, node, migration.target, Work.EVENNESS, "begun by an earlier leader")
-            guest = replace(guest, state=migration.state, lock="")
             flight = Flight(migration.id, entry.epoch, move, guest, self.books.clock(now_s), migration.started_at)
             self.books.launch(flight)
-            if outcome and outcome.result == "unknown":
+            # The guest may have moved on since, so the reports cannot judge an old entry unless it leaves room for doubt.
+            if outcome and (outcome.result == "unknown" or any(guest.lock == "migrate" for guest in seen)):
                 self.ended(flight.id, outcome, now_s, entry.duration_s)
             elif outcome:
                 self._close(replace(flight, duration_s=entry.duration_s), outcome, now_s, blame=False)

@@ -1,12 +1,12 @@
 """Keeps the ledger: every change to it is a method here."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
 from crsd.control import chains, rests
 from crsd.model.hypervisor import Outcome
-from crsd.model.moves import Chain, Work
+from crsd.model.moves import Chain, Move, Work
 from crsd.protocol.ledger import ChainLog, Flight, GuestLog, Ledger, Record, TargetLog
 from crsd.settings.schema import Limits
 
@@ -49,6 +49,24 @@ class Books:
     def set_log(self, sid: str, log: GuestLog) -> None:
         self.change(guests=_with(self.ledger.guests, sid, log))
 
+    def chain_of(self, move: Move) -> ChainLog:
+        """The chain whose next move this is. A move on its own is a chain of one."""
+        return next((chain for chain in self.ledger.chains.values() if chain.todo[0] == move), ChainLog((move,)))
+
+    def undrain(self, nodes: Collection[str]) -> None:
+        self.change(
+            draining={node: ceiling for node, ceiling in self.ledger.draining.items() if node not in nodes},
+            guests={
+                sid: replace(log, drained_from="", returns=0) if log.drained_from in nodes else log
+                for sid, log in self.ledger.guests.items()
+            },
+        )
+
+    def came_back(self, move: Move, now_s: float, run: str) -> None:
+        """Enter that a drained guest is on its old node again."""
+        log = rests.after_return(self.log_of(move.sid), self.limits, self.clock(now_s))
+        self.set_log(move.sid, replace(log, node=move.source, run=run))
+
     def set_flight(self, flight: Flight) -> None:
         self.change(flights=_with(self.ledger.flights, flight.id, flight))
 
@@ -66,6 +84,7 @@ class Books:
         log, target = self.log_of(move.sid), self.ledger.targets.get(move.target)
         if outcome.result == "succeeded":
             log, target = rests.after_success(log, move, self.limits, clock_s), None
+            log = log if move.source in self.ledger.draining else replace(log, drained_from="", returns=0)
         elif outcome.result == "refused":
             log = rests.after_refusal(log, outcome.detail, clock_s) if blame else log
             self.change(spent_s=_with(self.ledger.spent_s, flight.id, None))
@@ -90,7 +109,8 @@ class Books:
         for name, chain in self.ledger.chains.items():
             if chain.todo[0] == flight.move:
                 parked = self.log_of(flight.move.sid).parked
-                onward = chains.advanced(chain) if succeeded else chains.after_setback(chain, parked=parked)
+                setback = chains.after_setback(chain, self.limits.memory_ceiling, parked=parked)
+                onward = chains.advanced(chain) if succeeded else setback
                 if chain.undoing:
                     self._park_with_bundle(chain.todo[:1])
                 self.change(chains=_with(self.ledger.chains, name, onward))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from crsd.model.moves import Chain, Reason
 from crsd.protocol.ledger import ChainLog
+from crsd.scheduler.gate import HIGHEST_CEILING
 
 _PASSING = frozenset({Reason.MOVES_PER_NODE, Reason.PAUSED, Reason.MIGRATING})
 
@@ -19,7 +20,7 @@ def advanced(chain: ChainLog) -> ChainLog | None:
     return replace(chain, todo=chain.todo[1:], done=chain.done + chain.todo[:1]) if chain.todo[1:] else None
 
 
-def after_setback(chain: ChainLog, *, parked: bool) -> ChainLog | None:
+def after_setback(chain: ChainLog, memory_ceiling: float, *, parked: bool) -> ChainLog | None:
     """A half-moved bundle tries again, or goes back once its member is parked. Anything else is planned afresh."""
     if chain.undoing:
         return advanced(chain)
@@ -29,8 +30,9 @@ def after_setback(chain: ChainLog, *, parked: bool) -> ChainLog | None:
     if not parked:
         return chain
     reason = f"goes back, since {chain.todo[0].sid} of its bundle is parked"
-    back = (replace(move, source=move.target, target=move.source, reason=reason) for move in reversed(ahead))
-    return ChainLog(tuple(back), undoing=True)
+    ceiling = max(memory_ceiling, HIGHEST_CEILING)
+    back = (replace(move, source=move.target, target=move.source, reason=reason, ceiling=ceiling) for move in ahead)
+    return ChainLog(tuple(back)[::-1], undoing=True)
 
 
 def is_worth_waiting(chain: ChainLog, reason: Reason) -> bool:

@@ -66,5 +66,12 @@ class Commentary:
         if outcome.result == "refused":
             self.refusals[outcome.reason] += 1
         self._out.note("info" if outcome.result == "succeeded" else "warning", f"migration {outcome.result}", **fields)
+        self._if_parked(record.move.sid, log)
+
+    def on_return(self, move: Move, log: GuestLog) -> None:
+        self._out.note("warning", "guest came back", sid=move.sid, node=move.source, why=log.cause)
+        self._if_parked(move.sid, log)
+
+    def _if_parked(self, sid: str, log: GuestLog) -> None:
         if log.parked:
-            self._out.note("error", "guest parked", sid=record.move.sid, failures=log.failures, why=log.cause)
+            self._out.note("error", "guest parked", sid=sid, failures=log.failures, why=log.cause)

@@ -101,11 +101,10 @@ class Dispatcher:
     def _memory(self, flight: Flight) -> dict[str, int]:
         """What the target must hold: the guest, and the rest of its bundle."""
         move, memory = flight.move, {flight.move.sid: flight.guest.footprint}
-        for chain in self._balancer.books.ledger.chains.values():
-            for later in chain.todo if move.bundle and chain.todo[0] == move else ():
-                view = self._balancer.fleet.views.get(later.source)
-                if (later.bundle, later.target) == (move.bundle, move.target) and view and later.sid in view.guests:
-                    memory.setdefault(later.sid, view.guests[later.sid].footprint)
+        for later in self._balancer.books.chain_of(move).todo if move.bundle else ():
+            view = self._balancer.fleet.views.get(later.source)
+            if (later.bundle, later.target) == (move.bundle, move.target) and view and later.sid in view.guests:
+                memory.setdefault(later.sid, view.guests[later.sid].footprint)
         return memory
 
     def hear_result(self, node: str, result: Result, now_s: float) -> None:

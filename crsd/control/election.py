@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 
 from crsd.control.actions import AskEtcd, EtcdGrant, Outbox
 from crsd.control.timing import Timing
-from crsd.protocol.base import Term, holder_of
+from crsd.protocol.base import MAX_COUNTER, Term, holder_of
 from crsd.protocol.ledger import Lease
 
 
@@ -18,6 +18,8 @@ class Election(ABC):
     def __init__(self, boot: str, timing: Timing, rng: random.Random, out: Outbox, now_s: float) -> None:
         self.holder = holder_of(out.identity, boot)
         self.highest_epoch = 0
+        self.heard_since_s = math.inf
+        """When a heartbeat of our term first came back. Until then we may be cut off from everyone."""
         self._boot, self._timing, self._rng, self._out = boot, timing, rng, out
         self._term: Term | None = None
         self._until_s = self._beat_s = -math.inf
@@ -53,6 +55,7 @@ class Election(ABC):
                 self.witness(Term(lease.epoch, holder), now_s)
         elif self.term(now_s) == (lease.epoch, holder) and lease.seq in self._sent_s:
             self._until_s = max(self._until_s, self._sent_s[lease.seq] + self._timing.office_s)
+            self.heard_since_s = min(self.heard_since_s, now_s)
 
     def is_rival(self, term: Term) -> bool:
         """Whether someone else's term ends ours."""
@@ -60,12 +63,13 @@ class Election(ABC):
 
     def witness(self, term: Term, now_s: float) -> None:
         """Someone holds, or has held, this term."""
-        self.highest_epoch = max(self.highest_epoch, term.epoch)
+        self.highest_epoch = min(max(self.highest_epoch, term.epoch), MAX_COUNTER - 1)
         if self.is_rival(term):
             self._step_down(f"epoch {term.epoch} has another leader", now_s)
 
     def _take_office(self, epoch: int, since_s: float, now_s: float) -> None:
-        self._term, self.highest_epoch = Term(epoch, self.holder), epoch
+        self._term, self.heard_since_s = Term(epoch, self.holder), math.inf
+        self.witness(self._term, now_s)
         self._until_s, self._beat_s = since_s + self._timing.office_s, now_s + self._timing.beat_s
         self._out.note("info", "elected", epoch=epoch)
         self._send(epoch, now_s)

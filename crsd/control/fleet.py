@@ -75,6 +75,11 @@ class Fleet:
         view = self.views.get(node)
         return view is not None and now_s < view.fresh_until_s and not view.trouble
 
+    def sightings(self, sid: str, now_s: float) -> list[Guest]:
+        """A guest, as each fresh node that lists it reports it."""
+        listing = (name for name, view in self.views.items() if sid in view.guests)
+        return [self.views[name].guests[sid] for name in listing if self.is_fresh(name, now_s)]
+
     def run_of(self, node: str, sid: str) -> str:
         """The mark that changes when a guest is restarted; empty if the driver cannot tell."""
         view = self.views.get(node)

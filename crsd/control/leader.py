@@ -43,7 +43,6 @@ class Office:
     """All that lasts for one term."""
 
     term: Term
-    since_s: float
     dispatcher: Dispatcher
     desk: Desk
     ready: bool = False
@@ -66,7 +65,7 @@ class Leader:
         self.replica.settings = shared_settings(settings)
         kind = EtcdElection if settings.leader.election == "etcd" else MqttElection
         self.election: Election = kind(self._boot, timing, rng, self._out, now_s)
-        self.election.highest_epoch = ledger.version.epoch
+        self.election.witness(Term(ledger.version.epoch, ledger.version.writer), now_s)
         self._thinker = Thinker(self._out)
         self._office: Office | None = None
         self._round_s = now_s
@@ -91,7 +90,7 @@ class Leader:
         elif self._office is None or self._office.term != term:
             dispatcher = Dispatcher(term, self._boot, self.balancer, self.replica, self._out)
             desk = Desk(term, self.balancer, self.replica, self._thinker, self._rng, self._out)
-            self._office, self.balancer.epoch = Office(term, now_s, dispatcher, desk), term.epoch
+            self._office, self.balancer.epoch = Office(term, dispatcher, desk), term.epoch
         return self._office
 
     def connected(self, now_s: float) -> list[Action]:
@@ -183,12 +182,13 @@ class Leader:
         office = self.office(now_s)
         if office is None or not office.ready:
             return
-        # Once an agent follows us, no earlier leader can add to its journal, so one hearing is enough.
-        if node not in office.journals_heard and self._follows(node, office.term, now_s):
-            office.journals_heard.add(node)
+        if node not in office.journals_heard:
             self.balancer.hear_journal(node, stats.journal, now_s)
-            if self._wants_past:
-                office.dispatcher.recall(node)
+            # Once an agent follows us, no earlier leader can add to its journal.
+            if self._follows(node, office.term, now_s):
+                office.journals_heard.add(node)
+                if self._wants_past:
+                    office.dispatcher.recall(node)
         for entry in stats.journal:
             office.dispatcher.hear_entry(node, entry, now_s)
 
@@ -203,18 +203,17 @@ class Leader:
         return stats is not None and (stats.epoch, stats.holder) == term and self.balancer.fleet.is_fresh(node, now_s)
 
     def _is_warm(self, office: Office, now_s: float) -> bool:
-        timing, waited_s = Timing.of(self.settings), now_s - office.since_s
-        if waited_s < timing.interval_s or self.replica.is_behind(now_s):
+        timing, waited_s = Timing.of(self.settings), now_s - self.election.heard_since_s
+        # Within two beats another candidate has shown its version, or has seen ours and sent its own.
+        if waited_s < max(timing.interval_s, 2 * timing.beat_s) or self.replica.is_behind(now_s):
             return False
         return waited_s >= timing.silence_s or all(self._follows(n, office.term, now_s) for n in self.reports.speakers)
 
     def _begin_work(self, office: Office, now_s: float) -> None:
         office.ready, self._round_s = True, now_s
         for node, speaker in sorted(self.reports.speakers.items()):
-            if speaker.stats and self._follows(node, office.term, now_s):
+            if speaker.stats:
                 self._hear_journal(node, speaker.stats, now_s)
-            elif speaker.stats:
-                self.balancer.hear_journal(node, speaker.stats.journal, now_s)
         self.replica.write(office.term, now_s, force=True)
         mode, nodes = self.settings.balancer.mode, len(office.journals_heard)
         self._out.note("info", "leading", epoch=office.term.epoch, mode=mode, nodes=nodes)
@@ -226,13 +225,13 @@ class Leader:
             self._thinker.start("round", partial(self.balancer.remember, self.balancer.situation(now_s, wall_s)))
             return
         self.balancer.settle(now_s)
-        situation, settings = self.balancer.situation(now_s, wall_s), self.settings
+        situation, settings, learned = self.balancer.situation(now_s, wall_s), self.settings, self.balancer.learned
 
         def act(decision: Round | Exception, at_s: float) -> None:
             if isinstance(decision, Exception) or self.office(at_s) is not office or self.settings is not settings:
                 return
             office.situation, office.decision = situation, decision
-            if not self.replica.trouble:
+            if not self.replica.trouble and self.balancer.learned == learned:
                 flights = self.balancer.act(situation, decision, at_s)
                 for flight in flights:
                     office.dispatcher.begin(flight, self.replica.write(office.term, at_s), at_s)

@@ -3,9 +3,7 @@
 from collections.abc import Collection
 
 from crsd.control.balancer import Balancer
-from crsd.control.chains import gone_ahead
 from crsd.model.errors import InputError, suggest
-from crsd.model.moves import Work
 from crsd.protocol.operator import Request
 
 
@@ -34,10 +32,5 @@ def carry_out(order: Request, balancer: Balancer, now_s: float, wall_s: float) -
     if order.verb == "drain":
         books.change(draining=books.ledger.draining | dict.fromkeys(order.nodes, order.ceiling))
         return f"Draining {', '.join(order.nodes)}."
-    books.change(draining={node: top for node, top in books.ledger.draining.items() if node not in order.nodes})
-    for name, chain in books.ledger.chains.items():
-        wanted = any(move.work != Work.DRAIN or move.source in books.ledger.draining for move in chain.todo)
-        flying = any(flight.move == chain.todo[0] for flight in books.ledger.flights.values())
-        if not (wanted or chain.undoing or gone_ahead(chain) or (flying and chain.todo[0].bundle)):
-            books.drop_chain(name)
+    books.undrain(set(order.nodes))
     return f"Back in service: {', '.join(order.nodes)}."

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from crsd.control.actions import Outbox, Save
 from crsd.control.books import Books
 from crsd.control.timing import Timing
-from crsd.protocol.base import MAX_DETAIL, Term
+from crsd.protocol.base import MAX_COUNTER, MAX_DETAIL, Term
 from crsd.protocol.ledger import Ledger, Presence, Version
 from crsd.version import VERSION
 
@@ -57,7 +57,8 @@ class Replica:
     def write(self, term: Term, now_s: float, *, force: bool = False) -> Version:
         """As the leader: if the ledger has changed, give it the next version, store it and publish it."""
         if force or self._books.ledger is not self._versioned:
-            self._books.change(version=Version(term.epoch, self.version.sequence + 1, term.holder))
+            sequence = min(self.version.sequence + 1, MAX_COUNTER)
+            self._books.change(version=Version(term.epoch, sequence, term.holder))
             self._versioned = self._books.ledger
             self._out.publish(self._save(now_s))
         return self.version

@@ -70,7 +70,11 @@ class Reports:
             speaker.lags_s.clear()
         elif last and stats.seq <= last.seq:
             return False
-        speaker.lags_s.append(now_s - stats.clock_s)
+        lag_s, step_s = now_s - stats.clock_s, stats.clock_s - last.clock_s if last else 0
+        # Reports that were held up arrive in a burst, which counts as one: else it would push out the quick ones.
+        if speaker.lags_s and now_s - speaker.heard_s < step_s / 2:
+            lag_s = min(lag_s, speaker.lags_s.pop())
+        speaker.lags_s.append(lag_s)
         speaker.stats, speaker.heard_s, speaker.applied = stats, now_s, False
         speaker.sampled_s = stats.clock_s + min(speaker.lags_s)
         self._apply(node, speaker)

@@ -31,7 +31,16 @@ def has_streak(log: GuestLog, limits: Limits, clock_s: float) -> bool:
 def after_success(log: GuestLog, move: Move, limits: Limits, clock_s: float) -> GuestLog:
     streak = log.streak if has_streak(log, limits, clock_s) else 0
     # A drain is the operator's wish, and no sign of a restless guest.
+    if move.work == Work.DRAIN and not move.makes_room:
+        return GuestLog(moved_s=clock_s, streak=max(streak, 1), drained_from=move.source, returns=log.returns)
     return GuestLog(moved_s=clock_s, streak=max(streak + (move.work != Work.DRAIN), 1))
+
+
+def after_return(log: GuestLog, limits: Limits, clock_s: float) -> GuestLog:
+    """A drain ignores cooldowns, so a guest that is put back each time would move for ever if that were no failure."""
+    returns, cause = log.returns + 1, f"something has moved it back to {log.drained_from}, which is being drained"
+    failed = replace(log, setback_s=clock_s, refused=False, failures=returns, cause=cause, returns=returns)
+    return replace(failed, parked=returns >= limits.max_attempts, drained_from="")
 
 
 def after_failure(log: GuestLog, move: Move, cause: str, limits: Limits, clock_s: float) -> GuestLog:

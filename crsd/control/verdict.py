@@ -35,8 +35,8 @@ def _by_both(flight: Flight, told: Outcome, source: NodeView, target: NodeView, 
     move, former = flight.move, flight.guest.state
     left, arrived = source.guests.get(move.sid), target.guests.get(move.sid)
     # An agent that has lost its journal, or its hypervisor, does not know that the migration still runs.
-    moving = move.sid in target.sample.arriving or any(guest and guest.lock == "migrate" for guest in (left, arrived))
-    if moving and (patient or told.result in ("unknown", "refused")):
+    locked = any(guest and guest.lock == "migrate" for guest in (left, arrived))
+    if move.sid in target.sample.arriving or (locked and (patient or told.result in ("unknown", "refused"))):
         return None
     if left and arrived and left.state == arrived.state == "running":
         return None if patient else Outcome("unknown", f"it runs on both {move.source} and {move.target}")

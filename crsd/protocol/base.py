@@ -4,7 +4,8 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-Counter = Annotated[int, Field(ge=0, le=2**53)]
+MAX_COUNTER = 2**53
+Counter = Annotated[int, Field(ge=0, le=MAX_COUNTER)]
 Seconds = Annotated[float, Field(ge=0, le=1e12)]
 Nonce = Annotated[str, Field(pattern=r"^[0-9A-Za-z_-]{1,64}$")]
 Holder = Annotated[str, Field(max_length=400)]

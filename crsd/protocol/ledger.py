@@ -72,6 +72,9 @@ class GuestLog:
     node: str = ""
     run: str = ""
     """With `node`, tells whether someone else has since moved or restarted it."""
+    drained_from: str = ""
+    returns: int = 0
+    """How often someone has put it back on a node that is being drained."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import tomllib
+import unicodedata
 from collections import Counter
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -95,6 +96,8 @@ def _parse_json(text: str) -> Any:
             cause = "JSON has no comments: remove this one, or write the file in TOML"
         elif rest.startswith(("}", "]")) and text[: error.pos + 1].rstrip("}] \t\n").endswith(","):
             cause = "JSON allows no comma before a closing bracket: remove it"
+        elif foreign := _foreign(rest[:1]):
+            cause = f"is not valid JSON{foreign}"
         else:
             cause = f"is not valid JSON: {error.msg.removesuffix(' at')}" + ("" if rest else "; is the file cut short?")
         raise InputError(cause, place=f"line {error.lineno}, column {error.colno}") from None
@@ -122,11 +125,21 @@ def _parse_toml(text: str) -> Any:
         cause = f"is not valid TOML: {match[1] if match else error}"
         lines = text.rstrip("\n").split("\n")
         number = min(int(match[2]), len(lines)) if match and match[2] else len(lines)
-        # The value is not repeated, since it could be a secret.
-        if (unquoted := _UNQUOTED.match(lines[number - 1])) and "overwrite" not in cause:
-            cause += f'; text and figures with a unit need straight quotes: {unquoted[1][:60]} = "..."'
+        line = lines[number - 1]
+        if foreign := match and match[3] and _foreign(line[int(match[3]) - 1 : int(match[3])]):
+            cause += foreign
+        elif (unquoted := _UNQUOTED.match(line)) and "overwrite" not in cause:
+            # The value is not repeated, since it could be a secret.
+            cause += f'; text and figures with a unit need quotes: {unquoted[1][:60]} = "..."'
         column = f", column {match[3]}" if match and match[3] else ""
         raise InputError(cause, place=f"line {number}{column}") from None
+
+
+def _foreign(char: str) -> str:
+    """A clause on a character that looks like syntax and is none, such as a curly quote pasted from a web page."""
+    if char.isascii():
+        return ""
+    return f"; the character here is a {unicodedata.name(char, 'control code').lower()}: use ASCII outside of quotes"
 
 
 def _check_depth(data: object) -> None:

@@ -1,6 +1,6 @@
 """Every setting, with its default. Durations are held in seconds, sizes in bytes and shares as fractions."""
 
-import socket
+import os
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -177,7 +177,7 @@ class Settings(Section):
     format: Format = 1
     cluster: Name = "default"
     node: Annotated[Name, AfterValidator(_not_reserved)] = Field(
-        default_factory=lambda: socket.gethostname().partition(".")[0], validate_default=True
+        default_factory=lambda: os.uname().nodename.partition(".")[0], validate_default=True
     )
     state_dir: Path = Path("/var/lib/crsd")
     mqtt: Mqtt = Field(default_factory=Mqtt)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 ClusterArgument = Annotated[
     Path | None,
     typer.Argument(
-        metavar="[CLUSTER]",
+        metavar="CLUSTER",
         help="A cluster file, a saved /cluster/resources reply, or - for the standard input [default: ask the leader].",
     ),
 ]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 from typer.testing import CliRunner
@@ -10,7 +11,7 @@ from crsd.cli.main import app
 from crsd.model.errors import InputError
 from crsd.model.units import GIB
 from tests.scheduler.proxmox.direct import VECTORS
-from tests.support import crsd
+from tests.support import ROOT, crsd
 
 PROXMOX = '[balancer]\npolicy = "proxmox"\n'
 
@@ -192,3 +193,12 @@ def test_a_wrong_file_exits_with_2_and_one_line(files):
 def test_wrong_options(files, command, message):
     with pytest.raises(InputError, match=message):
         run(*command.split(), *files(lopsided()))
+
+
+def test_the_manual_shows_what_the_commands_print(files):
+    manual = (ROOT / "docs" / "planning.md").read_text()
+    file, *config = files(json.loads(re.search(r"```json\n(.*?)```", manual, re.DOTALL)[1]), "")
+    examples = re.findall(r"```console\n\$ crsd (\w+) cluster.json(.*?)\n(.*?)```", manual, re.DOTALL)
+    assert len(examples) == 2
+    for command, options, output in examples:
+        assert run(command, file, *config, *options.split()).stdout.split() == output.split()

@@ -88,10 +88,8 @@ class ProxmoxDriver:
             if not error.may_have_run:
                 return refusal_from(str(error))
             journey.unanswered(error)
-        try:
-            return journey.follow(self._closed)
-        except DriverError as error:
-            return Outcome("unknown", str(error))
+        # If this raises, the agent goes on with `recover` until Proxmox can be asked again.
+        return journey.follow(self._closed)
 
     def recover(self, migration: Migration) -> Outcome:
         if not is_sid(migration.sid):

@@ -106,9 +106,13 @@ class Journey:
             raise DriverError(f"{NO_QUORUM}, so this node cannot know where {self._sid} is")
         if ha_is_busy:
             return self._wait_for_ha()
-        if self._task is None and self._home() == self._source:
+        if (home := self._home()) is None:
+            return Outcome("failed", f"{self._sid} no longer exists")
+        if home not in members.online:
+            return None if self._is_patient() else Outcome("unknown", f"{self._sid} is on {home}, which is offline")
+        if self._task is None and home == self._source:
             return self._without_task()
-        return self._judge(may_yet_start=ha.manages(self._sid))
+        return self._judge(home, may_yet_start=ha.manages(self._sid))
 
     def _home(self) -> str | None:
         listing = self._files.listings().get(self._sid)
@@ -155,10 +159,8 @@ class Journey:
             return Outcome("failed", "HA started no migration: the journal of pve-ha-crm on its master says why")
         return self._untraced
 
-    def _judge(self, *, may_yet_start: bool) -> Outcome | None:
-        sid, target, home = self._sid, self._migration.target, self._home()
-        if home is None:
-            return Outcome("failed", f"{sid} no longer exists")
+    def _judge(self, home: str, *, may_yet_start: bool) -> Outcome | None:
+        sid, target = self._sid, self._migration.target
         status = table(self._api.get(f"{guest_path(home, sid)}/status/current"))
         reported_success = self._verdict is None or is_success(self._verdict)
         state = text(status.get("qmpstatus") or status.get("status"))

@@ -283,7 +283,7 @@ def test_a_short_outage_of_the_api_is_waited_out(fake, connect):
     assert connect().migrate(order()) == Outcome("succeeded")
 
 
-def test_without_quorum_the_outcome_is_unknown_until_it_returns(fake, connect, pool):
+def test_without_quorum_there_is_no_outcome_until_it_returns(fake, connect, pool):
     fake.add("vm:100", "pve1").script = ["hangs"]
     driver, migration = connect(patience="0.3s"), order()
     outcome = pool.submit(driver.migrate, migration)
@@ -291,7 +291,7 @@ def test_without_quorum_the_outcome_is_unknown_until_it_returns(fake, connect, p
     with fake.changing():
         fake.quorate = False
     task.release.set()
-    assert outcome.result().result == "unknown"
+    assert "no quorum" in str(outcome.exception())
     with pytest.raises(DriverError, match="no quorum"):
         driver.recover(migration)
     with fake.changing():
@@ -306,12 +306,21 @@ def test_a_new_agent_waits_for_the_migration_of_the_old_one(fake, connect, pool,
     abandoned = pool.submit(old.migrate, migration)
     task = real_task(fake)
     old.close()
-    assert abandoned.result().result == "unknown"
+    assert isinstance(abandoned.exception(), DriverError)
     outcome = pool.submit(connect().recover, migration)
     time.sleep(0.2)
     assert not outcome.done()
     task.release.set()
     assert (outcome.result(), len(fake.posts()), task.cancelled) == (Outcome("succeeded"), 1, False)
+
+
+def test_a_guest_on_a_target_that_has_died_since_is_unknown(fake, connect):
+    fake.add("vm:100", "pve1")
+    migration = order()
+    assert connect().migrate(migration).result == "succeeded"
+    fake.nodes["pve2"].online = False
+    outcome = connect(patience="0.2s", stale_after="0.3s").recover(migration)
+    assert outcome == Outcome("unknown", "vm:100 is on pve2, which is offline")
 
 
 def test_recovery_finds_the_cause_of_an_earlier_failure(fake, connect):

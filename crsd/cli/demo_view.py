@@ -81,14 +81,14 @@ class DemoView:
     def _verdict(self) -> Text:
         story, status = self._story, self._story.status
         if status is None:
-            return cell(f"Electing a leader{(story.trouble and story.now_s > REMIND_S and f': {story.trouble}') or ''}")
+            overdue = story.trouble and story.now_s > REMIND_S
+            return cell(f"Electing a leader: {story.trouble}" if overdue else "Electing a leader.")
         if story.trouble:
             return cell(story.trouble, "red")
-        if story.is_content:
-            quiet = show_duration(round(story.now_s - story.busy_s))
-            return cell(
-                f"Left alone for {quiet}: loads wander, but {status.idle and status.idle.detail}.", "bold green"
-            )
+        if story.is_content and status.idle:
+            quiet = round(story.now_s - story.busy_s)
+            span = f" for {show_duration(quiet)}" if quiet else ""
+            return cell(f"Left alone{span}: loads wander, but {status.idle.detail}.", "bold green")
         summary = status.idle.detail if status.idle and not status.migrations else status.summary
         return cell(f"{summary[:1].upper()}{summary[1:]}.", "bold")
 
@@ -103,7 +103,7 @@ class DemoView:
         done = {record.id for record in self._story.records}
         for migration in status.migrations:
             if migration.id not in done:
-                yield *self._title(migration.move), cell("....", "cyan"), cell(migration.move.reason)
+                yield *self._title(migration.move), cell("moving", "cyan"), cell(migration.move.reason)
 
     def _chart(self, status: Status, width: int) -> Iterator[Text]:
         """The imbalance from the first figure to the end of the demo, in another colour while guests move."""

@@ -31,12 +31,17 @@ class Listing:
     """The cells line up. The sentence wraps beside them, or goes below them where that would leave it too narrow."""
 
     def __init__(self, rows: Iterable[Row], *, headings: Sequence[str] = (), indent: int = 2) -> None:
-        self._rows, self._headings, self._indent = list(rows), [cell(name, "bold") for name in headings], indent
+        self._headings, self._indent = [cell(name, "bold") for name in headings], indent
+        self._rows = [self._headings, *rows] if headings else list(rows)
+        self._widths = [max(text.cell_len for text in column) + _GAP for column in zip(*self._rows, strict=True)][:-1]
+
+    @property
+    def cells_width(self) -> int:
+        """The columns that it takes without the sentences."""
+        return self._indent + sum(self._widths) - _GAP
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        rows = [self._headings, *self._rows] if self._headings else self._rows
-        widths = [max(text.cell_len for text in column) + _GAP for column in zip(*rows, strict=True)][:-1]
-        start = self._indent + sum(widths)
+        rows, widths, start = self._rows, self._widths, self.cells_width + _GAP
         longest = max((row[-1].cell_len for row in rows), default=0)
         beside = not widths or options.max_width - start >= min(longest, _LEAST_FOR_SENTENCE)
         margin = start if beside else self._indent + _GAP

@@ -48,7 +48,7 @@ def history(
 ) -> None:
     """List past migrations, with their reason, outcome and effect."""
     from crsd.cli.asking import ask_once
-    from crsd.cli.history_view import history_view
+    from crsd.cli.history_view import HistoryView
     from crsd.cli.listing import report_console
     from crsd.cli.results import records_as_json
 
@@ -56,7 +56,7 @@ def history(
     if as_json:
         print_json({"migrations": records_as_json(records)})
     else:
-        out.print(history_view(records, plain=out.options.ascii_only) if records else "No migration is on record.")
+        out.print(HistoryView(records) if records else "No migration is on record.")
 
 
 def explain(sid: SidArgument, config: ConfigOption = None, as_json: JsonOption = False) -> None:
@@ -71,7 +71,7 @@ def explain(sid: SidArgument, config: ConfigOption = None, as_json: JsonOption =
     if as_json:
         print_json(explanation_as_json(explanation, reply.records))
     else:
-        out.print(explanation_view(explanation, reply.records, plain=out.options.ascii_only))
+        out.print(explanation_view(explanation, reply.records))
 
 
 def _print_status(status: "Status", settings: "Settings", as_json: bool) -> None:

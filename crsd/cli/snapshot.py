@@ -76,20 +76,21 @@ def _put_out(
     if folder is None:
         print(json.dumps(dump_cluster(cluster), indent=None if as_json else 2))
         return
-    span_s = _save(folder, cluster, past)
+    series, span_s = _save(folder, cluster, past)
     if span_s < _DAY_S:
         warnings.append(f"only {show_duration(span_s)} of history is on record, which says little about a setting")
         _warn(warnings[-1:])
     nodes, guests = len(cluster.nodes), len(cluster.guests)
     if as_json:
-        print_json({"scenario": folder, "nodes": nodes, "guests": guests, "span_s": span_s, "warnings": warnings})
+        sizes = {"nodes": nodes, "guests": guests, "series": series, "span_s": span_s}
+        print_json({"scenario": folder, **sizes, "warnings": warnings})
     else:
         what = f"{show_duration(span_s)} of {count(nodes, 'node')} and {count(guests, 'guest')}"
         print(printable(f"Saved {what} in {folder}. `crsd simulate` replays it."))
 
 
-def _save(folder: Path, cluster: "Cluster", past: Iterator["Series"]) -> float:
-    """Write the scenario, and give the seconds from its first figure to its last."""
+def _save(folder: Path, cluster: "Cluster", past: Iterator["Series"]) -> tuple[int, float]:
+    """Write the scenario. Gives how many guests and nodes have a past, and the seconds that it spans."""
     from rich.progress import track
 
     from crsd.sim.replay.scenario import trace_ids, write_scenario
@@ -104,7 +105,7 @@ def _save(folder: Path, cluster: "Cluster", past: Iterator["Series"]) -> float:
             yield series
 
     write_scenario(folder, cluster, noted())
-    return max(ends, default=0) - min(ends, default=0)
+    return len(ends) // 2, max(ends, default=0) - min(ends, default=0)
 
 
 def _warn(warnings: list[str]) -> None:

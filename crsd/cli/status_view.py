@@ -26,8 +26,8 @@ def status_view(status: Status, settings: Settings, *, plain: bool) -> Group:
         parts += [load_table(status.nodes, settings, plain=plain), ""]
     parts.append(_facts(status))
     advice = ((cell(m.sid), route(m.source, m.target, plain=plain), cell(m.reason)) for m in status.advice)
-    draining = {entry.sid for drain in status.drains for entry in drain.left}
-    held = {entry.sid: entry for entry in (*status.refusals, *_uncommon(status.resting)) if entry.sid not in draining}
+    shown = {entry.sid for drain in status.drains for entry in drain.left} | {move.sid for move in status.advice}
+    held = {entry.sid: entry for entry in (*status.refusals, *_uncommon(status.resting)) if entry.sid not in shown}
     parts += _section("Migrations", (_migration_row(migration, plain) for migration in status.migrations))
     parts += _section("Would do now", advice)
     for drain in status.drains:

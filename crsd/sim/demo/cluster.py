@@ -15,9 +15,10 @@ from crsd.daemon.shell import Daemon
 from crsd.drivers.sim.builtin import builtin_cluster
 from crsd.model.errors import UnavailableError
 from crsd.protocol.topics import CHANNELS, role_of
-from crsd.settings.schema import Agent, Balancer, Leader, Mqtt, Settings
+from crsd.settings.schema import Agent, Balancer, Leader, Limits, Mqtt, Settings
 
-INTERVAL_S, HOLD_S, LEASE, MIGRATION_TIME = 0.5, 2.0, "3s", "1.5s"
+INTERVAL_S, HOLD_S = 0.5, 2.0
+LEASE, BACKOFF, MIGRATION_TIME = "3s", "2s", "1.5s"
 
 
 def demo_settings(folder: Path, mqtt: Mqtt, balancer: Balancer) -> Settings:
@@ -31,6 +32,7 @@ def demo_settings(folder: Path, mqtt: Mqtt, balancer: Balancer) -> Settings:
         mqtt=mqtt,
         agent=Agent.model_validate({"driver": "sim", "interval": f"{INTERVAL_S}s", "listen": "", "sim": sim}),
         leader=Leader.model_validate({"lease": LEASE, "listen": ""}),
+        limits=Limits.model_validate({"backoff": BACKOFF}),
         balancer=balancer.model_copy(update={"mode": "auto", "interval": INTERVAL_S, "steady": steady}),
     )
 

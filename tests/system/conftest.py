@@ -4,9 +4,11 @@ import contextlib
 
 import pytest
 
-from tests.system import faults
-from tests.system.lab import Lab
-from tests.system.site import Site
+pytest.register_assert_rewrite("tests.system.deployment", "tests.system.faults", "tests.system.lab")
+
+from tests.system import faults  # noqa: E402
+from tests.system.lab import Lab  # noqa: E402
+from tests.system.site import Site  # noqa: E402
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -214,7 +214,7 @@ class Rig:
         node = "n1" if case.victim.startswith("source") else "n2"
         site.status(lambda status: any(a.name == node and not a.live for a in status.agents), f"{node} to be missed")
         if case.long:
-            words = ("waiting for the hypervisor", "has not answered") if node == "n1" else ("migration failed", "")
+            words = ("waiting for the hypervisor", "no answer for") if node == "n1" else ("migration failed", "")
 
             def given_up():
                 records = site.agents["n1"].events(words[0])

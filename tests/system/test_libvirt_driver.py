@@ -245,7 +245,7 @@ def test_a_frozen_libvirtd_or_qemu_cannot_hang_the_sampling(lab, driver, monkeyp
 
     lab["n1"].freeze()
     for _ in ("on the open connection", "while connecting"):
-        with pytest.raises(DriverError, match="has not answered for 1s"):
+        with pytest.raises(DriverError, match="no answer for 1s"):
             n1.sample()
     lab["n1"].thaw()
     wait_for(sampled, "a sample after the thaw")

@@ -41,7 +41,7 @@ class Operation(IntEnum):
         return cls.UNKNOWN
 
 
-PAUSED_STARTING_UP = 11
+STARTING_UP = (State.PAUSED, 11)
 SHUT_OFF_MIGRATED = 4
 # A guest that its owner has paused, or that came paused out of a snapshot or at an unknown time, may move as it is.
 _PAUSED_AT_REST = (0, 1, 7)
@@ -54,7 +54,7 @@ _PAUSE_LOCKS = {
     8: "shutdown",
     9: "snapshot",
     10: "crashed",
-    PAUSED_STARTING_UP: "start",
+    11: "start",
     12: MIGRATE_LOCK,
     13: MIGRATE_LOCK,
 }
@@ -98,15 +98,18 @@ class Domain:
 
     @property
     def guest_state(self) -> GuestState:
-        """A paused guest holds its memory and migrates live, so it counts as running."""
-        return "running" if self.active else "stopped"
+        """A paused guest holds its memory and migrates live, so it counts as running.
+
+        One whose QEMU is only starting does not: it may be about to receive a guest that runs elsewhere.
+        """
+        return "running" if self.active and (self.state, self.reason) != STARTING_UP else "stopped"
 
     @property
     def arriving(self) -> bool:
         """Whether this is the target's copy of a guest that is still on another node."""
         if self.job:
             return self.job.operation == Operation.MIGRATION_IN
-        return not self.persistent and (not self.active or self.lock == "start")
+        return not self.persistent and self.guest_state == "stopped"
 
     @property
     def departed(self) -> bool:

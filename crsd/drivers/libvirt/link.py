@@ -1,9 +1,11 @@
 """A connection to one libvirtd on which no call can hang for ever."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -31,6 +33,13 @@ def spawn(work: Callable[[], T]) -> Future[T]:
     return future
 
 
+@dataclass(frozen=True, slots=True)
+class _Failure:
+    """An error as plain text. A traceback would hold the connection, and leave closing it to the event loop."""
+
+    text: str = ""
+
+
 class Link:
     """Connects on first use, and again after a failure. Safe to share between threads.
 
@@ -50,18 +59,24 @@ class Link:
     def ask(self, question: Callable[[Any], T], within_s: float | None = None) -> T:
         """Call `question` with the connection, and return its answer. Raises DriverError."""
         within_s = within_s or ANSWER_S
+        call = spawn(functools.partial(self._answer, self._connect(), question, within_s))
+        if not wait([call], within_s).done and self._is_open():
+            # libvirtd serves only five calls of one connection at a time, and this one may never end.
+            self.close()
+        answer = call.result() if call.done() else _Failure()
+        if isinstance(answer, _Failure):
+            raise DriverError(f"{self}: {answer.text or f'no answer for {show_duration(within_s)}'}")
+        return answer
+
+    def _answer(self, opening: Future[Any], question: Callable[[Any], T], within_s: float) -> T | _Failure:
         try:
-            connection = self._connect().result(within_s)
-            try:
-                return spawn(lambda: question(connection)).result(within_s)
-            except TimeoutError:
-                # libvirtd serves only five calls of one connection at a time, and this one may never end.
-                self.close()
-                raise
-        except TimeoutError:
-            raise DriverError(f"{self} has not answered for {show_duration(within_s)}") from None
-        except self._libvirt.libvirtError as error:
-            raise DriverError(f"{self}: {error}") from None
+            return question(opening.result(within_s))
+        except (self._libvirt.libvirtError, TimeoutError) as error:
+            return _Failure(str(error))
+
+    def _is_open(self) -> bool:
+        opening = self._opening
+        return opening is not None and opening.done()
 
     def close(self) -> None:
         """Let go of the connection. It closes once the last call on it has ended."""

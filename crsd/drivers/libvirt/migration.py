@@ -88,14 +88,21 @@ class Mover:
 
     def _run(self, handle: Any, here: Domain, deadline: float) -> tuple[str, bool]:
         """Make the call. Returns its error or '', and whether that came from libvirtd and not from losing it."""
-        call = spawn(lambda: handle.migrateToURI3(self._target_uri, self._parameters(here), self._flags(here)))
+
+        def send() -> str:
+            try:
+                handle.migrateToURI3(self._target_uri, self._parameters(here), self._flags(here))
+            except self._libvirt.libvirtError as error:
+                return str(error) or "libvirt gave no reason"
+            return ""
+
+        call = spawn(send)
         while not wait([call], POLL_S).done:
             if time.monotonic() > deadline + GRACE_S:
                 return "libvirtd did not abort the job", False
             if time.monotonic() > deadline:
                 self._abort()
-        error = call.exception()
-        return (str(error) or type(error).__name__ if error else ""), handle.connect().isAlive() == 1
+        return call.result(), handle.connect().isAlive() == 1
 
     def _flags(self, here: Domain) -> int:
         libvirt = self._libvirt

@@ -57,7 +57,7 @@ def test_arriving_guests_are_not_among_the_guests(meter):
         )
     )
     assert sample.arriving == {"vm:copying": 5 * KIB, "vm:starting": 0, "vm:announced": 0}
-    assert [(guest.sid, guest.lock) for guest in sample.guests] == [("vm:booting", "start")]
+    assert [(guest.name, guest.state, guest.lock) for guest in sample.guests] == [("booting", "stopped", "start")]
 
 
 def test_a_guest_that_we_are_moving_is_locked_until_it_is_gone(meter):

@@ -7,10 +7,13 @@ APT_INSTALL := $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq
 SYSTEM_PACKAGES := etcd-server gcc iproute2 libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu libvirt-dev \
 	mosquitto mosquitto-clients openssl pkg-config procps prometheus python3-dev qemu-system-x86 systemd
 
-.PHONY: demo test test-system test-faults system-packages lint bench
+.PHONY: demo demo-svg test test-system test-faults system-packages lint bench
 
 demo: $(VENV)/.demo
 	$(BIN)/crsd demo
+
+demo-svg: $(VENV)/.demo
+	$(BIN)/python docs/record_demo.py docs/demo.svg
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -m "not system" -n auto --dist worksteal $(PYTEST_FLAGS)

@@ -107,11 +107,14 @@ class Outlook:
         return int(self._where[self.row[sid]])
 
     def demand(self, units: Sequence[Sequence[Guest]]) -> Figures:
-        """What each of these groups of guests asks for."""
-        demand = self._demand[[self.row[unit[0].sid] for unit in units]]
+        """What each of these groups of guests asks for. Those that are stopped ask for nothing."""
+        rows = np.array([self.row.get(unit[0].sid, -1) for unit in units], np.intp)
+        demand = self._demand[rows]
+        demand[rows < 0] = 0
         for index, unit in enumerate(units):
             for guest in unit[1:]:
-                demand[index] += self._demand[self.row[guest.sid]]
+                if guest.sid in self.row:
+                    demand[index] += self._demand[self.row[guest.sid]]
         return demand
 
     def change(self, nodes: Indices, demand: Figures) -> Figures:

@@ -37,7 +37,8 @@ def parse_number(text: str) -> Cell:
     elif match := _GROUPED.fullmatch(digits):
         cell = Cell(float(digits.replace(match[1], "").replace(",", ".")), proves=",."[match[1] == ","])
     elif digits.startswith("-") and _PLAIN.fullmatch(digits[1:]):
-        raise ValueError("is negative")
+        if (cell := parse_number(digits[1:])).value:
+            raise ValueError("is negative")
     else:
         raise ValueError("is not a number" if digits else "is empty")
     if cell.value > MAX_BYTES:

@@ -130,7 +130,7 @@ def _rows(points: dict[str, NDArray[np.float64]], first_s: float) -> Iterator[tu
     yield COLUMNS
     for id in sorted(points):
         for place, (time, cpu, mem) in enumerate(points[id].tolist()):
-            yield round(time - first_s) if place else 0, id, f"{cpu:.4f}", round(mem), ""
+            yield round(time - first_s) if place else 0, id, f"{cpu:z.4f}", round(mem), ""
 
 
 def _at_rest(cluster: Cluster) -> Cluster:

@@ -26,7 +26,7 @@ def leader(config: ConfigOption = None) -> None:
 
 
 def check_config(
-    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="The file to check.")] = None,
+    file: Annotated[Path | None, typer.Argument(metavar="FILE", help="The file to check.")] = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:

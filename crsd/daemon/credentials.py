@@ -1,5 +1,6 @@
 """Who a process is to the broker, and the files that prove it."""
 
+import contextlib
 import getpass
 import os
 import ssl
@@ -10,6 +11,7 @@ from typing import Literal
 from crsd.model.documents import read_text
 from crsd.model.errors import InputError
 from crsd.settings.addresses import parse_broker
+from crsd.settings.load import DEFAULT_PATH
 from crsd.settings.schema import LEADER_PREFIX, OPERATOR_PREFIX, Settings
 
 Kind = Literal["agent", "leader", "operator"]
@@ -38,10 +40,14 @@ def _expanded(text: str, settings: Settings) -> str:
 
 
 def secret_path(text: str, settings: Settings) -> Path:
-    """The file that a setting names. A relative path is looked for among systemd's credentials first."""
+    """The file that a setting names. A relative name is one of systemd's credentials, or else a file in /etc/crsd."""
     path = Path(os.path.expanduser(_expanded(text, settings)))  # noqa: PTH111 (Path.expanduser raises without a home)
-    credential = Path(os.environ.get("CREDENTIALS_DIRECTORY", "."), path)
-    return credential if os.access(credential, os.F_OK) else path
+    if folder := os.environ.get("CREDENTIALS_DIRECTORY"):
+        # The units put a blank in the place of a credential whose file is missing.
+        with contextlib.suppress(OSError):
+            if Path(folder, path).read_bytes().strip():
+                return Path(folder, path)
+    return DEFAULT_PATH.parent / path
 
 
 def tls_context(

@@ -44,7 +44,8 @@ class Inbox:
         self.received += 1
         try:
             self._charge(topic, len(payload), now_s)
-            return decode(self._topics, topic, payload, retained=retained)
+            # An empty payload clears a retained message, or is `crsd doctor` trying the access list.
+            return decode(self._topics, topic, payload, retained=retained) if payload else None
         except MessageError as error:
             self.dropped[error.fault] += 1
             if now_s >= self._logged_s.get(error.fault, -math.inf) + LOG_EVERY_S:

@@ -19,6 +19,8 @@ from crsd.scheduler.standing import Round
 
 _MOST_ADVICE = 100
 """Chains. The advice goes out with every status."""
+_COSTLY_SEARCH, _RESPITE = 2000, 5
+"""A search of more arrangements that finds nothing is left out of so many rounds in which only figures change."""
 
 
 def first_for_each(skipped: Iterable[Skipped]) -> tuple[Skipped, ...]:
@@ -32,15 +34,27 @@ def first_for_each(skipped: Iterable[Skipped]) -> tuple[Skipped, ...]:
 class Agenda:
     """Everything in a round that does not depend on the time. Only the policy's hold times do."""
 
-    def __init__(self, gate: Gate) -> None:
-        self.gate, self._dispatch = gate, Dispatch(gate)
+    def __init__(self, gate: Gate, previous: "Agenda | None" = None) -> None:
+        self.gate: Gate = gate
+        self._dispatch = Dispatch(gate)
         dispatch, present = self._dispatch, self._dispatch.layout
         self.settled = present.settled()
-        self._broken = tuple(map(describe, broken_rules(self.settled)))
+        self._broken: tuple[str, ...] = tuple(map(describe, broken_rules(self.settled)))
         self.held: list[Skipped] = []
         self._soft: list[Chain] = []
+        self._respite: int = 0
         if gate.standing.draining or gate.survey.rulebook.rules:
-            self._plan(Mover(gate, self.settled.copy(), Effort(), present.copy() if present.held else None))
+            effort = Effort()
+            if (
+                previous
+                and previous._respite
+                and (previous.gate.standing, previous._broken) == (gate.standing, self._broken)
+            ):
+                self._respite, effort.states = previous._respite - 1, 0
+            allowance = effort.states
+            self._plan(Mover(gate, self.settled.copy(), effort, present.copy() if present.held else None))
+            if allowance - effort.states > _COSTLY_SEARCH and not (dispatch.started or dispatch.held_up()):
+                self._respite = _RESPITE
 
         # Balancing keeps off the nodes that a drain is about to fill, as off those that migrations disturb.
         coming = (move for moves, _ in dispatch.waiting for move in moves if move.work is Work.DRAIN)
@@ -82,12 +96,11 @@ class Agenda:
         advised = islice((moves for moves, _ in dispatch.advised), _MOST_ADVICE)
         advice = tuple(chain.from_iterable(map(forecast.make, advised)))
 
-        deferred = dispatch.advised + dispatch.waiting
-        stuck = [(self.gate.standing.pending[chain_id].moves, why) for chain_id, why in dispatch.stuck.items()]
+        held_up = dispatch.held_up()
         guests, launched = self.gate.survey.guests, {move.sid for move in dispatch.launched}
         waiting = [
             Skipped(move.sid, guest.node, refusal)
-            for moves, refusal in stuck + deferred
+            for moves, refusal in held_up
             for move in moves
             if move.work is not Work.EVENNESS
             and (guest := guests.get(move.sid))
@@ -98,7 +111,7 @@ class Agenda:
             resume=tuple(dispatch.resumed),
             stuck=dispatch.stuck,
             advice=advice,
-            idle=PAUSED if self.gate.standing.paused else deferred[0][1] if deferred else idle,
+            idle=PAUSED if self.gate.standing.paused else held_up[0][1] if held_up else idle,
             refusals=first_for_each(waiting + [entry for entry in self.held if entry.sid not in launched]),
             broken_rules=self._broken,
             warnings=tuple(self.gate.survey.rulebook.warnings),

@@ -7,9 +7,9 @@ from itertools import compress
 import numpy as np
 
 from crsd.model.moves import Skipped, Work
-from crsd.scheduler.gate import HIGHEST_CEILING, SOFT, Gate, Terms
+from crsd.scheduler.gate import SOFT, Gate, Terms
 from crsd.scheduler.options import Flags, Floats, Indices, Options
-from crsd.scheduler.survey import Layout, Unit, footprint
+from crsd.scheduler.survey import Layout, Survey, Unit, footprint
 
 _OVERLOAD, _EVENNESS = Terms(Work.OVERLOAD), Terms(Work.EVENNESS)
 _BLOCK = 2048
@@ -30,20 +30,20 @@ class Candidates:
         """By sid: the unit of each guest whose row depends on where others are."""
 
         rulebook, column, units = survey.rulebook, self._column, self._units
-        special = {*layout.moved, *gate.standing.rests, *gate.standing.failed_targets}
+        special = {*layout.moved, *gate.standing.rests}
         special.update(rulebook.of, rulebook.automation, rulebook.frozen)
         rows: dict[Hashable, int] = {None: 0}
-        masks, tied, cooling, seen = [np.ones(len(self._nodes), dtype=bool)], {}, [], set[str]()
+        masks, tied, cooling = [np.ones(len(self._nodes), dtype=bool)], {}, []
         for sid, guest in survey.guests.items():
-            if guest.state != "running" or guest.node not in column:
+            if (guest.state != "running" and sid not in rulebook.companions) or guest.node not in column:
                 continue
             unit: Unit = (guest,)
             if sid in special or guest.lock or guest.blockers or guest.resting or guest.automation != "auto":
-                if sid in seen or sid in layout.moved:
-                    continue
                 unit = layout.unit(sid, soft=True)
-                seen.update(member.sid for member in unit)
-                if any(member.sid in layout.moved for member in unit):
+                # A bundle is entered once, under its first sid, which may be that of a stopped guest.
+                if unit[0] is not guest or any(member.sid in layout.moved for member in unit):
+                    continue
+                if all(member.state != "running" for member in unit):
                     continue
                 if gate.mobility(layout, unit, _EVENNESS):
                     if gate.mobility(layout, unit, _OVERLOAD):
@@ -56,7 +56,7 @@ class Candidates:
             elif guest.allowed_nodes is None and not guest.cpu_model:
                 units.append(unit)
                 continue
-            like = unit[0].sid if sid in gate.standing.failed_targets else gate.likeness(layout, unit)
+            like = gate.likeness(layout, unit)
             if like not in rows:
                 rows[like] = len(masks)
                 masks.append(self._mask(unit))
@@ -82,13 +82,7 @@ class Candidates:
         return sources, np.array(sizes, dtype=float), np.array(cores, dtype=float)
 
     def _mask(self, unit: Unit) -> Flags:
-        gate = self._gate
-        mask = gate.untied(self._layout, unit)
-        if failed := [node for guest in unit for node in gate.standing.failed_targets.get(guest.sid, ())]:
-            untried = ~gate.survey.flags(failed)
-            if (gate.targets(self._layout, unit, _EVENNESS) & untried).any():
-                mask &= untried
-        return mask[self._nodes]
+        return self._gate.untied(self._layout, unit)[self._nodes]
 
     def note_moves(self, sids: Iterable[str]) -> None:
         """Guests have moved on the layout since: they now cool down, and their partners are tied anew."""
@@ -126,24 +120,24 @@ class Candidates:
     def relief(self) -> dict[int, Terms]:
         """The overloaded nodes that moves on the usual terms cannot relieve, with the terms that they get instead."""
         gate, layout, survey = self._gate, self._layout, self._gate.survey
-        high = survey.settings.balancer.steady
-        soft = {layout.node_of(sid) for rule in survey.rulebook.rules if not rule.strict for sid in rule.guests}
-        full = layout.mem - max(HIGHEST_CEILING, gate.limits.memory_ceiling) * survey.maxmem
-        relief = {}
-        for node in np.flatnonzero(overloaded(gate, layout) | (gate.in_service & (full > 0))).tolist():
-            if node not in soft and full[node] <= 0:
-                continue
-            own = self._ordinary(self._alive & (self._source == self._column[survey.names[node]]))
-            free = [guest for unit in compress(own.units, _can_go(own)) for guest in unit]
-            mem, cpu = footprint(tuple(free)), sum(guest.cpu_used for guest in free)
-            still_hot = (
-                layout.mem[node] - mem > high.memory_high * survey.maxmem[node]
-                or layout.cpu[node] - cpu > high.cpu_high * survey.maxcpu[node]
-            )
-            ceiling = max(HIGHEST_CEILING, gate.limits.memory_ceiling) if mem < full[node] else None
-            if ceiling or (still_hot and node in soft):
-                relief[node] = Terms(Work.OVERLOAD, ceiling, SOFT if node in soft else frozenset())
-        return relief
+        highest = gate.highest_ceiling
+        excess, soft = layout.mem - highest * survey.maxmem, np.zeros(len(survey.names), dtype=bool)
+        for rule in survey.rulebook.rules:
+            if not (rule.strict or (rule.type == "nodes" and rule.failback)):
+                soft[[layout.node_of(sid) for sid in rule.guests]] = True
+        strained = (overloaded(gate, layout) & soft) | (gate.in_service & (excess > 0))
+        if not strained.any():
+            return {}
+        usual = self._ordinary(self._alive & strained[self._nodes][self._source])
+        free_mem, free_cpu = np.zeros((2, len(survey.names)))
+        for guest in (guest for unit in compress(usual.units, _can_go(usual)) for guest in unit):
+            free_mem[survey.number[guest.node]] += guest.footprint
+            free_cpu[survey.number[guest.node]] += guest.cpu_used
+        still_full, still_hot = free_mem < excess, _above(survey, layout.cpu - free_cpu, layout.mem - free_mem)
+        return {
+            node: Terms(Work.OVERLOAD, highest if still_full[node] else None, SOFT if soft[node] else frozenset())
+            for node in np.flatnonzero(strained & (still_full | (still_hot & soft))).tolist()
+        }
 
     def _with_relief(self, usual: Options, relief: dict[int, Terms]) -> Options:
         """The options, with the units of some nodes on easier terms."""
@@ -201,6 +195,9 @@ def _can_go(options: Options) -> Iterator[bool]:
 
 def overloaded(gate: Gate, layout: Layout) -> Flags:
     """By node: whether it is in service and above `cpu_high` or `memory_high`."""
-    survey, high = gate.survey, gate.survey.settings.balancer.steady
-    hot = (layout.cpu > high.cpu_high * survey.maxcpu) | (layout.mem > high.memory_high * survey.maxmem)
-    return gate.in_service & hot
+    return gate.in_service & _above(gate.survey, layout.cpu, layout.mem)
+
+
+def _above(survey: Survey, cpu: Floats, mem: Floats) -> Flags:
+    high = survey.settings.balancer.steady
+    return (cpu > high.cpu_high * survey.maxcpu) | (mem > high.memory_high * survey.maxmem)

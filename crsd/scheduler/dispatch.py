@@ -5,11 +5,12 @@ every migration in flight, or started in this round, counted on both of its node
 """
 
 from collections import Counter
+from copy import copy
 from dataclasses import replace
 
 from crsd.model.moves import Chain, Move, Reason, Refusal, Work
 from crsd.model.text import count
-from crsd.scheduler.gate import HIGHEST_CEILING, Gate, Terms, steps_of
+from crsd.scheduler.gate import Gate, Terms, steps_of
 from crsd.scheduler.permits import PAUSED, forbidden
 from crsd.scheduler.survey import Layout
 
@@ -30,7 +31,9 @@ class Dispatch:
         self.advised: list[tuple[Chain, Refusal]] = []
         """Chains that the mode, a pause or a budget forbids."""
         self.launched: list[Move] = []
-        self._spent = 0
+        promised = (move for pending in self.standing.pending.values() for move in pending.moves)
+        self._spent = sum(move.work is not Work.DRAIN for move in promised)
+        """Moves that `moves_per_hour` must still cover."""
         for chain_id, pending in self.standing.pending.items():
             if pending.moves:
                 self._continue(chain_id, pending.moves, pending.ready)
@@ -39,10 +42,15 @@ class Dispatch:
 
     def fork(self) -> "Dispatch":
         """A dispatch that goes on from here without changing this one."""
-        twin = object.__new__(Dispatch)
-        shared = ("gate", "survey", "standing", "_spent")
-        twin.__dict__ = {name: value if name in shared else value.copy() for name, value in vars(self).items()}
+        twin = copy(self)
+        twin.layout, twin.busy, twin.launched = self.layout.copy(), self.busy.copy(), self.launched.copy()
+        twin.started, twin.waiting, twin.advised = self.started.copy(), self.waiting.copy(), self.advised.copy()
         return twin
+
+    def held_up(self) -> list[tuple[Chain, Refusal]]:
+        """Every planned move that does not start now, with the reason."""
+        stuck = [(self.standing.pending[chain_id].moves, refusal) for chain_id, refusal in self.stuck.items()]
+        return self.advised + self.waiting + stuck
 
     def reserve(self, moves: Chain) -> None:
         """Keep room for these moves, and their guests out of other plans."""
@@ -109,7 +117,7 @@ class Dispatch:
         ahead = self._members_on_target(step)
         terms = replace(Terms.of(step[0]), begun=True)
         if any(rest.refusal.reason is Reason.PARKED for sid in ahead if (rest := self.standing.rests.get(sid))):
-            terms = replace(terms, returning=True, ceiling=max(HIGHEST_CEILING, gate.limits.memory_ceiling))
+            terms = replace(terms, returning=True, ceiling=gate.highest_ceiling)
 
         unsafe = gate.step_refusal(self.layout, step, terms)
         refusal = unsafe and gate.step_refusal(self.layout.settled(), step, terms)

@@ -46,6 +46,9 @@ def drain(mover: Mover) -> Mover:
         best = min(best, _attempt(mover, sorted(units, key=footprint), tight=True), key=score)
     if score(best)[0] and _search(afresh := mover.fork(), hopeful):
         return afresh
+    if mover.present and any(gate.draining[mover.survey.number[mover.survey.guests[sid].node]] for sid in layout.held):
+        # The drain is under way and will be planned again, so the costly search for stragglers can wait.
+        return best
     for unit in sorted(best.layout.units(_left(best, hopeful)), key=footprint):
         if _left(best, unit):
             _search(best, list(unit))

@@ -6,10 +6,9 @@ import numpy as np
 
 from crsd.model.cluster import Guest
 from crsd.model.errors import InputError
-from crsd.model.moves import Explanation, Reason, Refusal, Verdict, Work
+from crsd.model.moves import Explanation, Move, Reason, Refusal, Verdict, Work
 from crsd.scheduler.agenda import Agenda
 from crsd.scheduler.candidates import overloaded
-from crsd.scheduler.dispatch import Dispatch
 from crsd.scheduler.gate import PREFERENCES, Kind, Terms
 from crsd.scheduler.mover import Effort, Mover
 from crsd.scheduler.policy import Policy
@@ -27,17 +26,20 @@ def explain(agenda: Agenda, policy: Policy, sid: str) -> Explanation:
         refusal = Refusal(Reason.MIGRATING, f"it is on its way to {guest.migrating_to}")
         return Explanation(sid, guest.node, f"{sid} is migrating to {guest.migrating_to}", refusal, (), rules)
 
+    dispatch, idle = agenda.dispatch(policy.propose(agenda.board))
+    planned = ((move, why) for moves, why in [(dispatch.launched, None), *dispatch.held_up()] for move in moves)
+    move, why = next(((move, why) for move, why in planned if move.sid == sid), (None, None))
+    held = next((entry.refusal for entry in agenda.held if entry.sid == sid), None)
+
     layout = Layout.at_present(survey)
-    terms = _terms(agenda, layout, guest)
+    terms = _terms(agenda, layout, guest, move)
     unit = layout.unit(sid, soft=not terms.waived)
     verdicts = _verdicts(agenda, policy, layout, unit, guest, terms)
-    dispatch, idle = agenda.dispatch(policy.propose(agenda.board))
-    if planned := _planned(dispatch, sid):
-        return Explanation(sid, guest.node, *planned, verdicts, rules)
-
+    if move:
+        return Explanation(sid, guest.node, _intention(move, why), why, verdicts, rules)
     refusal = (
-        gate.holds(layout, unit, terms, guest)
-        or next((entry.refusal for entry in agenda.held if entry.sid == sid), None)
+        held
+        or gate.holds(layout, unit, terms, guest)
         or gate.nowhere(layout, unit, terms)
         or _outranked(verdicts, idle)
     )
@@ -53,12 +55,15 @@ def _find(survey: Survey, sid: str) -> Guest:
     raise InputError(f"there is no guest {sid!r}{hint}")
 
 
-def _terms(agenda: Agenda, layout: Layout, guest: Guest) -> Terms:
+def _terms(agenda: Agenda, layout: Layout, guest: Guest, move: Move | None) -> Terms:
     """The terms of the most urgent work that concerns the guest."""
     gate, draining = agenda.gate, agenda.gate.standing.draining
+    if move and move.work in (Work.DRAIN, Work.REPAIR):
+        return Terms.of(move)
     if guest.node in draining:
         return Terms(Work.DRAIN, draining[guest.node], PREFERENCES)
-    if any(guest.sid in rule.guests for rule in broken_rules(layout)):
+    unmended = any(entry.sid == guest.sid for entry in agenda.held)
+    if unmended and any(guest.sid in rule.guests for rule in broken_rules(layout)):
         return Terms(Work.REPAIR, waived=PREFERENCES - {Kind.BROKEN})
     hot = overloaded(gate, layout)[layout.node_of(guest.sid)]
     *_, easiest = agenda.board.terms(guest.sid, Work.OVERLOAD if hot else Work.EVENNESS)
@@ -96,16 +101,11 @@ def _not_balanced(agenda: Agenda, unit: Unit) -> Refusal | None:
     return None
 
 
-def _planned(dispatch: Dispatch, sid: str) -> tuple[str, Refusal | None] | None:
-    """The summary and the refusal, if the round has a move for the guest."""
-    stuck = [(dispatch.standing.pending[chain_id].moves, why) for chain_id, why in dispatch.stuck.items()]
-    for moves, refusal in [(tuple(dispatch.launched), None), *stuck, *dispatch.waiting, *dispatch.advised]:
-        for move in (move for move in moves if move.sid == sid):
-            if refusal:
-                return f"{sid} would move to {move.target} ({move.reason}), but {refusal}", refusal
-            wait = "" if move.work in (Work.DRAIN, Work.REPAIR) else ", after any hold time"
-            return f"{sid} is about to move to {move.target} ({move.reason}){wait}", None
-    return None
+def _intention(move: Move, refusal: Refusal | None) -> str:
+    if refusal:
+        return f"{move.sid} would move to {move.target} ({move.reason}), but {refusal}"
+    wait = "" if move.work in (Work.DRAIN, Work.REPAIR) else ", after any hold time"
+    return f"{move.sid} is about to move to {move.target} ({move.reason}){wait}"
 
 
 def _outranked(verdicts: tuple[Verdict, ...], idle: Refusal | None) -> Refusal:

@@ -106,6 +106,7 @@ class Gate:
     def __init__(self, survey: Survey, standing: Standing) -> None:
         self.survey, self.standing = survey, standing
         self.limits = survey.settings.limits
+        self.highest_ceiling = max(self.limits.memory_ceiling, HIGHEST_CEILING)
         self.draining = survey.flags(standing.draining)
         self.in_service: Flags = survey.online & ~self.draining
         self.receiving: Flags = self.in_service & ~survey.flags(standing.resting_nodes)
@@ -167,8 +168,7 @@ class Gate:
 
     def ceiling(self, terms: Terms) -> float:
         """The share of its memory that a target may reach."""
-        usual = self.limits.memory_ceiling
-        return usual if terms.ceiling is None else min(terms.ceiling, max(usual, HIGHEST_CEILING))
+        return self.limits.memory_ceiling if terms.ceiling is None else min(terms.ceiling, self.highest_ceiling)
 
     def room(self, layout: Layout, terms: Terms) -> Floats:
         """By node: the bytes that it may still take."""

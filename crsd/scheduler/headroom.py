@@ -59,7 +59,9 @@ class _Packer:
                 return False
             room[target] -= size
             placed.update((guest.sid, target) for guest in unit)
-        return not sizes or sum(sizes) <= room.max() or _pack(sizes, np.sort(room).tolist())
+        # A node that cannot take the next guest has less room left than the largest needs, which settles most cases.
+        ample = not sizes or 0 < sum(sizes) <= np.maximum(room - max(sizes), 0).sum()
+        return bool(ample) or _pack(sizes, np.sort(room).tolist())
 
     def _mask(self, unit: Unit) -> Flags | None:
         """The nodes that could run the unit, or None if all can and it has no partner to mind."""

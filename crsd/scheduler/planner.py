@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from crsd.model.cluster import Cluster
 from crsd.model.errors import InputError, suggest
-from crsd.model.moves import Chain, Explanation, Move, Plan, Refusal, Skipped, Work
+from crsd.model.moves import Explanation, Move, Plan, Refusal, Skipped, Work
 from crsd.model.text import count
 from crsd.scheduler.agenda import Agenda, first_for_each
 from crsd.scheduler.board import Forecast, GatedBoard
+from crsd.scheduler.dispatch import Dispatch
 from crsd.scheduler.drain import drain as drain_nodes
 from crsd.scheduler.drain import left_behind
 from crsd.scheduler.explain import explain
@@ -23,13 +24,14 @@ from crsd.scheduler.rules.names import describe, listed
 from crsd.scheduler.standing import Round, Standing
 from crsd.scheduler.steady.policy import SteadyPolicy
 from crsd.scheduler.survey import Layout, Survey
+from crsd.scheduler.wary import Wary
 from crsd.settings.schema import Settings
 
 HEADROOM_PERIOD_S = 60.0
 
 
 def _policy(settings: Settings, history: History) -> Policy:
-    return ProxmoxPolicy(settings) if settings.balancer.policy == "proxmox" else SteadyPolicy(settings, history)
+    return Wary(ProxmoxPolicy(settings) if settings.balancer.policy == "proxmox" else SteadyPolicy(settings, history))
 
 
 class Planner:
@@ -63,7 +65,7 @@ class Planner:
         if survey is None or survey.cluster is not cluster:
             survey = Survey(cluster, self._settings, survey)
         if agenda is None or agenda.gate.survey is not survey or agenda.gate.standing is not standing:
-            agenda = self._agenda = Agenda(Gate(survey, standing))
+            agenda = self._agenda = Agenda(Gate(survey, standing), agenda)
             self._headroom_stale = True
         return agenda
 
@@ -85,15 +87,16 @@ def plan(
     ceiling: float | None = None,
     history: History | None = None,
     standing: Standing | None = None,
+    balance: bool = True,
 ) -> Plan:
     """The moves that would drain these nodes, mend the rules and balance the cluster, in an order that is safe.
 
     Hold times count as elapsed; mode, blackouts and budgets are ignored. `ceiling` is the share of their memory up to
-    which the drain may fill its targets. An unknown node raises InputError.
+    which the drain may fill its targets. Without `balance` the policy is not asked. An unknown node raises InputError.
     """
     survey = Survey(cluster, settings or Settings())
     gate = Gate(survey, _with_drains(survey, standing or Standing(), drain, ceiling))
-    forecast, layout = Forecast(gate), Layout.at_present(survey)
+    forecast, layout = Forecast(gate), Dispatch(gate).layout
     imbalance, before = forecast.imbalance, forecast.loads(layout)
 
     mover = drain_nodes(Mover(gate, layout, Effort()))
@@ -106,7 +109,7 @@ def plan(
         gate, mover.layout, forecast.detach(), replace(gate.standing, disturbed=frozenset(), migrations=0)
     )
     policy = _policy(survey.settings, history or History())
-    while more := _balance(board, policy, mover, forecast):
+    while balance and (more := _balance(board, policy, mover, forecast)):
         moves += more
         board = board.following(more)
 
@@ -140,7 +143,7 @@ def _balance(board: GatedBoard, policy: Policy, mover: Mover, forecast: Forecast
     proposals, survey = policy.propose(board), board.gate.survey
     moves: list[Move] = []
     for proposal in () if isinstance(proposals, Refusal) else proposals:
-        chain: Chain | Refusal = board.admit(proposal)
+        chain = board.admit(proposal)
         if isinstance(chain, Refusal):
             break
         for move in chain:

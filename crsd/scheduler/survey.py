@@ -164,7 +164,7 @@ class Layout:
         """The cluster with each migration in flight counted on both of its nodes."""
         layout = cls(survey)
         for guest in survey.migrating:
-            layout.begin(guest, survey.number.get(guest.migrating_to or "", survey.number[guest.node]))
+            layout.begin(guest, survey.number[guest.migrating_to or guest.node])
         return layout
 
     def settled(self) -> Self:

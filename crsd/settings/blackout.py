@@ -30,8 +30,8 @@ def _day(word: str) -> int:
 def _days(text: str) -> frozenset[int]:
     days = set[int]()
     for span in (text or "mon-sun").split(","):
-        first, _, last = span.partition("-")
-        start, end = _day(first), _day(last or first)
+        first, dash, last = span.partition("-")
+        start, end = _day(first), _day(last if dash else first)
         days.update((start + step) % 7 for step in range((end - start) % 7 + 1))
     return frozenset(days)
 

@@ -41,8 +41,7 @@ def cluster(nodes, *parts):
 
 def unbalanced_plan(given, drain=(), ceiling=None, standing=None, **tables):
     """The plan's drains and repairs alone."""
-    config = settings(balancer=NO_BALANCING, **tables)
-    return plan(given, config, drain=drain, ceiling=ceiling, standing=standing)
+    return plan(given, settings(**tables), drain=drain, ceiling=ceiling, standing=standing, balance=False)
 
 
 def route(moves):

@@ -9,6 +9,7 @@ from typing import Literal
 from crsd.model.cluster import Automation, Guest, Rule
 from crsd.model.errors import suggest
 from crsd.model.moves import Reason, Refusal
+from crsd.scheduler.rules.names import listed, nearest
 
 _NEVER = re.compile(r"crsd-never|plb_ignore.*")
 _DRAIN_ONLY = "crsd-drain-only"
@@ -36,6 +37,7 @@ def read_tags(guests: Iterable[Guest], nodes: Sequence[str]) -> Tagged:
     found = Tagged()
     groups: dict[tuple[Literal["together", "apart"], str], list[tuple[str, str]]] = defaultdict(list)
     strange: dict[str, str] = {}
+    lost: dict[str, list[str]] = {}
     spelling = {name.casefold(): name for name in nodes} | {name: name for name in nodes}
     for guest in guests:
         pins = {}
@@ -53,15 +55,20 @@ def read_tags(guests: Iterable[Guest], nodes: Sequence[str]) -> Tagged:
                     groups[group].append((guest.sid, written))
             elif tag.startswith("crsd"):
                 strange.setdefault(written, guest.sid)
-        if pins:
+        if unknown := [written for written, node in pins.items() if node not in spelling]:
+            node = pins[unknown[0]]
+            detail = f"it is pinned to the unknown node {node!r}"
+            found.frozen[guest.sid] = Refusal(Reason.RULE, detail, f"tag {unknown[0]}")
+            lost.setdefault(node, []).append(guest.sid)
+        elif pins:
             name = "tag " + ", ".join(pins)
             found.rules.append(Rule("nodes", (guest.sid,), nodes=dict.fromkeys(pins.values(), 0), name=name))
-            for written, node in pins.items():
-                if node not in spelling:
-                    detail = f"pinned to the unknown node {node!r}, so it stays where it is"
-                    found.frozen[guest.sid] = Refusal(Reason.RULE, detail, f"tag {written}")
     for (kind, _), members in sorted(groups.items()):
         found.rules.append(Rule(kind, tuple(sid for sid, _ in members), name=f"tag {members[0][1]}"))
+    for node, sids in lost.items():
+        found.warnings.append(
+            f"a tag pins {listed(sids)} in place by naming the unknown node {node!r}{nearest(node, nodes)}"
+        )
     for tag, sid in strange.items():
         found.warnings.append(f"{sid} has the tag {tag!r}, which means nothing to crsd{suggest(tag, _FORMS)}")
     return found

@@ -1,0 +1,94 @@
+"""An installation that is set up as docs/security.md says: the shipped Mosquitto files, and `crsd-certs`."""
+
+import contextlib
+import subprocess
+
+from tests.support import ROOT
+from tests.system.processes import require
+from tests.system.site import Site, merged
+
+SHIPPED = ROOT / "config/mosquitto"
+NODES, CANDIDATES, OPERATORS = ("n1", "n2", "n3", "n4"), ("n1", "n2"), ("alice", "bob")
+IDENTITIES = (*NODES, *(f"leader-{node}" for node in CANDIDATES), *(f"operator-{name}" for name in OPERATORS))
+
+
+def certs(folder, *arguments, check=True):
+    require("openssl")
+    command = [SHIPPED / "crsd-certs", "-d", folder, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=check)
+
+
+def for_passwords(config):
+    """The change that the shipped configuration describes."""
+    dropped = ("require_certificate ", "use_identity_as_username ", "crlfile ")
+    lines = [line for line in config.splitlines() if not line.startswith(dropped)]
+    return "\n".join(lines).replace("#password_file", "password_file")
+
+
+class SecuredSite(Site):
+    """Its one broker is not yet started. Commands run as operator-alice."""
+
+    def __init__(self, folder, proof="certificates"):
+        super().__init__(folder)
+        self.pki, self.proof = folder / "pki", proof
+        self.mosquitto = self.broker()
+        self.certs("broker", self.host)
+        self.acl = self.pki / "broker/acl"
+        self.acl.write_text(self.certs("acl", self.tables["cluster"], *CANDIDATES).stdout)
+        config = (SHIPPED / "crsd.conf").read_text().replace("/etc/mosquitto/crsd", str(self.pki / "broker"))
+        config = config.replace("listener 8883", f"listener {self.mosquitto.port} {self.host}")
+        self.broker_config = config if proof == "certificates" else for_passwords(config)
+        self.mosquitto.configure(self.broker_config)
+        self.url = f"mqtts://{self.host}:{self.mosquitto.port}"
+        mqtt = self._make_certificates() if proof == "certificates" else self._make_passwords()
+        self.configure(mqtt=mqtt | {"brokers": [self.url], "ca_file": self.pki / "broker/ca.crt"})
+        self.configure(node="n1", agent={"sim": {"world_dir": folder / "world", "migration_time": "100ms"}})
+
+    def certs(self, *arguments):
+        return certs(self.pki, *arguments)
+
+    def _make_certificates(self):
+        for kind, names in (("agent", NODES), ("leader", CANDIDATES), ("operator", OPERATORS)):
+            self.certs(kind, *names)
+        folders = {"agent": "nodes/{node}", "leader": "nodes/{node}", "operator": "operators/alice"}
+        return {
+            kind: {"cert_file": f"{self.pki}/{folder}/{kind}.crt", "key_file": f"{self.pki}/{folder}/{kind}.key"}
+            for kind, folder in folders.items()
+        }
+
+    def _make_passwords(self):
+        passwords = self.pki / "broker/passwords"
+        passwords.write_text("".join(f"{identity}:secret of {identity}\n" for identity in IDENTITIES))
+        subprocess.run(["mosquitto_passwd", "-U", passwords], check=True, capture_output=True)
+        for identity in IDENTITIES:
+            (self.pki / identity).touch(0o600)
+            (self.pki / identity).write_text(f"secret of {identity}\n")
+        return {
+            "agent": {"password_file": f"{self.pki}/{{node}}"},
+            "leader": {"password_file": f"{self.pki}/leader-{{node}}"},
+            "operator": {"username": "operator-alice", "password_file": f"{self.pki}/operator-alice"},
+        }
+
+    def tables_of(self, identity):
+        """The kind of an identity, and the configuration in which it is this machine's."""
+        kind, _, name = identity.rpartition("-")
+        if kind != "operator":
+            return kind or "agent", merged(self.tables, {"node": name})
+        own = {key: value.replace("alice", name) for key, value in self.tables["mqtt"]["operator"].items()}
+        return kind, merged(self.tables, {"mqtt": {"operator": own}})
+
+    def start_cluster(self):
+        """Start the broker, both candidates, and agents on the full n1 and the empty n4. Wait until all are heard."""
+        self.mosquitto.start()
+        for node in CANDIDATES:
+            self.leader(node).start()
+        for node in ("n1", "n4"):
+            self.agent(node).start()
+        self.status(lambda status: sum(member.live for member in status.agents + status.candidates) == 4)
+        return self
+
+
+@contextlib.contextmanager
+def secured(folder, proof="certificates"):
+    with contextlib.closing(SecuredSite(folder, proof)) as site:
+        yield site

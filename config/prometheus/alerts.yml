@@ -1,0 +1,134 @@
+# Alerts for crsd. Those on the cluster leave out the label `instance`, so that a new leader raises no new alert.
+
+groups:
+  - name: crsd
+    rules:
+      - alert: CrsdNoLeader
+        expr: group by (cluster) (up{job=~"crsd.*"} or crsd_is_leader) unless on (cluster) crsd_is_leader == 1
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: No candidate leads, so nothing is balanced or drained. Guests are not affected.
+          action: Run `crsd doctor` on a candidate's node. It tests the broker, the access list and etcd.
+
+      - alert: CrsdTwoLeaders
+        expr: sum by (cluster) (crsd_is_leader) > 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} candidates lead at once."
+          action: >-
+            Stop crsd-leader on all nodes but one. Then give every node the same `cluster`, `mqtt.brokers` and
+            `leader.election`. If these are separate clusters, give their targets different `cluster` labels.
+
+      - alert: CrsdNodeSilent
+        expr: max by (cluster, node) (crsd_node_up) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.node }} sends no figures, so no guest moves to it or from it."
+          action: If the node is up, run `crsd doctor` there and read `journalctl -u crsd-agent`.
+
+      - alert: CrsdGuestParked
+        expr: max by (cluster) (max_over_time(crsd_parked_guests[2m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Guests that failed to migrate too often, and are no longer tried: {{ $value }}."
+          action: "`crsd status` names them. Mend the cause that `crsd explain SID` shows, then run `crsd retry SID`."
+
+      - alert: CrsdLastingOverload
+        expr: max by (cluster, node) (avg_over_time(crsd_node_overloaded[10m])) > 0.8
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.node }} has been overloaded for half an hour."
+          action: >-
+            `crsd status` says why nothing moves: the mode, a pause, a budget, or guests that must stay.
+            If no node has room, add capacity.
+
+      - alert: CrsdRuleBroken
+        expr: max by (cluster) (crsd_broken_rules) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Placement rules that do not hold: {{ $value }}."
+          action: >-
+            `crsd status` names them, and `crsd plan` shows the repair or what prevents it.
+            Repairs need the mode "rules" or "auto".
+
+      - alert: CrsdNoHeadroom
+        expr: max by (cluster, node) (crsd_node_headroom) == 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: If {{ $labels.node }} failed, the other nodes could not hold its guests.
+          action: "`crsd drain NODE --dry-run` shows which guests would be left. Add memory or a node, or shrink guests."
+
+      - alert: CrsdTooManyMigrations
+        expr: >-
+          sum by (cluster) (increase(crsd_migrations_total{work=~"overload|evenness", outcome!="refused"}[3h])) / 3
+          > max by (cluster) (crsd_moves_per_hour_limit) / 2
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Balancing has used more than half of `limits.moves_per_hour` over three hours.
+          action: >-
+            Look in `crsd history` for guests that go back and forth. Lower `balancer.steady.eagerness`, or raise
+            `limits.cooldown`. `crsd pause` stops new migrations meanwhile.
+
+      - alert: CrsdGuestFrozen
+        expr: max by (cluster) (crsd_frozen_guests) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Guests that two nodes report as running: {{ $value }}. Two copies can corrupt a shared disk."
+          action: >-
+            `crsd status` names the guest and both nodes. Stop the wrong copy with the hypervisor's own tools;
+            crsd never does. If these are two guests of one name, rename one.
+
+      - alert: CrsdOutcomeUnknown
+        expr: max by (cluster) (crsd_migrations_in_flight{phase="unknown"}) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Migrations whose outcome is unknown: {{ $value }}. Each guest counts on both nodes meanwhile."
+          action: >-
+            Bring back the silent node's agent, which settles it. If that node is gone for good, find where the
+            guest runs, then run `crsd retry SID`.
+
+      - alert: CrsdStorageTrouble
+        expr: crsd_storage_ok == 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its state, and moves nothing that it cannot record."
+          action: Run `crsd doctor` there, and free or remount the disk of `state_dir`. No restart is needed.
+
+      - alert: CrsdDaemonDown
+        expr: up{job=~"crsd.*"} == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} on {{ $labels.instance }} cannot be scraped."
+          action: Check `systemctl status crsd-agent crsd-leader` there, and that `listen` is not loopback.
+
+      - alert: CrsdConfigNotApplied
+        expr: crsd_config_current == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} runs on other settings than its file holds."
+          action: Run `crsd check-config` there. If the file is valid, the change needs a restart of the service.

@@ -7,7 +7,7 @@ APT_INSTALL := $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq
 SYSTEM_PACKAGES := etcd-server gcc iproute2 libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu libvirt-dev \
 	mosquitto mosquitto-clients openssl pkg-config procps prometheus python3-dev qemu-system-x86 systemd
 
-.PHONY: demo demo-svg test test-system test-faults system-packages lint bench
+.PHONY: demo demo-svg test test-system test-faults system-packages lint bench deb test-package
 
 demo: $(VENV)/.demo
 	$(BIN)/crsd demo
@@ -24,6 +24,15 @@ test-system: $(VENV)/.dev system-packages
 
 test-faults:
 	CRSD_ALL_FAULTS=1 $(MAKE) test-system PYTEST_FLAGS="tests/system/test_real_faults.py $(PYTEST_FLAGS)"
+
+deb:
+	@dpkg -s python3-venv >/dev/null 2>&1 || { $(SUDO) apt-get update -qq && $(APT_INSTALL) python3-venv; }
+	packaging/build-deb
+
+test-package: SYSTEM_PACKAGES += debootstrap python3-venv systemd-container
+test-package: $(VENV)/.dev system-packages
+	$(BIN)/pip install -q -e ".[libvirt]"
+	$(BIN)/pytest -x -v tests/package/check_package.py $(PYTEST_FLAGS)
 
 system-packages:
 	@dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || { $(SUDO) apt-get update -qq && $(APT_INSTALL) $(SYSTEM_PACKAGES); }

@@ -45,7 +45,7 @@ def shared_lab():
 @pytest.fixture
 def lab(shared_lab):
     """Three empty libvirt nodes. The test runs inside the lab's network, so use `lab_site` with it, not `site`."""
-    with shared_lab.entered():
+    with shared_lab.switch.entered():
         yield shared_lab
         shared_lab.reset()
 

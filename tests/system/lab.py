@@ -60,6 +60,16 @@ class Machine:
     def ip(self, *commands):
         subprocess.run([*self.prefix, "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
+    @contextlib.contextmanager
+    def entered(self):
+        """Put this thread, and the threads and processes that it starts, on this network and on no other."""
+        with Path("/proc/thread-self/ns/net").open() as home, self.network.open() as network:
+            _join_network(network)
+            try:
+                yield
+            finally:
+                _join_network(home)
+
     def close(self):
         self.popen.communicate()
 
@@ -265,16 +275,6 @@ class Lab:
 
     def __getitem__(self, name):
         return self.machines[name]
-
-    @contextlib.contextmanager
-    def entered(self):
-        """Put this thread, and the threads and processes that it starts, on the lab's network and on no other."""
-        with Path("/proc/thread-self/ns/net").open() as home, self.switch.network.open() as lab:
-            _join_network(lab)
-            try:
-                yield
-            finally:
-                _join_network(home)
 
     def cut(self, name):
         """Drop everything to and from a machine. Its own link stays up, so it gets no warning."""

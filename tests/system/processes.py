@@ -27,14 +27,14 @@ def accepts(host, port):
 class Port:
     """A free port that stays reserved while its server is down.
 
-    A socket that is bound but not listening keeps the kernel from handing the port to anyone else, and does not
-    hinder a server that sets SO_REUSEADDR.
+    A socket that is bound but not listening keeps the kernel from handing the port to anyone else, on any address,
+    and does not hinder a server that sets SO_REUSEADDR.
     """
 
     def __init__(self):
         self._socket = socket.socket()
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self._socket.bind(("127.0.0.1", 0))
+        self._socket.bind(("", 0))
         self.number = self._socket.getsockname()[1]
 
     def close(self):

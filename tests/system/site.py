@@ -145,7 +145,9 @@ class Site:
 
     def _daemon(self, role, node, machine, tables):
         place = (machine.address, machine.prefix) if machine else ()
-        return self.add(Daemon(role, node, self.folder, merged(self.tables, tables), *place))
+        # Its port is reserved in the network where it will listen.
+        with machine.entered() if machine else contextlib.nullcontext():
+            return self.add(Daemon(role, node, self.folder, merged(self.tables, tables), *place))
 
     def elected(self, among=None):
         """Wait until one of the candidates says that it leads, and return it."""

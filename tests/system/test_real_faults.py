@@ -11,7 +11,7 @@ pytestmark = pytest.mark.system
 
 @pytest.fixture(scope="module")
 def rigs(shared_lab, tmp_path_factory):
-    with shared_lab.entered(), Rigs(shared_lab, lambda: tmp_path_factory.mktemp("rig")) as made:
+    with shared_lab.switch.entered(), Rigs(shared_lab, lambda: tmp_path_factory.mktemp("rig")) as made:
         yield made
 
 

@@ -33,7 +33,7 @@ class ProxmoxDriver:
         self._settings, self._node = settings, settings.node
         self._api, self._files = Api.of_agent(settings), PveFiles(own.root)
         self._readings = Readings(self._files, self._node, own.stale_after)
-        self._facts = Facts(self._api, self._node, own.refresh)
+        self._facts = Facts(self._api, self._node, max(own.refresh, settings.agent.interval))
         self._closed = threading.Event()
 
     def sample(self) -> Sample:

@@ -26,7 +26,7 @@ _START_JITTER_S = 15
 class Present:
     """A guest on this node, with all that makes its facts out of date when it changes."""
 
-    version: str
+    version: object
     running: bool
 
 
@@ -90,9 +90,7 @@ class Facts:
         peers = [node for node in online if node != self._node]
         _keep_only(self._guests, guests)
         _keep_only(self._peers, peers)
-        due_guests = {
-            sid: guests[sid] for sid in sorted(guests, key=self._guests.__contains__) if self._due(sid, guests)
-        }
+        due_guests = {sid: guests[sid] for sid in self._due_guests(guests)}
         due_peers = [node for node in peers if self._peer_is_due(node)]
         unmarked = len(self.marks(starts)) < len(starts)
         errands = (
@@ -143,11 +141,18 @@ class Facts:
         """Make the errands end after their present request."""
         self._closed = True
 
-    def _due(self, sid: str, guests: Mapping[str, Present]) -> bool:
-        entry = self._guests.get(sid)
-        if entry is None or entry.value.of != guests[sid]:
-            return True
-        return entry.is_older(self._refresh_s if entry.value.error else self._slow_s)
+    def _due_guests(self, guests: Mapping[str, Present]) -> list[str]:
+        """New guests first, then changed ones, then a few of those whose facts are merely old."""
+        new, changed, old = [], [], []
+        for sid, present in guests.items():
+            entry = self._guests.get(sid)
+            if entry is None:
+                new.append(sid)
+            elif entry.value.of != present or entry.is_older(self._slow_s * _LIFETIMES):
+                changed.append(sid)
+            elif entry.is_older(self._refresh_s if entry.value.error else self._slow_s):
+                old.append((entry.read_s, sid))
+        return new + changed + [sid for _, sid in sorted(old)[: len(guests) // _SLOW_REFRESHES + 1]]
 
     def _peer_is_due(self, node: str) -> bool:
         entry = self._peers.get(node)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -34,7 +35,8 @@ class Listing:
     """Where a guest is. `version` changes whenever its configuration is written."""
 
     node: str
-    version: str
+    kind: str
+    version: object
 
 
 def parse_sections(config: str) -> Iterator[tuple[str, str, dict[str, str]]]:
@@ -132,21 +134,33 @@ class PveFiles:
             raise DriverError(f"cannot read {path}: {error.strerror}; {hint}") from None
 
 
-def _object(data: bytes) -> Row:
-    parsed = json.loads(data)
+def _object(data: bytes, shrink: Callable[[Row], object] | None = None) -> Row:
+    """`shrink` replaces each inner object as soon as it is parsed. Kept whole, thousands of them cost megabytes."""
+    parsed = json.loads(data, object_hook=shrink)
     if not isinstance(parsed, dict):
         raise ValueError("not an object")
     return parsed
 
 
 def _parse_listings(data: bytes) -> dict[str, Listing]:
-    entries = ((vmid, table(entry)) for vmid, entry in table(_object(data).get("ids")).items())
+    def shrink(entry: Row) -> object:
+        if "node" not in entry:
+            return entry
+        return Listing(sys.intern(node_name(entry["node"])), sys.intern(text(entry.get("type"))), entry.get("version"))
+
     return {
-        sid: Listing(node, text(entry.get("version")))
-        for vmid, entry in entries
-        if (sid := sid_of(entry.get("type"), vmid)) and (node := node_name(entry.get("node")))
+        sid: listing
+        for vmid, listing in table(_object(data, shrink).get("ids")).items()
+        if isinstance(listing, Listing) and listing.node and (sid := sid_of(listing.kind, vmid))
     }
 
 
 def _parse_status(data: bytes, commands: str) -> HaStatus:
-    return HaStatus.parse(_object(data), commands)
+    at_rest: dict[str, Row] = {}
+
+    def shrink(entry: Row) -> object:
+        if "uid" not in entry or "cmd" in entry or not isinstance(state := entry.get("state"), str):
+            return entry
+        return at_rest.setdefault(state, {"state": state})
+
+    return HaStatus.parse(_object(data, shrink), commands)

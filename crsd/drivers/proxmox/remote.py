@@ -92,6 +92,9 @@ class RemoteCluster:
         hosts = self._hosts(online, notes)
         mobility = Mobility(Site(hosts, storages_from(resources), read_replicas(self._api)), ha, self._settings.agent)
         nodes = tuple(self._node(node, hosts.get(node.name)) for node in cluster.nodes)
+        uses_zfs = any(storage.type == "zfspool" and storage.free for storage in mobility.site.storages.values())
+        if uses_zfs and any(host.release < 9 for host in hosts.values()):
+            notes.append("the API of Proxmox VE 8 does not give the ZFS cache: it counts as used memory here")
         guests = tuple(self._guest(guest, mobility, online, notes) for guest in cluster.guests)
         if balancer := other_balancer(table(self._api.get("/cluster/options")).get("crs")):
             notes.append(balancer)

@@ -1,5 +1,6 @@
 """The lines of /etc/pve/.rrd, in the layouts of Proxmox VE 8 and 9."""
 
+import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -33,12 +34,12 @@ def parse_rrd(data: bytes, nodes: Iterable[str], sids: Iterable[str]) -> dict[st
     wanted |= {f"{layout.prefix}{vmid_of(sid)}".encode(): (sid, layout) for sid in sids for layout in _GUEST_LAYOUTS}
     found: dict[str, Row] = {}
     ranks: dict[str, float] = {}
-    # What follows the last line end has been cut short.
-    for line in data.split(b"\n")[:-1]:
+    for line in io.BytesIO(data):
         key, _, values = line.partition(b":")
-        if key in wanted:
+        # A line without its end has been cut short.
+        if key in wanted and values.endswith(b"\n"):
             name, layout = wanted[key]
-            row = _row(values.decode(errors="replace"), layout)
+            row = _row(values[:-1].decode(errors="replace"), layout)
             if row and (rank := row["ctime"] + layout.head_start_s) >= ranks.get(name, 0):
                 found[name], ranks[name] = row, rank
     return found

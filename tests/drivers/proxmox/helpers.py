@@ -8,9 +8,10 @@ from tests.support import settings, shared, wait_for
 both_versions = pytest.mark.parametrize("version", ["8.4", "9.2"])
 
 
-def settings_for(fake, node="pve1", migration=None, **proxmox):
+def settings_for(fake, node="pve1", migration=None, interval="10s", **proxmox):
     table = fake.table(node) | {"patience": "3s", "requests_per_second": 10_000} | proxmox
-    return settings(node=node, agent={"driver": "proxmox", "proxmox": table, "migration": migration or {}})
+    agent = {"driver": "proxmox", "interval": interval, "proxmox": table, "migration": migration or {}}
+    return settings(node=node, agent=agent)
 
 
 def informed(driver):

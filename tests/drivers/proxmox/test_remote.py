@@ -49,7 +49,8 @@ def crowd(fake, version):
 def test_a_snapshot_shows_what_the_agents_would_report(fake, connect, remote, version):
     crowd(fake, version)
     fake.nodes["pve1"].arcsize = 4 * GIB if version == "9.2" else 0
-    cluster, _ = remote.snapshot()
+    cluster, notes = remote.snapshot()
+    assert any("ZFS cache" in note for note in notes) is (version == "8.4")
     assert {method for method, _, _ in fake.requests} == {"GET"}
     samples = [informed(connect(node)) for node in fake.nodes]
     assert cluster.nodes == tuple(sample.node for sample in samples)

@@ -101,13 +101,25 @@ def test_a_changed_guest_keeps_its_tags_but_cannot_move_until_it_is_read_again(f
 
 def test_facts_expire_when_the_api_stays_down(fake, connect):
     fake.add("vm:100", "pve1")
-    driver = connect(refresh="0.2s")
+    driver = connect(refresh="0.5s", interval="0.5s")
     informed(driver)
     fake.trap("GET", 401, "invalid token value!")
     assert wait_for(lambda: "rejects the token" in driver.sample().obstacle)
     assert driver.sample().guests[0].blockers
     fake.traps.clear()
     assert informed(driver).guests[0].blockers == ()
+
+
+def test_old_facts_are_read_again_although_no_file_shows_a_change(fake, connect):
+    for vmid in range(100, 104):
+        fake.add(f"vm:{vmid}", "pve1")
+    driver = connect(refresh="0.1s", interval="0.1s")
+    wait_for(lambda: not any(guest.blockers for guest in driver.sample().guests))
+    fake.nodes["pve3"].bridges = ("vmbr1",)
+    for guest in fake.guests.values():
+        guest.config["tags"] = "new"
+    expected = {(("new",), ("pve1", "pve2"))}
+    assert wait_for(lambda: {(guest.tags, guest.allowed_nodes) for guest in driver.sample().guests} == expected)
 
 
 def test_one_unreadable_guest_or_node_costs_only_itself(fake, connect):

@@ -7,7 +7,7 @@ APT_INSTALL := $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq
 SYSTEM_PACKAGES := etcd-server gcc iproute2 libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu libvirt-dev \
 	mosquitto mosquitto-clients openssl pkg-config procps prometheus python3-dev qemu-system-x86 systemd
 
-.PHONY: demo demo-svg test test-system test-faults system-packages lint bench deb test-package
+.PHONY: demo demo-svg test test-system test-faults system-packages lint bench soak fuzz deb test-package
 
 demo: $(VENV)/.demo
 	$(BIN)/crsd demo
@@ -47,10 +47,16 @@ bench: $(VENV)/.dev
 	@for name in $(basename $(notdir $(wildcard tests/benchmarks/bench_*.py))); do \
 		$(BIN)/python -m tests.benchmarks.$$name || exit; echo; done
 
+soak: $(VENV)/.dev
+	$(BIN)/python -m crsd.sim.faults --seeds 10000 $(SOAK_FLAGS)
+
+fuzz: $(VENV)/.dev $(VENV)/.fuzz
+	$(BIN)/python -m tests.fuzz $(FUZZ_FLAGS)
+
 $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "crsd needs Python 3.11 or later: set PYTHON")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.demo $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+$(VENV)/.demo $(VENV)/.dev $(VENV)/.fuzz: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e ".[$*]"
 	touch $@

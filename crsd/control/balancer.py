@@ -18,7 +18,7 @@ from crsd.control.fleet import Fleet, Picture
 from crsd.control.parking import attention
 from crsd.control.standing import standing_of
 from crsd.control.timing import Timing, nonce
-from crsd.control.verdict import judge
+from crsd.control.verdict import Ending, judge
 from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Chain, Move, Reason, Refusal, Work
@@ -51,13 +51,11 @@ class Balancer:
         self.fleet, self.books = Fleet(), Books(settings.limits)
         self.planner = Planner(settings, history)
         self.epoch = 0
-        self.learned = 0
-        """How many migrations the agents' journals have added. A decision from before the latest is void."""
         self.outcomes = Counter[tuple[str, str]]()
         """Migrations by outcome and work."""
         self.commentary = Commentary(out)
         self._rng, self._out = rng, out
-        self._ended_s: dict[str, float] = {}
+        self._endings: dict[str, Ending] = {}
         self._standing: tuple[tuple[object, ...], Standing, float] = ((), Standing(), -math.inf)
         self._prune_s = -math.inf
 
@@ -163,7 +161,7 @@ class Balancer:
         """The source's agent says that a migration is over. The reports will have the last word."""
         flight = self.books.ledger.flights.get(flight_id)
         if flight and flight.outcome is None:
-            self._ended_s[flight_id] = now_s
+            self._endings[flight_id] = Ending(now_s, now_s)
             if duration_s is None:
                 duration_s = max(self.books.clock(now_s) - flight.started_s, 0.0)
             self.books.set_flight(replace(flight, outcome=outcome, duration_s=duration_s))
@@ -178,12 +176,12 @@ class Balancer:
         for flight in self.books.ledger.flights.values():
             if flight.outcome is None:
                 continue
-            ended_s = self._ended_s.setdefault(flight.id, now_s)
-            if outcome := judge(flight, self.fleet, ended_s, now_s, Timing.of(self.settings).silence_s):
+            ending = self._endings.setdefault(flight.id, Ending(now_s, now_s))
+            if outcome := judge(flight, ending, self.fleet, now_s, Timing.of(self.settings).silence_s):
                 # A command that a failover cut short is nobody's fault.
                 self._close(flight, outcome, now_s, blame=flight.epoch == self.epoch)
-        if self._ended_s:
-            self._ended_s = {key: at_s for key, at_s in self._ended_s.items() if key in self.books.ledger.flights}
+        if self._endings:
+            self._endings = {key: ending for key, ending in self._endings.items() if key in self.books.ledger.flights}
         for sid in [sid for sid, log in self.books.ledger.guests.items() if log.parked]:
             if why := attention(sid, self.books, self.fleet, now_s, Timing.of(self.settings).silence_s):
                 self.books.release(sid)
@@ -191,12 +189,12 @@ class Balancer:
 
     def stalled(self, now_s: float) -> frozenset[str]:
         """The migrations whose outcome is unknown: a node is silent, or the reports have long failed to tell."""
-        patience_s = 2 * Timing.of(self.settings).silence_s if self._ended_s else 0.0
+        patience_s = 2 * Timing.of(self.settings).silence_s if self._endings else 0.0
         return frozenset(
             flight.id
             for flight in self.books.ledger.flights.values()
             if not (self.fleet.is_fresh(flight.move.source, now_s) and self.fleet.is_fresh(flight.move.target, now_s))
-            or now_s > self._ended_s.get(flight.id, math.inf) + patience_s
+            or (flight.id in self._endings and now_s > self._endings[flight.id].heard_s + patience_s)
         )
 
     def _close(self, flight: Flight, outcome: Outcome, now_s: float, *, blame: bool = True) -> None:
@@ -217,9 +215,9 @@ class Balancer:
                 self._close(flight, Outcome("unknown", "an operator gave up waiting for its outcome"), now_s)
         self.books.release(sid)
 
-    def hear_journal(self, node: str, journal: tuple[Entry, ...], now_s: float) -> None:
-        """Enter the migrations that an earlier leader commanded and the ledger lacks."""
-        ledger = self.books.ledger
+    def hear_journal(self, node: str, journal: tuple[Entry, ...], now_s: float) -> int:
+        """Enter the migrations that an earlier leader commanded and the ledger lacks. Gives their number."""
+        ledger, taken = self.books.ledger, 0
         known = ledger.flights.keys() | {record.id for record in ledger.records} if journal else set()
         for entry in journal:
             migration, outcome = entry.migration, entry.outcome
@@ -231,13 +229,14 @@ class Balancer:
             if not (seen or outcome):
                 continue
             known.add(migration.id)
-            self.learned += 1
+            taken += 1
             guest = replace(seen[0] if seen else Guest(migration.sid, node), state=migration.state, lock="")
             move = Move(migration.sid, node, migration.target, Work.EVENNESS, "begun by an earlier leader")
             flight = Flight(migration.id, entry.epoch, move, guest, self.books.clock(now_s), migration.started_at)
             self.books.launch(flight)
-            # The guest may have moved on since, so the reports cannot judge an old entry unless it leaves room for doubt.
+            # The guest may have moved on since, so the reports judge only an entry that is open to doubt.
             if outcome and (outcome.result == "unknown" or any(guest.lock == "migrate" for guest in seen)):
                 self.ended(flight.id, outcome, now_s, entry.duration_s)
             elif outcome:
                 self._close(replace(flight, duration_s=entry.duration_s), outcome, now_s, blame=False)
+        return taken

@@ -29,7 +29,7 @@ class Picture:
     guests: Mapping[str, Guest]
     fresh: frozenset[str]
     frozen: Mapping[str, tuple[str, str]]
-    """Guests that two nodes report as running."""
+    """Guests that two nodes go on reporting as running."""
     disturbed: frozenset[str]
     other_balancer: str
 
@@ -42,6 +42,8 @@ class Fleet:
         self._own_use: dict[str, tuple[float, int]] = {}
         """For each disturbed node, its use without its guests from before the migration."""
         self._travelled_cpu: dict[str, float] = {}
+        self._doubled: dict[tuple[str, str, str], float] = {}
+        """For a guest and two nodes that list it as running: when the later of the first two such samples was begun."""
         self._picture: Picture | None = None
         self._inputs: object = None
 
@@ -101,7 +103,7 @@ class Fleet:
         The nodes of a `stalled` flight go back to their live figures, so that they are still served.
         """
         fresh = frozenset(name for name, view in self.views.items() if now_s < view.fresh_until_s and not view.trouble)
-        inputs = (fresh, tuple(flights), stalled)
+        inputs = (fresh, tuple(flights), stalled, self._frozen() if self._doubled else None)
         if self._picture is None or inputs != self._inputs:
             self._inputs, self._picture = inputs, self._compose(fresh, flights, stalled)
         return self._picture
@@ -112,7 +114,9 @@ class Fleet:
         self._own_use = {name: use for name, use in self._own_use.items() if name in disturbed}
         flying = {flight.move.sid: _on_its_way(flight) for flight in flights.values()}
         self._travelled_cpu = {sid: guest.cpu_used for sid, guest in flying.items()}
-        guests, frozen = self._locate(fresh, flying)
+        guests, frozen = self._locate(fresh, flying), self._frozen()
+        for sid in {sid for sid, _, _ in self._doubled} - frozen.keys():
+            guests[sid] = replace(guests[sid], lock="migrate")
         involved = {name for flight in flights.values() for name in (flight.move.source, flight.move.target)}
         nodes = tuple(
             self._node(name, name in fresh, flying if name in involved else {})
@@ -131,25 +135,32 @@ class Fleet:
         cluster = Cluster(nodes, tuple(guests.values()), tuple(rules))
         return Picture(cluster, guests, fresh, frozen, disturbed, next(filter(None, rivals), ""))
 
-    def _locate(
-        self, fresh: frozenset[str], flying: Mapping[str, Guest]
-    ) -> tuple[dict[str, Guest], dict[str, tuple[str, str]]]:
+    def _frozen(self) -> dict[str, tuple[str, str]]:
+        """Two samples taken either side of someone's migration also list a guest twice, but the next two do not."""
+        return {
+            sid: (first, second)
+            for (sid, first, second), since_s in self._doubled.items()
+            if all(name in self.views and self.views[name].sampled_s > since_s for name in (first, second))
+        }
+
+    def _locate(self, fresh: frozenset[str], flying: Mapping[str, Guest]) -> dict[str, Guest]:
         """Each guest once. A fresh node's word beats a silent one's, and a running copy beats a stopped one."""
-        guests, frozen = dict(flying), dict[str, tuple[str, str]]()
+        guests, earlier, self._doubled = dict(flying), self._doubled, {}
         for name in sorted(fresh):
             listed = self.views[name].guests
             rivals = {sid: guests[sid] for sid in listed.keys() & guests.keys()}
             guests.update(listed)
-            for sid, first in rivals.items():
+            for sid, first in sorted(rivals.items()):
                 if sid not in flying and first.state == listed[sid].state == "running":
-                    frozen[sid] = (first.node, name)
+                    key, since_s = (sid, first.node, name), max(self.views[n].sampled_s for n in (first.node, name))
+                    self._doubled[key] = earlier.get(key, since_s)
                 if sid in flying or first.state == "running" or listed[sid].state != "running":
                     guests[sid] = first
         for name in sorted(self.views.keys() - fresh):
             for sid, guest in self.views[name].guests.items():
                 if sid not in guests:
                     guests[sid] = replace(guest, state="unknown")
-        return guests, frozen
+        return guests
 
     def _node(self, name: str, fresh: bool, flying: Mapping[str, Guest]) -> Node:
         view = self.views.get(name)

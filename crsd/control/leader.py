@@ -6,6 +6,7 @@ the agents follow it and no live candidate has a newer ledger. Only then does it
 
 import math
 import random
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -20,7 +21,7 @@ from crsd.control.reports import Reports
 from crsd.control.thinker import Thinker
 from crsd.control.timing import Timing, nonce
 from crsd.model.moves import Reason, Refusal
-from crsd.protocol.agent import Info, Past, Result, Stats
+from crsd.protocol.agent import MAX_REPORTED_ENTRIES, Info, Past, Result, Stats
 from crsd.protocol.base import Term
 from crsd.protocol.ledger import Lease, Ledger, Presence
 from crsd.protocol.operator import Request, Status
@@ -47,6 +48,7 @@ class Office:
     desk: Desk
     ready: bool = False
     journals_heard: set[str] = field(default_factory=set)
+    entries_taken: Counter[str] = field(default_factory=Counter)
     situation: Situation | None = None
     decision: Round = field(default_factory=Round)
 
@@ -183,7 +185,9 @@ class Leader:
         if office is None or not office.ready:
             return
         if node not in office.journals_heard:
-            self.balancer.hear_journal(node, stats.journal, now_s)
+            # One faulty agent must not be able to fill the ledger.
+            if office.entries_taken[node] < MAX_REPORTED_ENTRIES:
+                office.entries_taken[node] += self.balancer.hear_journal(node, stats.journal, now_s)
             # Once an agent follows us, no earlier leader can add to its journal.
             if self._follows(node, office.term, now_s):
                 office.journals_heard.add(node)
@@ -225,13 +229,18 @@ class Leader:
             self._thinker.start("round", partial(self.balancer.remember, self.balancer.situation(now_s, wall_s)))
             return
         self.balancer.settle(now_s)
-        situation, settings, learned = self.balancer.situation(now_s, wall_s), self.settings, self.balancer.learned
+        situation, settings, learned = (
+            self.balancer.situation(now_s, wall_s),
+            self.settings,
+            office.entries_taken.total(),
+        )
 
         def act(decision: Round | Exception, at_s: float) -> None:
             if isinstance(decision, Exception) or self.office(at_s) is not office or self.settings is not settings:
                 return
             office.situation, office.decision = situation, decision
-            if not self.replica.trouble and self.balancer.learned == learned:
+            # A decision is void if a journal has since told of a migration that it did not reckon with.
+            if not self.replica.trouble and office.entries_taken.total() == learned:
                 flights = self.balancer.act(situation, decision, at_s)
                 for flight in flights:
                     office.dispatcher.begin(flight, self.replica.write(office.term, at_s), at_s)

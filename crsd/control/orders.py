@@ -20,9 +20,10 @@ def carry_out(order: Request, balancer: Balancer, now_s: float, wall_s: float) -
         books.change(paused=order.verb == "pause")
         return "Paused: no new migration starts." if books.ledger.paused else "Resumed."
     if order.verb == "retry":
-        require(
-            order.sid, balancer.situation(now_s, wall_s).picture.guests.keys() | books.ledger.guests.keys(), "guest"
-        )
+        guests, word = balancer.situation(now_s, wall_s).picture.guests, order.sid.casefold()
+        named = [sid for sid, guest in guests.items() if word in (guest.name.casefold(), sid.partition(":")[2])]
+        if order.sid not in guests and order.sid not in books.ledger.guests:
+            require(order.sid, named if word and named else guests, "guest")
         balancer.retry(order.sid, now_s)
         return f"{order.sid} has no failures against it, and may be moved again."
     if not order.nodes:

@@ -22,7 +22,6 @@ def answer(question: Request, balancer: Balancer, situation: Situation, records:
     """The reply to `explain`, `snapshot`, `plan` or `past`. Raises InputError for an unknown name."""
     cluster, standing = situation.picture.cluster, situation.standing
     if question.verb == "explain":
-        require(question.sid, situation.picture.guests, "guest")
         own = tuple(record for record in records if record.move.sid == question.sid)
         return Reply(id=question.id, explanation=balancer.planner.explain(cluster, standing, question.sid), records=own)
     if question.verb == "plan":

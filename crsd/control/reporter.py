@@ -37,7 +37,7 @@ class Reporter:
             revision="0",
             interval_s=self._interval_s,
             node=replace(node, cpu=None, mem=None, arcsize=0),
-            guests=tuple(replace(guest, node=node.name, cpu=None, mem=None, memhost=0) for guest in guests),
+            guests=tuple(replace(g, node=node.name, cpu=None, mem=None, memhost=0, migrating_to=None) for g in guests),
             rules=sample.rules,
             runs=dict(sample.runs),
             obstacle=sample.obstacle[:MAX_DETAIL],

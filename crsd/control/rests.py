@@ -21,7 +21,7 @@ def cooldown_s(log: GuestLog, limits: Limits) -> float:
 
 
 def backoff_s(log: GuestLog, limits: Limits) -> float:
-    return limits.backoff * (1 if log.refused else 1 << max(log.failures - 1, 0))
+    return limits.backoff * (1 if log.refused else 1 << min(max(log.failures - 1, 0), 30))
 
 
 def has_streak(log: GuestLog, limits: Limits, clock_s: float) -> bool:

@@ -23,7 +23,8 @@ def standing_of(
     spent_until_s = [at_s + HOUR_S for at_s in ledger.spent_s.values() if clock_s < at_s + HOUR_S]
     flights = ledger.flights.values()
     flying = {flight.move.sid for flight in flights}
-    running = [flight.move for flight in flights if flight.outcome is None or flight.id in stalled]
+    # A migration that the driver has given up on may still run, until the reports show otherwise.
+    running = [f.move for f in flights if not (f.outcome and f.outcome.result == "succeeded") or f.id in stalled]
     pending = {}
     for name, chain in ledger.chains.items():
         ready = chain.todo[0].sid not in flying

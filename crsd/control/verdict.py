@@ -1,29 +1,45 @@
 """The hypervisor decides the outcome: judges an ended migration by where the reports show the guest."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from crsd.control.fleet import Fleet, NodeView
 from crsd.model.hypervisor import Outcome
 from crsd.protocol.ledger import Flight
 
 
-def judge(flight: Flight, fleet: Fleet, ended_s: float, now_s: float, patience_s: float) -> Outcome | None:
+@dataclass(slots=True)
+class Ending:
+    """When this leader heard that a migration was over, and when the reports last showed its guest on the move."""
+
+    heard_s: float
+    moving_s: float
+
+
+def judge(flight: Flight, ending: Ending, fleet: Fleet, now_s: float, patience_s: float) -> Outcome | None:
     """The outcome, or None while the reports cannot tell.
 
-    Only samples begun after `ended_s` count. Reports that contradict the agent get `patience_s` to catch up.
+    Only samples begun after the end count. Two nodes' samples are of different moments, so reports that contradict
+    the agent or each other get `patience_s` to catch up.
     """
     told, move = flight.outcome, flight.move
     if told is None:
         return None
-    source, target = (_since(fleet, name, ended_s, now_s) for name in (move.source, move.target))
+    source, target = (_since(fleet, name, ending.heard_s, now_s) for name in (move.source, move.target))
+    # A driver can give up on a migration that still runs, and an agent that has lost its journal knows of none.
+    arriving = target is not None and move.sid in target.sample.arriving
+    seen = (view.guests.get(move.sid) for view in (source, target) if view)
+    if arriving or any(guest and guest.lock == "migrate" for guest in seen):
+        ending.moving_s = now_s
+        # A lock can outlive its migration, but only the target can show that nothing arrives.
+        if arriving or not (source and target) or told.result != "failed" or now_s < ending.heard_s + patience_s:
+            return None
     if source and target:
-        return _by_both(flight, told, source, target, patient=now_s < ended_s + patience_s)
+        return _by_both(flight, told, source, target, patient=now_s < ending.moving_s + patience_s)
     # One node's word is enough where it confirms the agent's, and the other has fallen silent.
     if told.result == "succeeded" and target and not fleet.is_fresh(move.source, now_s):
         return told if move.sid in target.guests else None
     if told.result in ("failed", "refused") and source and not fleet.is_fresh(move.target, now_s):
-        here = source.guests.get(move.sid)
-        return told if here and here.lock != "migrate" else None
+        return told if move.sid in source.guests else None
     return None
 
 
@@ -34,10 +50,6 @@ def _since(fleet: Fleet, node: str, ended_s: float, now_s: float) -> NodeView | 
 def _by_both(flight: Flight, told: Outcome, source: NodeView, target: NodeView, *, patient: bool) -> Outcome | None:
     move, former = flight.move, flight.guest.state
     left, arrived = source.guests.get(move.sid), target.guests.get(move.sid)
-    # An agent that has lost its journal, or its hypervisor, does not know that the migration still runs.
-    locked = any(guest and guest.lock == "migrate" for guest in (left, arrived))
-    if move.sid in target.sample.arriving or (locked and (patient or told.result in ("unknown", "refused"))):
-        return None
     if left and arrived and left.state == arrived.state == "running":
         return None if patient else Outcome("unknown", f"it runs on both {move.source} and {move.target}")
     if arrived and (left is None or arrived.state == "running"):

@@ -1,5 +1,6 @@
 """What an agent says, and what a leader says to it."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -7,7 +8,7 @@ from pydantic import Field, model_validator
 from crsd.model.cluster import Bytes, Cores, Guest, GuestState, Label, Name, Node, Rule
 from crsd.model.hypervisor import Migration, Outcome, Series
 from crsd.model.moves import Refusal
-from crsd.protocol.base import Counter, Detail, Holder, Message, Nonce, Seconds
+from crsd.protocol.base import NONCE, Ceiling, Counter, Detail, Holder, Message, Nonce, Seconds
 
 MAX_GUESTS_PER_NODE = 2000
 MAX_REPORTED_ENTRIES = 64
@@ -22,6 +23,12 @@ class Entry(Message):
     epoch: Counter
     outcome: Outcome | None = None
     duration_s: Seconds | None = None
+
+    @model_validator(mode="after")
+    def _can_be_commanded(self) -> Self:
+        if not re.fullmatch(NONCE, self.migration.id):
+            raise ValueError("the migration's id is not that of a command")
+        return self
 
 
 class Info(Message):
@@ -45,6 +52,8 @@ class Info(Message):
             raise ValueError("the node has a size of 0")
         if len({guest.sid for guest in self.guests}) < len(self.guests):
             raise ValueError("a sid is listed twice")
+        if any(guest.migrating_to for guest in self.guests):
+            raise ValueError("only the leader sets migrating_to: give a guest that is leaving the lock 'migrate'")
         return self
 
 
@@ -96,7 +105,7 @@ class Command(Message):
     state: GuestState = "running"
     memory: Annotated[dict[Name, Bytes], _PER_GUEST] = Field(default_factory=dict)
     """For `admit` and `hold`: the bytes to hold for each guest, which are several for a bundle."""
-    ceiling: Annotated[float, Field(gt=0, le=1)] = 0.9
+    ceiling: Ceiling = 0.9
     good_for_s: Annotated[float, Field(ge=0, le=7 * 86400)] = 0
     """How long the hold or the token lasts."""
     token: Nonce | None = None

@@ -7,7 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field
 MAX_COUNTER = 2**53
 Counter = Annotated[int, Field(ge=0, le=MAX_COUNTER)]
 Seconds = Annotated[float, Field(ge=0, le=1e12)]
-Nonce = Annotated[str, Field(pattern=r"^[0-9A-Za-z_-]{1,64}$")]
+NONCE = r"[0-9A-Za-z_-]{1,64}"
+Nonce = Annotated[str, Field(pattern=f"^{NONCE}$")]
+Ceiling = Annotated[float, Field(gt=0, le=1)]
 Holder = Annotated[str, Field(max_length=400)]
 
 MAX_DETAIL = 1000

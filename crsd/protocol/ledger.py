@@ -5,14 +5,14 @@ still while no candidate runs, so a failover, a restart or a wrong wall clock ca
 """
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from crsd.model.cluster import Guest, Label
+from crsd.model.cluster import Guest, Label, Name
 from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Chain, Move
-from crsd.protocol.base import Counter, Detail, Holder, Message, Nonce, Seconds
+from crsd.protocol.base import Ceiling, Counter, Detail, Holder, Message, Nonce, Seconds
 
 
 class Version(NamedTuple):
@@ -27,12 +27,12 @@ class Version(NamedTuple):
 class Flight:
     """A migration, from before its first command until reports show where the guest is."""
 
-    id: str
-    epoch: int
+    id: Nonce
+    epoch: Counter
     move: Move
     guest: Guest
     """As it was before the start."""
-    started_s: float
+    started_s: Seconds
     started_at: float
     """Unix time, for people only."""
     outcome: Outcome | None = None
@@ -45,7 +45,7 @@ class Record:
     """A past migration. `imbalance_measured` is that of the first round in which nothing moved any more."""
 
     id: str
-    epoch: int
+    epoch: Counter
     move: Move
     started_at: float
     duration_s: float
@@ -58,13 +58,13 @@ class Record:
 class GuestLog:
     """One guest's cooldown and retries."""
 
-    moved_s: float | None = None
-    streak: int = 0
+    moved_s: Seconds | None = None
+    streak: Counter = 0
     """Moves in quick succession, each of which doubles the cooldown."""
-    setback_s: float | None = None
+    setback_s: Seconds | None = None
     """When it last failed or was refused."""
     refused: bool = False
-    failures: int = 0
+    failures: Counter = 0
     failed_targets: tuple[str, ...] = ()
     cause: str = ""
     parked: bool = False
@@ -73,7 +73,7 @@ class GuestLog:
     run: str = ""
     """With `node`, tells whether someone else has since moved or restarted it."""
     drained_from: str = ""
-    returns: int = 0
+    returns: Counter = 0
     """How often someone has put it back on a node that is being drained."""
 
 
@@ -82,14 +82,14 @@ class TargetLog:
     """The guests that failed in a row to reach one node, and when it began to rest for that."""
 
     failed: tuple[str, ...] = ()
-    rest_s: float | None = None
+    rest_s: Seconds | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class ChainLog:
     """A chain that has begun. The first of `todo` is in flight, or next."""
 
-    todo: Chain
+    todo: Annotated[Chain, Field(min_length=1)]
     done: Chain = ()
     undoing: bool = False
 
@@ -100,16 +100,27 @@ class Ledger(Message):
     version: Version = Version()
     clock_s: Seconds = 0
     paused: bool = False
-    draining: dict[str, float | None] = Field(default_factory=dict)
+    draining: dict[Name, Ceiling | None] = Field(default_factory=dict)
     flights: dict[str, Flight] = Field(default_factory=dict)
     chains: dict[str, ChainLog] = Field(default_factory=dict)
     guests: dict[str, GuestLog] = Field(default_factory=dict)
     targets: dict[str, TargetLog] = Field(default_factory=dict)
-    spent_s: dict[str, float] = Field(default_factory=dict)
+    spent_s: dict[str, Seconds] = Field(default_factory=dict)
     """When each migration that counts against `moves_per_hour` began."""
     records: tuple[Record, ...] = ()
     forgotten_epoch: Counter = 0
     """The highest epoch of a record that has been dropped for room."""
+
+    @model_validator(mode="after")
+    def _can_be_commanded(self) -> Self:
+        if any((key, flight.guest.sid) != (flight.id, flight.move.sid) for key, flight in self.flights.items()):
+            raise ValueError("a migration is listed under another's id, or with another's guest")
+        moves = [flight.move for flight in self.flights.values()]
+        for move in moves + [move for chain in self.chains.values() for move in chain.todo + chain.done]:
+            named = all(0 < len(name) <= 255 for name in (move.sid, move.source, move.target))
+            if not (named and move.source != move.target and (move.ceiling is None or 0 < move.ceiling <= 1)):
+                raise ValueError("a move cannot be commanded")
+        return self
 
 
 class Lease(Message):

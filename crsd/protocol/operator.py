@@ -8,7 +8,7 @@ from pydantic import Field
 from crsd.model.cluster import Cluster, Label, Name
 from crsd.model.hypervisor import Series
 from crsd.model.moves import Explanation, Move, NodeLoad, Plan, Refusal, Skipped
-from crsd.protocol.base import Counter, Message, Nonce
+from crsd.protocol.base import Ceiling, Counter, Message, Nonce
 from crsd.protocol.ledger import Record
 
 Question = Literal["ticket", "status", "history", "explain", "snapshot", "plan", "past"]
@@ -26,7 +26,7 @@ class Request(Message):
     ticket: Nonce | None = None
     sid: Label = ""
     nodes: Annotated[tuple[Name, ...], Field(max_length=5000)] = ()
-    ceiling: Annotated[float, Field(gt=0, le=1)] | None = None
+    ceiling: Ceiling | None = None
     after: Label = ""
     """For `past`: the last id already received."""
 

@@ -27,11 +27,9 @@ from crsd.sim.demo.broker import embedded_broker
 from crsd.sim.demo.cluster import INTERVAL_S, demo_cluster, demo_settings
 
 
-async def run_demo(
-    given: Settings, broker: str | None, duration_s: float, *, as_json: bool, out: Console | None = None
-) -> Story:
+async def run_demo(given: Settings, broker: str | None, duration_s: float, *, as_json: bool) -> Story:
     """Run until the time is up or a signal comes. Of the `given` settings, only the balancer and credentials count."""
-    loop, stop, out = asyncio.get_running_loop(), asyncio.Event(), out or report_console(stderr=as_json)
+    loop, stop, out = asyncio.get_running_loop(), asyncio.Event(), report_console(stderr=as_json)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, stop.set)
     quiet_leftovers(loop)
@@ -48,9 +46,11 @@ async def run_demo(
         with _showing(story, out) as show:
             waits = [asyncio.create_task(_watch(story, show)), asyncio.create_task(stop.wait())]
             done, pending = await asyncio.wait(waits, timeout=duration_s, return_when=asyncio.FIRST_COMPLETED)
-            for task in pending:
-                task.cancel()
-            await asyncio.wait(waits)
+            # The MQTT client can swallow a cancellation while it connects.
+            while pending:
+                for task in pending:
+                    task.cancel()
+                _, pending = await asyncio.wait(pending, timeout=1)
             for task in done:
                 task.result()
             story.config_file = None

@@ -1,6 +1,9 @@
 """The demo, as a picture for a terminal and as lines for a log."""
 
 import math
+import os
+import shutil
+import sys
 from collections.abc import Iterator
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
@@ -32,7 +35,9 @@ class DemoView:
         return Text.assemble(("crsd demo", "bold"), f": real agents and a real leader, on {nodes} with {guests}")
 
     def invitation(self) -> str:
-        return f"Try: crsd status --config {self._story.config_file}"
+        # After `make demo`, the command is not on the path.
+        program = "crsd" if shutil.which("crsd") or sys.argv[0].endswith(".py") else os.path.relpath(sys.argv[0])
+        return f"Try: {program} status --config {self._story.config_file}"
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         story, status = self._story, self._story.status
@@ -47,6 +52,8 @@ class DemoView:
         top += [load_table(status.nodes, story.settings, before=story.first.nodes, plain=self._plain), ""]
         chart = [*self._chart(status, min(CHART_COLUMNS, options.max_width - _AXIS)), ""]
         rows = list(self._migration_rows(status))
+        if Listing(rows).cells_width + max((row[-1].cell_len + 2 for row in rows), default=0) > options.max_width:
+            rows = [(*row[:-1], row[-1].split("; ")[-1]) for row in rows]
 
         def picture(shown: int, *, charted: bool) -> Group:
             moves: list[RenderableType] = [cell("Migrations", "bold"), Listing(rows[-shown:]), ""]
@@ -103,7 +110,7 @@ class DemoView:
         done = {record.id for record in self._story.records}
         for migration in status.migrations:
             if migration.id not in done:
-                yield *self._title(migration.move), cell("moving", "cyan"), cell(migration.move.reason)
+                yield *self._title(migration.move), cell("busy", "cyan"), cell(migration.move.reason)
 
     def _chart(self, status: Status, width: int) -> Iterator[Text]:
         """The imbalance from the first figure to the end of the demo, in another colour while guests move."""
@@ -114,9 +121,8 @@ class DemoView:
         for moment in story.moments:
             columns += [moment] * (min(math.ceil((moment.at_s - began_s) / step_s) or 1, width) - len(columns))
         arrow = ">" if self._plain else "→"
-        yield Text.assemble(
-            ("Imbalance", "bold"), f"  {story.moments[0].imbalance:.1f}% {arrow} {status.imbalance:.1f}%"
-        )
+        change = f"  {story.moments[0].imbalance:.1f}% {arrow} {status.imbalance:.1f}%"
+        yield Text.assemble(("Imbalance", "bold"), change, ("  migrating" if status.migrations else "", "cyan"))
         for row in reversed(range(CHART_ROWS)):
             line = cell(f"{f'{highest:.0f}%' if row == CHART_ROWS - 1 else '' if row else '0%':>4} ", "dim")
             for moment in columns:

@@ -1,7 +1,11 @@
 """Nodes' loads as bars, and the plain tables that hold them."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -10,6 +14,7 @@ from crsd.model.text import printable
 from crsd.settings.schema import Settings
 
 BAR_CELLS = 12
+_FEWEST_CELLS = 4
 _NEAR = 0.1
 """A bar turns yellow this far below the share at which it turns red."""
 
@@ -25,19 +30,40 @@ def cell(text: object, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def bar(share: float, high: float, *, before: float | None = None, plain: bool = False) -> Text:
+def bar(share: float, high: float, *, before: float | None = None, plain: bool = False, cells: int = BAR_CELLS) -> Text:
     """A share as a bar with its figure, red above `high`. `plain` keeps to ASCII."""
     full, empty, arrow = "#.>" if plain else "█░→"
-    filled = round(min(max(share, 0), 1) * BAR_CELLS)
+    filled = round(min(max(share, 0), 1) * cells)
     colour = "red" if share > high else "yellow" if share > high - _NEAR else "green"
     start = "" if before is None else f"{before:4.0%} {arrow} "
-    return Text.assemble(start, (full * filled, colour), (empty * (BAR_CELLS - filled), "dim"), f" {share:4.0%}")
+    if not cells:
+        return Text.assemble(start.removeprefix(" "), (f"{share:3.0%}", colour))
+    return Text.assemble(start, (full * filled, colour), (empty * (cells - filled), "dim"), f" {share:4.0%}")
+
+
+@dataclass(frozen=True, slots=True)
+class _Fitted:
+    """A table with the longest bars that leave it on one line a row, or else with none."""
+
+    with_cells: Callable[[int], Table]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        rows = self.with_cells(BAR_CELLS)
+        excess = console.measure(rows, options=options.update_width(2 * options.max_width)).maximum - options.max_width
+        cells = BAR_CELLS - math.ceil(excess / 2)
+        yield rows if excess <= 0 else self.with_cells(cells if cells >= _FEWEST_CELLS else 0)
 
 
 def load_table(
     loads: Sequence[NodeLoad], settings: Settings, *, before: Sequence[NodeLoad] = (), plain: bool = False
-) -> Table:
+) -> RenderableType:
     """A row of bars for each node. With `before`, each figure follows the one that it replaces."""
+    return _Fitted(partial(_load_table, loads, settings, before, plain))
+
+
+def _load_table(
+    loads: Sequence[NodeLoad], settings: Settings, before: Sequence[NodeLoad], plain: bool, cells: int
+) -> Table:
     high, earlier = settings.balancer.steady, {load.name: load for load in before}
     rows = table("Node", "CPU", "Memory", "Guests", right=["Guests"])
     for load in loads:
@@ -48,7 +74,7 @@ def load_table(
         if load.state == "offline":
             rows.add_row(name, "", "", guests)
             continue
-        cpu = bar(load.cpu, high.cpu_high, before=was.cpu if was else None, plain=plain)
-        mem = bar(load.mem, high.memory_high, before=was.mem if was else None, plain=plain)
+        cpu = bar(load.cpu, high.cpu_high, before=was.cpu if was else None, plain=plain, cells=cells)
+        mem = bar(load.mem, high.memory_high, before=was.mem if was else None, plain=plain, cells=cells)
         rows.add_row(name, cpu, mem, guests)
     return rows

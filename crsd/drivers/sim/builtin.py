@@ -8,23 +8,23 @@ CORES, MEMORY = 16, 64 * GIB
 # For each node, its guests: name, cores, cores in use, GiB.
 _GUESTS = {
     "n1": (
-        ("postgres", 8, 3.2, 12),
+        ("postgres", 8, 3.2, 14),
         ("gitlab", 4, 2.4, 8),
-        ("ci-runner", 4, 2.8, 6),
-        ("search", 4, 2.0, 10),
-        ("web-1", 2, 1.4, 4),
-        ("web-2", 2, 1.4, 4),
-        ("mail", 2, 0.8, 6),
+        ("ci-runner", 4, 2.7, 4),
+        ("search", 4, 1.7, 8),
+        ("web-1", 2, 1.3, 4),
+        ("web-2", 2, 1.7, 4),
+        ("mail", 2, 0.7, 4),
         ("wiki", 2, 0.6, 4),
     ),
     "n2": (
-        ("erp", 8, 3.4, 16),
-        ("metrics", 4, 2.6, 12),
-        ("render", 4, 3.0, 8),
-        ("files", 2, 0.8, 8),
+        ("erp", 8, 3.6, 16),
+        ("metrics", 4, 3.2, 10),
+        ("render", 4, 2.7, 8),
+        ("files", 2, 0.8, 10),
         ("chat", 2, 1.0, 4),
     ),
-    "n3": (("proxy", 2, 0.9, 4), ("ldap", 2, 0.4, 4), ("dns", 1, 0.2, 2)),
+    "n3": (("proxy", 2, 0.8, 4), ("ldap", 2, 0.3, 2), ("dns", 1, 0.2, 2)),
     "n4": (),
 }
 

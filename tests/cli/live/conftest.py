@@ -1,0 +1,11 @@
+import contextlib
+
+import pytest
+
+from tests.cli.live.stage import Stage
+
+
+@pytest.fixture
+def stage(tmp_path):
+    with contextlib.closing(Stage(tmp_path)) as made:
+        yield made

@@ -1,0 +1,154 @@
+"""The real daemons on simulated nodes and the embedded broker, on a thread of the test's own process."""
+
+import asyncio
+import contextlib
+import json
+import subprocess
+import threading
+from urllib.parse import urlsplit
+
+from crsd.daemon.agent import AgentDaemon
+from crsd.daemon.client import Client
+from crsd.daemon.connection import quiet_leftovers
+from crsd.daemon.leader import LeaderDaemon
+from crsd.model.errors import UnavailableError
+from crsd.sim.demo.broker import embedded_broker
+from tests.support import CRSD, crsd, settings, wait_for
+from tests.system.site import merged, write_toml
+
+
+def guest(sid, node="n1", **more):
+    return {"sid": sid, "node": node, "maxcpu": 2, "maxmem": "4GiB", "cpu": 0.5} | more
+
+
+@contextlib.asynccontextmanager
+async def _running(daemon):
+    stop = asyncio.Event()
+    task = asyncio.create_task(daemon.run(stop))
+    yield daemon
+    stop.set()
+    await task
+    assert not daemon.errors["internal"]
+
+
+class Stage:
+    """A broker at first. Every address in its configuration is its own."""
+
+    def __init__(self, folder):
+        self.folder, self._parts, self._commands = folder, {}, []
+        self._loop = asyncio.new_event_loop()
+        quiet_leftovers(self._loop)
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self.url = self._enter("broker", embedded_broker())
+        sim = {"cluster_file": folder / "cluster.json", "world_dir": folder / "world", "migration_time": "200ms"}
+        self.tables = {
+            "cluster": "stage",
+            "state_dir": folder / "state",
+            "mqtt": {"brokers": [self.url]},
+            "agent": {"driver": "sim", "interval": "500ms", "listen": "", "sim": sim},
+            "leader": {"lease": "2s", "listen": ""},
+            "balancer": {"interval": "200ms", "steady": {"hold": "0s"}},
+            # On a busy machine a commit can miss its token, and the guest then waits a backoff.
+            "limits": {"backoff": "200ms"},
+        }
+
+    def describe(self, guests, nodes=("n1", "n2", "n3"), rules=()):
+        """Write the simulated cluster, which running agents then follow."""
+        self.nodes = nodes
+        sized = [{"name": name, "maxcpu": 8, "maxmem": "64GiB"} for name in nodes]
+        (draft := self.folder / "draft").write_text(json.dumps({"nodes": sized, "guests": guests, "rules": rules}))
+        draft.replace(self.folder / "cluster.json")
+
+    def start(self, guests, nodes=("n1", "n2", "n3"), rules=(), leaders=1, **tables):
+        """Start an agent on each node and candidates on the first, and wait until the leader knows them all."""
+        self.describe(guests, nodes, rules)
+        self.tables = merged(self.tables, tables)
+        for node in nodes:
+            self.start_daemon("agent", node)
+        for node in nodes[:leaders]:
+            self.start_daemon("leader", node)
+        self.until(lambda s: [n.state for n in s.nodes] == ["online"] * len(nodes) and len(s.candidates) == leaders)
+        return self
+
+    def start_daemon(self, kind, node):
+        own = settings(**self.tables | {"node": node, "state_dir": self.folder / f"state{self.nodes.index(node)}"})
+        return self._enter(f"{kind} {node}", _running((AgentDaemon if kind == "agent" else LeaderDaemon)(own)))
+
+    def restart_broker(self):
+        self._enter("broker", embedded_broker(urlsplit(self.url).port))
+
+    def stop(self, name):
+        """Stop 'broker', 'agent NODE' or 'leader NODE'."""
+        self._call(self._parts.pop(name).__aexit__(None, None, None))
+
+    def ask(self, verb, **fields):
+        with Client(settings(**self.tables)) as client:
+            return client.ask(verb, **fields)
+
+    def until(self, condition=lambda status: True):
+        """The first status of a ready leader that meets the condition."""
+
+        def met():
+            with contextlib.suppress(UnavailableError):
+                status = self.ask("status").status
+                return status if status.ready and condition(status) else None
+
+        return wait_for(met, "a status", 60)
+
+    def places(self):
+        return {guest.sid: guest.node for guest in self.ask("snapshot").cluster.guests}
+
+    @property
+    def config(self):
+        file = self.folder / "operator.toml"
+        return file if file.exists() else write_toml(file, self.tables)
+
+    def crsd(self, command, *arguments, status=0, **options):
+        done = crsd(command, "--config", self.config, *arguments, **options)
+        assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stdout + done.stderr
+        return done
+
+    def json(self, command, *arguments, status=0):
+        return json.loads(self.crsd(command, "--json", *arguments, status=status).stdout)
+
+    def begin(self, command, *arguments):
+        """A command that runs beside the test."""
+        line = [*CRSD, command, "--config", self.config, *arguments]
+        self._commands.append(subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
+        return self._commands[-1]
+
+    def close(self):
+        for command in self._commands:
+            with command:
+                command.kill()
+        for name in sorted(self._parts, key="broker".__eq__):
+            self.stop(name)
+        self._call(_cancel_the_rest())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _enter(self, name, manager):
+        self._parts[name] = manager
+        return self._call(manager.__aenter__())
+
+    def _call(self, work):
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result(60)
+
+
+async def _cancel_the_rest():
+    rest = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in rest:
+        task.cancel()
+    await asyncio.gather(*rest, return_exceptions=True)
+
+
+def read_until(stream, text):
+    """What a command prints up to the line that holds this text."""
+    lines = []
+    for line in stream:
+        lines.append(line)
+        if text in line:
+            return "".join(lines)
+    raise AssertionError(f"{text!r} never came: {''.join(lines)}")

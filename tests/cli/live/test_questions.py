@@ -1,0 +1,141 @@
+"""What can be asked without changing anything, on one lopsided cluster in advise mode."""
+
+import contextlib
+import json
+import os
+import signal
+import time
+
+import pytest
+
+from crsd.control import questions
+from crsd.daemon.store import Store
+from crsd.model.cluster_file import load_cluster, parse_cluster
+from crsd.model.hypervisor import Series
+from crsd.model.units import GIB
+from crsd.scheduler.history import History
+from crsd.sim.replay.scenario import load_scenario
+from tests.cli.live.stage import Stage, guest, read_until
+
+GUESTS = [
+    *(guest(f"vm:{number}", cpu=1.6) for number in range(100, 104)),
+    guest("vm:110", blockers=["hostpci0"]),
+    guest("ct:200", "n2"),
+    guest("vm:120", "n2", state="stopped"),
+]
+RULES = [{"type": "apart", "guests": ["vm:100", "ct:200"]}]
+
+
+def two_hours():
+    history, now = History(), time.time()
+    times = tuple(now - 7200 + 300 * step for step in range(24))
+    history.record(parse_cluster({"nodes": [{"name": "n1", "maxcpu": 8, "maxmem": "64GiB"}]}), now, frozenset())
+    for one in GUESTS[:-1]:
+        history.backfill(Series(one["sid"], times, (one["cpu"],) * 24, (4 * GIB,) * 24))
+    return history
+
+
+@pytest.fixture(scope="module")
+def lopsided(tmp_path_factory):
+    with contextlib.closing(Stage(tmp_path_factory.mktemp("lopsided"))) as stage:
+        for state in ("state0", "state1"):
+            assert not Store(stage.folder / state / "history.db").save(two_hours().dump())
+        stage.start(GUESTS, rules=RULES, leaders=2).until(lambda status: status.advice)
+        yield stage
+        assert stage.ask("history").records == ()
+
+
+def test_status_shows_the_loads_and_what_crsd_would_do(lopsided):
+    text, data = lopsided.crsd("status").stdout, lopsided.json("status")
+    assert f"led by {data['leader']}" in text
+    assert "Would do now" in text
+    assert "vm:110  on n1  it is tied to its node by hostpci0" in text
+    assert (data["mode"], data["paused"], data["idle"]["code"]) == ("advise", False, "mode")
+    assert [(node["name"], node["guests"]) for node in data["nodes"]] == [("n1", 5), ("n2", 2), ("n3", 0)]
+    assert data["nodes"][0]["cpu"] == pytest.approx(6.9 / 8, rel=0.06)
+    assert data["advice"][0]["source"] == "n1"
+    assert set(data["headroom"]) == {"n1", "n2", "n3"}
+    assert {"sid": "vm:110", "code": "blocked"}.items() <= data["refusals"][-1].items()
+
+
+def test_status_keeps_to_ascii_where_it_must(lopsided):
+    assert "n1 > n" in lopsided.crsd("status", env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
+
+
+def test_watching_gives_a_line_of_json_each_time_until_interrupted(lopsided):
+    watch = lopsided.begin("status", "--watch", "--json")
+    assert [json.loads(watch.stdout.readline())["cluster"] for _ in range(2)] == ["stage", "stage"]
+    watch.send_signal(signal.SIGINT)
+    assert "Traceback" not in watch.communicate()[1]
+    assert watch.returncode == 0
+
+
+def test_watching_ends_quietly_with_its_reader(lopsided):
+    watch = lopsided.begin("status", "--watch")
+    read_until(watch.stdout, "Imbalance")
+    watch.stdout.close()
+    watch.wait()
+    assert "Error" not in watch.stderr.read()
+
+
+def test_explain_goes_target_by_target(lopsided):
+    data = lopsided.json("explain", "vm:100")
+    refusals = {verdict["target"]: verdict["refusal"] for verdict in data["targets"]}
+    assert (data["node"], refusals["n2"]["code"], refusals["n3"]) == ("n1", "rule", None)
+    assert "vm:110 stays on n1: it is tied to its node by hostpci0" in lopsided.crsd("explain", "vm:110").stdout
+
+
+def test_an_empty_history_is_no_error(lopsided):
+    assert lopsided.crsd("history").stdout == "No migration is on record.\n"
+
+
+def test_a_dry_run_plans_and_orders_nothing(lopsided):
+    plan = lopsided.json("drain", "n2", "--dry-run")
+    assert {move["sid"] for move in plan["moves"] if move["work"] == "drain"} >= {"ct:200", "vm:120"}
+    assert "restarts" in plan["warnings"][0]
+    assert "vm:110 on n1" in lopsided.crsd("drain", "n1", "--dry-run", status=3).stdout
+    assert lopsided.until().drains == ()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["explain", "vm:1100"], "there is no guest 'vm:1100'; did you mean 'vm:1"),
+        (["retry", "200"], "did you mean 'ct:200'?"),
+        (["drain", "n3", "N2"], "there is no node 'N2'; did you mean 'n2'?"),
+        (["undrain", "node3"], "did you mean 'n3'?"),
+        (["explain", "x" * 300], "sid"),
+        (["drain", "n1", "--ceiling", "95"], '--ceiling: a share needs its unit: write "95%"'),
+        (["drain", "n1", "--timeout", "soon"], "--timeout: 'soon' is not a duration"),
+        (["drain", "n1", "--dry-run", "--wait"], "nothing to wait for"),
+        (["snapshot", "--ca-file", "ca.pem"], "--ca-file: applies to --proxmox"),
+    ],
+)
+def test_bad_input_is_named_and_changes_nothing(lopsided, arguments, message):
+    done = lopsided.crsd(*arguments, "--json", status=2)
+    assert (message in done.stderr, done.stdout) == (True, ""), done.stderr
+    assert lopsided.until().drains == ()
+
+
+def test_a_snapshot_is_a_cluster_file_that_plan_reads(lopsided, tmp_path):
+    (file := tmp_path / "now.json").write_text(lopsided.crsd("snapshot").stdout)
+    cluster = load_cluster(file)
+    assert {one.sid: one.node for one in cluster.guests} == {one["sid"]: one["node"] for one in GUESTS}
+    assert [rule.guests for rule in cluster.rules] == [("vm:100", "ct:200")]
+    plan = lopsided.json("plan", file)
+    assert plan["imbalance"] == pytest.approx(lopsided.until().imbalance, abs=3)
+    assert plan["imbalance_after"] < plan["imbalance"] / 2
+
+
+def test_saved_history_is_a_scenario_that_simulate_replays(lopsided, tmp_path, monkeypatch):
+    everything = {series.id for series in lopsided.ask("past").series if series.times}
+    # The leader runs in this process, and now gives one series in each reply.
+    monkeypatch.setattr(questions, "POINTS_PER_PAGE", 1)
+    assert len(lopsided.ask("past").series) == 1 < len(everything)
+    saved = lopsided.json("snapshot", "--history", folder := tmp_path / "week")
+    assert (saved["nodes"], saved["guests"]) == (3, 7)
+    assert saved["series"] >= len(everything) >= 6
+    assert "of history is on record" in saved["warnings"][0]
+    assert len(load_scenario(folder).cluster.guests) == 7
+    assert lopsided.json("simulate", folder)["moves"][0]["source"] == "n1"
+    assert "already exists" in lopsided.crsd("snapshot", "--history", folder, status=2).stderr

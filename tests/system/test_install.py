@@ -1,0 +1,58 @@
+"""Installed outside the checkout with the `demo` extra, `crsd demo` runs. Needs a package index."""
+
+import json
+import shutil
+import subprocess
+import sys
+import venv
+
+import pytest
+
+from tests.cli.live.stage import read_until
+from tests.support import ROOT
+
+pytestmark = pytest.mark.system
+
+
+def run(*command, cwd):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """What git tracks, as it is in the work tree, so that a file which was never added is missed."""
+    if not (shutil.which("git") and (ROOT / ".git").exists()):
+        pytest.skip("needs git, and a checkout")
+    copy = tmp_path_factory.mktemp("repository")
+    for name in run("git", "ls-files", "-z", cwd=ROOT).split("\0"):
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name)
+    for step in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=test", "-c", "user.email=test@example.org", "commit", "-m."],
+    ):
+        run("git", *step, cwd=copy)
+    return copy
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_installed_demo_runs(repository, source, tmp_path):
+    venv.create(tmp_path / "env")
+    pip = sys.executable, "-m", "pip", "--python", tmp_path / "env/bin/python", "--quiet"
+    if source == "wheel":
+        run(*pip, "wheel", "--no-deps", repository, cwd=tmp_path)
+    url = next(tmp_path.glob("crsd-*.whl")).as_uri() if source == "wheel" else f"git+file://localhost{repository}"
+    run(*pip, "install", "--no-compile", f"crsd[demo] @ {url}", cwd=tmp_path)
+
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([tmp_path / "env/bin/crsd", "demo", "--json"], cwd=tmp_path, env={}, **pipes) as demo:
+        read_until(demo.stderr, "succeeded")
+        demo.terminate()
+        printed, errors = demo.communicate()
+    assert demo.returncode == 0, errors
+    assert json.loads(printed)["migrations"] >= 1

@@ -17,7 +17,7 @@ from crsd.daemon.client import Client
 from crsd.model.cluster import Cluster
 from crsd.model.errors import UnavailableError
 from crsd.model.moves import Move, Reason, Refusal, Skipped, Work
-from crsd.model.text import count, printable
+from crsd.model.text import count
 from crsd.protocol.ledger import Record
 from crsd.protocol.operator import Drain, Status
 from crsd.settings.schema import Settings
@@ -48,7 +48,7 @@ class DrainWait:
         self._drains: list[Drain] = []
         self._seen: object = None
         self._leader: tuple[str, int] | None = None
-        self._trouble = ""
+        self._cut_off = False
         self._stuck_s: float | None = None
 
     def follow(self, timeout_s: float) -> Ending:
@@ -59,7 +59,7 @@ class DrainWait:
             while not (state := self._poll()) and time.monotonic() < began_s + timeout_s:
                 remaining = sum(drain.remaining for drain in self._drains)
                 most = max(most, remaining)
-                text = "waiting for a leader" if self._trouble else f"{count(remaining, 'guest')} to go"
+                text = "waiting for a leader" if self._cut_off else f"{count(remaining, 'guest')} to go"
                 bar.update(task, total=most or None, completed=most - remaining, description=text)
                 time.sleep(self._poll_s)
         took_s, warnings = time.monotonic() - began_s, list[str]()
@@ -80,10 +80,10 @@ class DrainWait:
             self._hear_leader(status)
             self._drains = [drain for drain in status.drains if drain.node in self._nodes]
             self._hear_migrations(status)
-        except UnavailableError as error:
-            if not self._trouble:
-                self._note(cell(f"{error}; still waiting, since the drain outlasts a failover", "yellow"))
-            self._trouble, self._stuck_s = printable(error), None
+        except UnavailableError:
+            if not self._cut_off:
+                self._note(cell("no leader answers; still waiting, since the drain outlasts a failover", "yellow"))
+            self._cut_off, self._stuck_s = True, None
             return None
         return self._judge(status)
 
@@ -103,9 +103,9 @@ class DrainWait:
 
     def _hear_leader(self, status: Status) -> None:
         leader = (status.leader, status.epoch)
-        if self._trouble or self._leader not in (None, leader):
+        if self._cut_off or self._leader not in (None, leader):
             self._note(cell(f"{status.leader} leads (epoch {status.epoch}), and carries on", "yellow"))
-        self._leader, self._trouble = leader, ""
+        self._leader, self._cut_off = leader, False
 
     def _hear_migrations(self, status: Status) -> None:
         # The history is long, so it is fetched only when something has happened.

@@ -31,7 +31,8 @@ def status_view(status: Status, settings: Settings, *, plain: bool) -> Group:
     parts += _section("Migrations", (_migration_row(migration, plain) for migration in status.migrations))
     parts += _section("Would do now", advice)
     for drain in status.drains:
-        parts += _section(_drain_title(drain), skipped_rows(drain.left), always=True)
+        hindered = (entry for entry in drain.left if entry.refusal.reason != Reason.MOVES_PER_NODE)
+        parts += _section(_drain_title(drain), skipped_rows(hindered), always=True)
     parts += _section("Held back", skipped_rows(sorted(held.values(), key=lambda e: e.refusal.reason not in _TROUBLED)))
     parts += _section("Broken rules", ((cell(rule, "red"),) for rule in status.broken_rules))
     parts += _section("Warnings", ((cell(warning, "yellow"),) for warning in _warnings(status)))

@@ -2,11 +2,17 @@
 
 import asyncio
 import contextlib
+import io
 import json
 import subprocess
 import threading
+from unittest import mock
 from urllib.parse import urlsplit
 
+import pytest
+import structlog
+
+from crsd.cli.main import main
 from crsd.daemon.agent import AgentDaemon
 from crsd.daemon.client import Client
 from crsd.daemon.connection import quiet_leftovers
@@ -36,6 +42,8 @@ class Stage:
 
     def __init__(self, folder):
         self.folder, self._parts, self._commands = folder, {}, []
+        self._log = io.StringIO()
+        structlog.configure(logger_factory=structlog.WriteLoggerFactory(self._log))
         self._loop = asyncio.new_event_loop()
         quiet_leftovers(self._loop)
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -105,7 +113,9 @@ class Stage:
         return file if file.exists() else write_toml(file, self.tables)
 
     def crsd(self, command, *arguments, status=0, **options):
-        done = crsd(command, "--config", self.config, *arguments, **options)
+        """Run a command, and check its exit status. Only with options does it get a process of its own."""
+        line = [command, "--config", self.config, *arguments]
+        done = crsd(*line, **options) if options else _run_here(line)
         assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stdout + done.stderr
         return done
 
@@ -128,6 +138,8 @@ class Stage:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+        structlog.reset_defaults()
+        print(self._log.getvalue())
 
     def _enter(self, name, manager):
         self._parts[name] = manager
@@ -135,6 +147,18 @@ class Stage:
 
     def _call(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result(60)
+
+
+def _run_here(arguments):
+    out, errors = io.StringIO(), io.StringIO()
+    with (
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(errors),
+        mock.patch("sys.argv", ["crsd", *map(str, arguments)]),
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    return subprocess.CompletedProcess(arguments, ended.value.code, out.getvalue(), errors.getvalue())
 
 
 async def _cancel_the_rest():

@@ -1,8 +1,6 @@
 """No broker, no leader, no agent, and names that a terminal would act on."""
 
 import json
-import os
-from concurrent.futures import ThreadPoolExecutor
 
 from tests.cli.live.stage import guest
 
@@ -12,11 +10,11 @@ NODE, SID = "[red]a/#+\x1b[2J{0}", "vm:\x1b]0;x\x07[/b]\n:smile:\u202eноль"
 
 def test_without_a_broker_every_command_says_so(stage):
     stage.stop("broker")
-    with ThreadPoolExecutor(2) as pool:
-        for done in pool.map(lambda command: stage.crsd(*command.split(), "--json", status=1), COMMANDS):
-            assert done.stdout == ""
-            assert done.stderr.startswith(f"crsd: cannot reach the broker {stage.url}")
-            assert len(done.stderr.splitlines()) == 1
+    for command in COMMANDS:
+        done = stage.crsd(*command.split(), "--json", status=1)
+        assert done.stdout == ""
+        assert done.stderr.startswith(f"crsd: cannot reach the broker {stage.url}")
+        assert len(done.stderr.splitlines()) == 1
 
 
 def test_an_order_that_reaches_no_leader_never_takes_effect(stage):
@@ -35,9 +33,10 @@ def test_a_silent_node_is_shown_and_its_drain_is_never_done(stage):
     assert [entry["sid"] for entry in stage.json("drain", "n1", "--wait", status=3)["skipped"]] == ["vm:1"]
 
 
-def test_names_stay_text(stage):
+def test_names_stay_text(stage, monkeypatch):
     stage.start([guest(SID, NODE), guest(f"{SID}2", NODE, blockers=[SID])], nodes=(NODE, "n2"))
-    terminal = {"env": os.environ | {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "400"}}
+    for name, value in {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "400"}.items():
+        monkeypatch.setenv(name, value)
     for status, *command in [
         (3, "drain", NODE, "--wait"),
         (0, "status"),
@@ -47,7 +46,7 @@ def test_names_stay_text(stage):
         (0, "retry", SID),
         (0, "undrain", NODE),
     ]:
-        done = stage.crsd(*command, status=status, **terminal)
+        done = stage.crsd(*command, status=status)
         text = done.stdout + done.stderr
         assert not any(raw in text for raw in ("\x1b[2J", "\x1b]0", "\x07", "\u202e")), command
         assert r"[red]a/#+\x1b[2J{0}" in text or r"[/b]\n:smile:\u202eноль" in text, command

@@ -40,7 +40,7 @@ def running_demo(scratch, *arguments, **variables):
 def test_it_evens_the_cluster_out_and_leaves_it_alone(tmp_path):
     with running_demo(tmp_path / "tmp", "--json") as demo:
         config = read_until(demo.stderr, "Try: crsd status").split()[-1]
-        told = read_until(demo.stderr, "Left alone for 1")
+        told = read_until(demo.stderr, "Left alone for ")
         status = json.loads(crsd("status", "--json", "--config", config).stdout)
         demo.send_signal(signal.SIGINT)
         printed, rest = demo.communicate()
@@ -82,10 +82,11 @@ def test_on_anothers_broker_it_keeps_to_its_own_name_and_leaves_nothing(stage, t
 
 def test_bad_options_and_an_absent_broker_are_named(stage):
     stage.stop("broker")
-    assert f"cannot reach the broker {stage.url}" in stage.crsd("demo", "--broker", stage.url, status=1).stderr
+    absent = stage.crsd("demo", "--broker", stage.url, status=1, timeout=60)
+    assert f"cannot reach the broker {stage.url}" in absent.stderr
     assert "--broker: 'nowhere' is not a valid address" in stage.crsd("demo", "--broker", "nowhere", status=2).stderr
     assert 'write "60s"' in stage.crsd("demo", "--duration", "60", status=2).stderr
-    assert "a longer --duration" in stage.crsd("demo", "--duration", "100ms", status=1).stderr
+    assert "a longer --duration" in stage.crsd("demo", "--duration", "100ms", status=1, timeout=60).stderr
 
 
 def test_without_its_extra_it_says_what_to_install():

@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,6 +20,8 @@ NODE_PREFIX = "node:"
 FINE_S, HOUR_S = 300, 3600
 COARSE_S, WEEK_S = 900, 7 * 86400
 CHUNK_BYTES = 2**21
+SMOOTHING, SETTLED_ROUNDS = 0.75, 12
+"""What is left of a figure's noise after one round, and the rounds after which nothing is."""
 
 Figures = NDArray[np.floating]
 
@@ -26,8 +29,10 @@ Figures = NDArray[np.floating]
 class Past(NamedTuple):
     """Moments as [moment, resource, id], in cores and GiB, oldest first. NaN is a figure that is not known."""
 
-    recent: Figures
+    hour: Figures
     week: Figures
+    noise: Figures
+    """[id] The cores by which the newest figure lies above the mean of the last few rounds."""
 
 
 class _Header(BaseModel):
@@ -60,6 +65,23 @@ class _Mean:
             self.sums[:] = self.counts[:] = 0
 
 
+class _Smooth:
+    """A moving mean of each column's CPU. A figure stands for all rounds since the last one that differed."""
+
+    def __init__(self) -> None:
+        self._newest, self.noise, self._standing = np.zeros(0), np.zeros(0), np.zeros(0)
+
+    def update(self, cpu: NDArray[np.float64], rounds: int) -> None:
+        if more := len(cpu) - len(self._newest):
+            self._newest = np.pad(self._newest, (0, more), constant_values=np.nan)
+            self.noise, self._standing = np.pad(self.noise, (0, more)), np.pad(self._standing, (0, more))
+        step = cpu - self._newest
+        self._standing += rounds
+        self.noise = (self.noise + step) * SMOOTHING ** np.where(step == 0, rounds, self._standing)
+        self.noise[np.isnan(step) | (self._standing >= SETTLED_ROUNDS)] = 0
+        self._standing[step != 0], self._newest = 0, cpu
+
+
 class History:
     """Means over five minutes for an hour and over fifteen for a week, by sid or `node:NAME`.
 
@@ -68,7 +90,7 @@ class History:
 
     def __init__(self) -> None:
         self.version = 0
-        """Rises whenever `past` may answer differently."""
+        """Rises whenever `past` may answer differently, other than for a new cluster."""
         self._fine, self._coarse = Ring(FINE_S, HOUR_S // FINE_S), Ring(COARSE_S, WEEK_S // COARSE_S)
         self._open = {self._fine: _Mean(), self._coarse: _Mean()}
         self._columns: dict[str, int] = {}
@@ -81,7 +103,8 @@ class History:
         self._disturbed: frozenset[str] = frozenset()
         self._present = np.zeros(0, np.intp)
         self._figures = np.zeros((2, 0))
-        self._repeats = 0
+        self._repeats = self._rounds = 0
+        self._smooth = _Smooth()
 
     def record(self, cluster: Cluster, wall_s: float, disturbed: frozenset[str] = frozenset()) -> None:
         """Take in one round's figures, except those that a migration distorts."""
@@ -91,7 +114,13 @@ class History:
             self._add_repeats()
             self._cluster, self._disturbed = cluster, disturbed
             self._read(cluster, disturbed)
+            self._smooth.update(self._figures[0], self._rounds)
+            self._rounds = 0
+        elif self._rounds == SETTLED_ROUNDS and self._smooth.noise.any():
+            self._smooth.noise[:] = 0
+            self.version += 1
         self._repeats += 1
+        self._rounds += 1
 
     def backfill(self, series: Series) -> None:
         """Take in what a hypervisor remembers, for the slots in which nothing was recorded."""
@@ -128,14 +157,15 @@ class History:
         """How much of the past week it covers."""
         return float(max(len(ring.rows(self._week_ago_s)) * ring.step_s for ring in self._open))
 
-    def past(self, ids: Sequence[str], recent_s: float, moments: int) -> Past:
-        """These ids' figures in the last `recent_s`, and at no more than `moments` moments spread over the week."""
+    def past(self, ids: Sequence[str], moments: int) -> Past:
+        """These ids' figures in the last hour, and at no more than `moments` moments spread over the week."""
         columns = np.array([self._columns.get(id, -1) for id in ids], np.intp)
         week = self._coarse.rows(self._week_ago_s)
         if len(week) > moments:
             week = week[np.linspace(0, len(week) - 1, moments).round().astype(np.intp)]
-        recent = self._fine.rows(self._now_s - self._now_s % FINE_S - recent_s)
-        return Past(_gather(self._fine, recent, columns), _gather(self._coarse, week, columns))
+        hour = self._fine.rows(self._now_s - self._now_s % FINE_S - HOUR_S)
+        noise = np.append(self._smooth.noise, 0).take(np.minimum(columns, len(self._smooth.noise)))
+        return Past(_gather(self._fine, hour, columns), _gather(self._coarse, week, columns), noise)
 
     def dump(self) -> Iterator[bytes]:
         """The closed slots, in chunks for `load`. Nothing may be recorded until the last chunk is taken."""
@@ -162,7 +192,10 @@ class History:
         history._absent[:], history._clock_s = header.absent, header.clock_s
         history._most_present = len(history._columns)
         history._fine.numbers[:], history._coarse.numbers[:] = header.numbers
-        for (ring, rows), content in zip(history._chunks(), contents, strict=True):
+        for place, content in zip_longest(history._chunks(), contents):
+            if place is None or content is None:
+                raise ValueError("the history has the wrong number of chunks")
+            ring, rows = place
             ring.values[rows] = np.frombuffer(content, "<f2").reshape(len(rows), 2, len(header.ids))
         return history
 

@@ -1,11 +1,13 @@
-"""The moments over which the policy takes its expectation: now, the last half hour, and the past week."""
+"""The moments over which the policy takes its expectation: now, the last hour, and the past week."""
 
 import numpy as np
 
 from crsd.scheduler.history import Figures, History
 
-RECENT_S, WEEK_MOMENTS = 1800, 48
-NOW_WEIGHT, RECENT_WEIGHT, WEEK_WEIGHT = 0.08, 0.10, 0.82
+WEEK_MOMENTS = 48
+NOW_WEIGHT, HOUR_WEIGHT, WEEK_WEIGHT = 0.08, 0.16, 0.76
+FEWEST = 4
+"""A part with fewer moments than this counts for less, so that the first figures after a start decide little."""
 CPU, MEMORY = 0, 1
 
 
@@ -14,12 +16,14 @@ def moments_of(ids: list[str], now: Figures, history: History) -> tuple[Figures,
 
     All figures of one moment are from the same time, so their sums show which guests peak together.
     """
-    recent, week = history.past(ids, RECENT_S, WEEK_MOMENTS)
-    parts = ((now.T[None], NOW_WEIGHT), (recent, RECENT_WEIGHT), (week, WEEK_WEIGHT))
-    chances = np.concatenate([np.full(len(part), weight / max(len(part), 1), np.float32) for part, weight in parts])
-    demand = np.ascontiguousarray(np.concatenate([part for part, _ in parts]).transpose())
+    hour, week, noise = history.past(ids, WEEK_MOMENTS)
+    now[:, CPU] -= noise
+    weights = [NOW_WEIGHT]
+    for part, weight in ((hour, HOUR_WEIGHT), (week, WEEK_WEIGHT)):
+        weights += [weight / max(len(part), FEWEST)] * len(part)
+    demand = np.ascontiguousarray(np.concatenate([now.T[None], hour, week]).transpose())
     np.copyto(demand, now[:, :, None], where=np.isnan(demand))
     # A guest seldom gives memory back to its host, so less than today's is not expected, and more only in part.
     memory = now[:, MEMORY, None]
     demand[:, MEMORY] = (np.maximum(demand[:, MEMORY], memory) + memory) / 2
-    return demand, chances / chances.sum()
+    return demand, np.array(weights, np.float32) / sum(weights)

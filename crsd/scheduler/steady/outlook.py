@@ -9,7 +9,8 @@ A node's cost has three parts, each convex and weighted by the node's size:
 A move changes the cost of its two nodes only, and its reverse changes it back by as much.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -26,11 +27,10 @@ KNEE = 0.025
 SLOPE, CURVE, CURVE_END = 0.25, 20.0, 0.125
 """Strain is SLOPE h + CURVE h^2 for a share h past the knee. From CURVE_END on it grows in a straight line, since
 load that goes from one overloaded node to another relieves nothing."""
-SQUARE, FEW_NODES = 0.11, 3.0
+SQUARE, FEW_NODES = 0.1, 6.0
 """The gentle square counts 1 + FEW_NODES / (nodes - 1) times: among many nodes, some pair always differs by chance."""
-OUTLIER, BAND = 2.0, 0.1
-IDLE_LOAD = 0.05
-"""The band is a share of the cluster's load, or of this if that is less."""
+BAND, SWING, IDLE_LOAD = 0.1, 0.5, 0.02
+"""The band is a share of the cluster's load, taken as IDLE_LOAD at least, plus a share of how far loads swing."""
 LARGE_GUEST, LARGE_QUANTILE = 0.08, 0.95
 """Gains are measured against a large guest: this share of an average node's memory, or less where guests are small."""
 STATIC_LEVEL = 0.6
@@ -60,10 +60,10 @@ class Outlook:
 
     def _measure(self, usage: UsageModel, guests: list[Guest], history: History) -> None:
         nodes = [usage.nodes[name] for name in self.nodes]
-        size = _figures([node.maxcpu for node in nodes], [node.maxmem for node in nodes])
-        used = _figures(*([usage.use(name)[resource] for name in self.nodes] for resource in (CPU, MEMORY)))
-        weights = [usage.weight(guest, guest.node) for guest in guests]
-        now = _figures([weight.cpu for weight in weights], [weight.mem for weight in weights])
+        size = _figures((node.maxcpu, node.maxmem) for node in nodes)
+        used = _figures(map(usage.use, self.nodes))
+        now = _figures(usage.weight(guest, guest.node) for guest in guests)
+        true_size = size.copy()
         if usage.usage == "static" and nodes:
             size *= np.maximum(1, used.sum(axis=0) / size.sum(axis=0) / STATIC_LEVEL)
 
@@ -72,15 +72,18 @@ class Outlook:
         ids = [*self.row, *(NODE_PREFIX + name for name in self.nodes)]
         figures, self._chances = moments_of(ids, np.vstack([now, used - self._by_node(now)]), history)
         self._demand, own = figures[: len(guests)], figures[len(guests) :]
-        own += _figures([0] * len(nodes), [node.reserve for node in nodes])[:, :, None]
+        own += _figures((0, node.reserve) for node in nodes)[:, :, None]
         self._size = size[:, :, None]
         self.shares: Figures = (own + self._by_node(self._demand)) / self._size
+        self.present: Figures = self.shares[:, :, 0] * size / true_size
+        """[node, resource] The shares to tell people of."""
 
     def _weigh(self, evenness: float, cpu_high: float) -> None:
         size, chances = self._size[:, :, 0], self._chances
         mean_size = size.mean(axis=0)
         memory = self._demand[:, MEMORY, 0]
-        large = float(np.quantile(memory, LARGE_QUANTILE, method="lower")) if len(memory) else 0.0
+        rank = int(LARGE_QUANTILE * (len(memory) - 1))
+        large = float(np.partition(memory, rank)[rank]) if len(memory) else 0.0
         share = min(max(large / float(mean_size[MEMORY]), 1e-4), LARGE_GUEST)
         self.large_gib = share * float(mean_size[MEMORY])
         self.full = float(chances @ (size[:, CPU] @ self.shares[:, CPU] > cpu_high * size[:, CPU].sum()))
@@ -91,10 +94,11 @@ class Outlook:
         self._square = evenness * SQUARE * (1 + FEW_NODES / max(len(size) - 1, 1))
         self._costs = self._cost(self.shares)
 
-        loads, bulk = (self.shares @ chances).mean(axis=1), weight.mean(axis=1)
-        level = float(loads @ bulk / bulk.sum())
-        self._offset, self._band = loads - level, BAND * max(level, IDLE_LOAD)
-        self._outlier = evenness * OUTLIER * bulk / max(level, IDLE_LOAD)
+        loads, bulk = self.shares.mean(axis=1), weight.mean(axis=1)
+        expected = loads @ chances
+        level, swing = float(expected @ bulk / bulk.sum()), float(((loads - expected[:, None]) ** 2 @ chances).mean())
+        self._offset, self._band = expected - level, BAND * max(level, IDLE_LOAD) + SWING * swing**0.5
+        self._outlier = evenness * bulk / max(level, IDLE_LOAD)
 
         past = (self.shares - self._knees).clip(0, CURVE_END)
         outside = self._outlier * np.copysign((abs(self._offset) - self._band).clip(0), self._offset)
@@ -159,5 +163,6 @@ class Outlook:
         return sums
 
 
-def _figures(cores: Sequence[float], memory: Sequence[float]) -> Figures:
-    return np.asarray(np.array([cores, memory], float).T / [1, GIB], np.float32)
+def _figures(uses: Iterable[tuple[float, float]]) -> Figures:
+    """Pairs of cores and bytes as [pair, resource]."""
+    return np.asarray(np.fromiter(chain.from_iterable(uses), float).reshape(-1, 2) / [1, GIB], np.float32)

@@ -14,6 +14,8 @@ from crsd.scheduler.steady.outlook import Outlook
 PER_GUEST, PER_LARGE_GUEST = 0.0875, 0.04
 """A fixed part, and one that grows with the memory to be copied."""
 OVERLOAD_DISCOUNT = 0.5
+SWAP_SURCHARGE = 1.5
+"""Between its two moves, a swap burdens the target with both guests."""
 FULL_SURCHARGE = 10.0
 """In a cluster that is too small for its load, moves would chase every peak and remove little."""
 

@@ -20,7 +20,7 @@ class Prospects:
     """For each node that no migration disturbs, the best move off it."""
 
     def __init__(self, board: Board, outlook: Outlook, eagerness: int, turn: int) -> None:
-        self._outlook, self._board = outlook, board
+        self._outlook = outlook
         self._disturbed: Flags = np.array([name in board.standing.disturbed for name in outlook.nodes], bool)
         hot = outlook.over.any(axis=1)
         self._searches = {
@@ -67,6 +67,5 @@ class Prospects:
         return Proposal(find.sid, outlook.nodes[find.target], find.work, f"{reason}; {worth}", find.back)
 
     def _describe(self, node: int) -> str:
-        name, usage = self._outlook.nodes[node], self._board.usage
-        (cpu, memory), size = usage.shares(name), usage.nodes[name]
-        return f"{name} (CPU {cpu:.0%}, memory {memory + size.reserve / size.maxmem:.0%})"
+        cpu, memory = self._outlook.present[node].tolist()
+        return f"{self._outlook.nodes[node]} (CPU {cpu:z.0%}, memory {memory:z.0%})"

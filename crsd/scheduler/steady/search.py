@@ -9,7 +9,7 @@ from crsd.scheduler.history import Figures
 from crsd.scheduler.options import Flags, Indices
 from crsd.scheduler.policy import Board
 from crsd.scheduler.steady.outlook import Outlook
-from crsd.scheduler.steady.price import prices
+from crsd.scheduler.steady.price import SWAP_SURCHARGE, prices
 
 BATCH, BATCHES = 256, 4
 """Pairs are costed in batches, the most promising first, until no better one can remain."""
@@ -101,7 +101,7 @@ class Search:
                 continue
             shift, targets = self._demand[row] - demand[some], self._home[partners[some]]
             gains = -outlook.change(np.full(len(some), source), -shift) - outlook.change(targets, shift)
-            both = self._price[row] + price[some]
+            both = SWAP_SURCHARGE * (self._price[row] + price[some])
             pick = (gains - both).round(DIGITS).argmax()
             sid, back = self._sid(unit[0]), self._sid(partners[some[pick]])
             find = Find(sid, source, int(targets[pick]), self._work, float(gains[pick]), float(both[pick]), back)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -10,11 +11,12 @@ from pathlib import Path
 from crsd.model.units import GIB
 from tests.drivers.proxmox.fake.proxmox import FakeProxmox
 from tests.drivers.proxmox.helpers import affinity
-from tests.support import wait_for
+from tests.support import ROOT, wait_for
 from tests.system.site import Site
 
 NODES, GUESTS_EACH = [f"pve{number}" for number in range(1, 26)], 200
 WINDOW_S = 120
+UNIT = ROOT / "systemd/crsd-agent.service"
 # With the default, each guest's configuration is read again every ten minutes, which the window would miss.
 AGENTS = {"pve1": ("Default settings", {}), "pve2": ("Facts read five times as often", {"refresh": "12s"})}
 
@@ -68,7 +70,9 @@ def main():
             balancer={"interval": "10s"},
         )
         for node, (_, options) in AGENTS.items():
-            site.agent(node, agent={"proxmox": fake.table(node, **options)}).start()
+            agent = site.agent(node, agent={"proxmox": fake.table(node, **options)})
+            agent.command[:0] = ["env", *re.findall(r"^Environment=(MALLOC\S+)", UNIT.read_text(), re.MULTILINE)]
+            agent.start()
         site.leader("pve1").start()
         wait_for(lambda: has_warmed_up(site, fake), "the warm start", 300)
 

@@ -34,7 +34,7 @@ def cores_used(row: Row) -> float | None:
 def node_from(name: str, row: Row) -> Node | None:
     """An online node, or None if the row lacks its size or its memory use."""
     maxcpu, maxmem, mem = amount(row.get("maxcpu"), MAX_CORES), size(row.get("maxmem")), size(row.get("mem"))
-    if not maxcpu or not maxmem or mem is None:
+    if maxcpu is None or maxcpu < 1 or not maxmem or mem is None:
         return None
     # No host is wholly idle: 0 is the first sample of a statistics daemon that has restarted.
     return Node(name, maxcpu, maxmem, cores_used(row) or None, mem, min(size(row.get("arcsize")) or 0, mem))

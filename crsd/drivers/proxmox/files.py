@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import mmap
 import os
 import sys
 import threading
@@ -18,7 +19,7 @@ from crsd.drivers.proxmox.values import Row, flag, node_name, sid_of, table, tex
 
 Parsed = TypeVar("Parsed")
 
-_READ_SIZE = 4 << 20
+_LARGEST_FILE = 64 << 20
 _ATTEMPTS = 3
 
 
@@ -120,18 +121,28 @@ class PveFiles:
     def _read(self, name: str, *, optional: bool = False) -> bytes:
         path = self.root / name
         try:
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                # One large read, with no `stat`: each of those makes Proxmox rebuild the buffer that is being read.
-                return b"".join(iter(lambda: os.read(descriptor, _READ_SIZE), b""))
-            finally:
-                os.close(descriptor)
+            return _read_at_once(path)
         except OSError as error:
             if optional and isinstance(error, FileNotFoundError):
                 return b""
             denied = isinstance(error, PermissionError)
             hint = "crsd must be in the group www-data" if denied else "is pve-cluster running?"
             raise DriverError(f"cannot read {path}: {error.strerror}; {hint}") from None
+
+
+def _read_at_once(path: Path) -> bytes:
+    """Read in one large call and with no `stat`, which makes Proxmox rebuild the buffer that is being read.
+
+    The room is mapped, since malloc takes a large block that is freed as a hint to keep megabytes in reserve.
+    """
+    descriptor, size = os.open(path, os.O_RDONLY), 0
+    try:
+        with mmap.mmap(-1, _LARGEST_FILE, mmap.MAP_PRIVATE) as room, memoryview(room) as view:
+            while count := os.readv(descriptor, [view[size:]]):
+                size += count
+            return room[:size]
+    finally:
+        os.close(descriptor)
 
 
 def _object(data: bytes, shrink: Callable[[Row], object] | None = None) -> Row:

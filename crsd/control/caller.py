@@ -8,7 +8,8 @@ from crsd.protocol.operator import TICKET_S, Order, Reply, Request
 ANSWER_S = 4.0
 """How long a leader may take to show that it has heard."""
 REPEAT_S = 1.0
-WORK_S = 600.0
+WORK_S = 30.0
+"""How long a leader that works on a question may be silent, if two leases are less."""
 
 
 class NoLeaderError(UnavailableError):
@@ -21,7 +22,7 @@ class Call:
     def __init__(self, request: Request, lease_s: float, patience_s: float, now_s: float) -> None:
         """`request.id` is SESSION-NUMBER. `patience_s` is how long to bear with a leader that is not ready."""
         self._request, self._is_order = request, request.verb in get_args(Order)
-        self._work_s = 2 * lease_s if self._is_order else WORK_S
+        self._work_s = 2 * lease_s if self._is_order else max(2 * lease_s, WORK_S)
         self._patience_until_s = now_s + patience_s
         self._asked: set[str] = set()
         self._ticket: str | None = None

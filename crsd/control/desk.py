@@ -24,6 +24,7 @@ from crsd.protocol.operator import TICKET_S, Order, Reply, Request, Status
 
 MAX_REMEMBERED = 1000
 MAX_QUESTIONS = 8
+REASSURE_S = 5.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,8 @@ class Desk:
         self._seen: dict[tuple[str, str], None] = {}
         self._tickets: dict[tuple[str, str | None], float] = {}
         self._accepted: list[_Accepted] = []
+        self._pondered: dict[tuple[str, str], float] = {}
+        """The questions being worked on, and when each asker is next told so."""
 
     def hear(
         self, operator: str, request: Request, status: Callable[[], Status], now_s: float, wall_s: float, *, ready: bool
@@ -92,7 +95,11 @@ class Desk:
         return Reply(id=order.id, state="working", text="waiting for every candidate to store the order")
 
     def advance(self, now_s: float) -> None:
-        """Acknowledge the orders that are now stored everywhere."""
+        """Acknowledge the orders that are now stored everywhere, and show those who wait that we are alive."""
+        for (operator, key), due_s in self._pondered.items():
+            if now_s >= due_s:
+                self._pondered[operator, key] = now_s + REASSURE_S
+                self._reply(operator, Reply(id=key, state="working"))
         for order in list(self._accepted):
             lacking = self._replica.lacking(order.version, now_s)
             lacking += [] if self._replica.is_stored(order.version) else [self._out.identity]
@@ -107,6 +114,7 @@ class Desk:
             return Reply(id=question.id, state="later", text="the leader is busy with other questions")
 
         def done(result: Reply | Exception, _now_s: float) -> None:
+            self._pondered.pop((operator, question.id), None)
             if isinstance(result, InputError):
                 result = Reply(id=question.id, state="invalid", text=str(result))
             elif isinstance(result, Exception):
@@ -114,6 +122,7 @@ class Desk:
             self._reply(operator, result)
 
         situation, records = self._balancer.situation(now_s, wall_s), self._balancer.books.ledger.records
+        self._pondered[operator, question.id] = now_s + REASSURE_S
         self._thinker.start("question", partial(answer, question, self._balancer, situation, records), done)
         return Reply(id=question.id, state="working")
 

@@ -27,9 +27,14 @@ def answer(question: Request, balancer: Balancer, situation: Situation, records:
     if question.verb == "plan":
         for node in question.nodes:
             require(node, [node.name for node in cluster.nodes], "node")
-        settings, history = balancer.settings, balancer.history
         moves = plan(
-            cluster, settings, drain=question.nodes, ceiling=question.ceiling, history=history, standing=standing
+            cluster,
+            balancer.settings,
+            drain=question.nodes,
+            ceiling=question.ceiling,
+            history=balancer.history,
+            standing=standing,
+            balance=question.balance,
         )
         return Reply(id=question.id, plan=moves)
     if question.verb == "past":

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from crsd.model.cluster import Bytes, Cores, Guest, GuestState, Label, Name, Node, Rule
 from crsd.model.hypervisor import Migration, Outcome, Series
 from crsd.model.moves import Refusal
-from crsd.protocol.base import NONCE, Ceiling, Counter, Detail, Holder, Message, Nonce, Seconds
+from crsd.protocol.base import MAX_DETAIL, NONCE, Ceiling, Counter, Detail, Holder, Message, Nonce, Seconds
 
 MAX_GUESTS_PER_NODE = 2000
 MAX_REPORTED_ENTRIES = 64
@@ -28,6 +28,8 @@ class Entry(Message):
     def _can_be_commanded(self) -> Self:
         if not re.fullmatch(NONCE, self.migration.id):
             raise ValueError("the migration's id is not that of a command")
+        if self.outcome and len(self.outcome.detail) > MAX_DETAIL:
+            raise ValueError("the outcome's detail is too long for the ledger")
         return self
 
 
@@ -121,3 +123,9 @@ class Result(Message):
     refusal: Refusal | None = None
     token: Nonce | None = None
     entry: Entry | None = None
+
+    @model_validator(mode="after")
+    def _brief(self) -> Self:
+        if self.refusal and len(self.refusal.detail) > MAX_DETAIL:
+            raise ValueError("the refusal's detail is too long for the ledger")
+        return self

@@ -27,6 +27,8 @@ class Request(Message):
     sid: Label = ""
     nodes: Annotated[tuple[Name, ...], Field(max_length=5000)] = ()
     ceiling: Ceiling | None = None
+    balance: bool = True
+    """For `plan`: false leaves the policy's moves out, which can take long."""
     after: Label = ""
     """For `past`: the last id already received."""
 
@@ -37,7 +39,7 @@ class Member:
 
     name: str
     live: bool
-    age_s: float | None
+    age_s: float | None = None
     version: str = ""
     driver: str = ""
     trouble: str = ""
@@ -95,7 +97,7 @@ class Status:
 
 
 class Reply(Message):
-    """'working' is followed by another reply; 'later' asks for the request again; 'invalid' is the asker's mistake."""
+    """'working' is followed by more; 'later' asks for the request again; 'invalid' is the asker's mistake."""
 
     id: Nonce
     state: Literal["done", "working", "later", "invalid", "failed"] = "done"

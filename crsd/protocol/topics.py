@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, NamedTuple
 from urllib.parse import quote, unquote
 
@@ -66,6 +67,7 @@ def role_of(identity: str) -> Role:
     return "operator" if identity.startswith(OPERATOR_PREFIX) else "node"
 
 
+@lru_cache(maxsize=8192)
 def _level(name: str) -> str:
     """A name as one topic level: wildcards, separators and unprintable characters are percent-encoded."""
     return _SPECIAL.sub(lambda m: m[0] if m[0] > "~" and m[0].isprintable() else quote(m[0], safe=""), name)

@@ -118,3 +118,22 @@ def test_the_journal_is_bounded():
         node.tell("commit", id=f"m{number}", token=node.prepare(id=f"m{number}").token)
         node.perform(node.agent.finished(f"m{number}", Outcome("failed"), 0))
     assert len(node.stored.entries) <= MAX_ENDED_ENTRIES + 1 < len(node.migrations)
+
+
+def test_a_journal_write_that_outlasts_the_token_starts_nothing():
+    node = Driven()
+    commit = Command(step="commit", id="m1", epoch=1, boot="b", token=node.prepare().token)
+    actions = node.agent.receive(Envelope("leader-x", commit, ("a",)), 0, 0)
+    node.now = 4
+    assert node.perform(actions)[-1].entry.outcome.reason == Reason.TOKEN
+    assert not node.migrations
+
+
+def test_a_released_hold_lasts_while_its_guest_is_still_arriving():
+    node = Driven()
+    node.admit("vm:7", 20)
+    node.perform(node.agent.sampled(replace(SAMPLE, arriving={"vm:7": 0}), 0))
+    node.tell("release", id="7")
+    assert node.admit("vm:8", 20).reason == Reason.MEMORY
+    node.perform(node.agent.sampled(SAMPLE, 0))
+    assert node.admit("vm:8", 20) is None

@@ -215,3 +215,24 @@ def test_one_agent_cannot_keep_the_cluster_without_a_leader():
         rig.send(Envelope("rogue", Stats(boot="x", seq=seq, clock_s=rig.now, trouble="?", epoch=epoch, holder="me")))
         rig.run(5)
     assert len(rig.on("a")) < 6
+
+
+def test_a_guest_that_is_put_back_on_a_draining_node_each_time_is_parked():
+    rig = Rig([vm(1, "a")], step_s=2.0, limits={"backoff": "10s"}, **ADVISE).ready()
+    rig.ask("drain", nodes=["a"])
+    for _ in range(3):
+        rig.until(lambda: rig.where("vm:1") != "a")
+        rig.run(40)
+        rig.guests["vm:1"] = vm(1, "a")
+    rig.run(200)
+    assert len(rig.started) == 3
+    assert resting(rig) == {"vm:1": Reason.PARKED}
+
+
+def test_a_question_fails_soon_if_the_leader_dies_while_it_thinks_and_waits_if_it_lives():
+    rig = Rig([vm(1, "a")], candidates="a").ready()
+    rig.leader.thought, asked_s = lambda *_: [], rig.now
+    rig.lose = lambda envelope, listener: rig.now > asked_s + 100
+    with pytest.raises(UnavailableError, match="fell silent"):
+        rig.ask("plan")
+    assert 100 < rig.now - asked_s < 140

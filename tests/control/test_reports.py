@@ -48,3 +48,19 @@ def test_figures_wait_for_their_facts():
     assert not fleet.is_fresh("a", 0)
     reports.hear_info("a", INFO.model_copy(update={"revision": "next"}), 1)
     assert fleet.is_fresh("a", 1)
+
+
+def test_a_long_queue_of_reports_does_not_pass_for_fresh():
+    fleet, reports = listening()
+    reports.hear_stats("a", stats(1, 0), 0)
+    for seq in range(2, 30):
+        reports.hear_stats("a", stats(seq, 10 * seq), 1000)
+    assert not fleet.is_fresh("a", 1000)
+
+
+def test_an_agent_whose_clock_has_stood_still_becomes_fresh_again():
+    fleet, reports = listening()
+    reports.hear_stats("a", stats(1, 0), 0)
+    for seq in range(2, 15):
+        reports.hear_stats("a", stats(seq, 10 * seq), 1000 + 10 * seq)
+    assert fleet.is_fresh("a", 1140)

@@ -8,10 +8,13 @@ from crsd.model.cluster import Guest, Node
 from crsd.model.moves import Reason
 from crsd.protocol.agent import Command, Info
 from crsd.protocol.codec import MessageError, decode, encode
+from crsd.protocol.operator import Member, Reply, Status
 from crsd.protocol.topics import Envelope, Topics
 
 TOPICS = Topics("c")
 STATS = {"v": 1, "boot": "b", "seq": 1, "clock_s": 5}
+MIGRATION = {"id": "1-a", "sid": "vm:1", "target": "n2"}
+WORDY = {"result": "failed", "detail": "x" * 1001}
 
 
 def info(node="n1", guest_node="n1"):
@@ -42,6 +45,10 @@ def test_any_name_is_one_plain_topic_level(cluster, node):
         ("node/n1/stats", stats(guest_cpu=[1]), "malformed"),
         ("node/n1/stats", stats()[:-1] + b',"x":' + b"[" * 300 + b"]" * 300 + b"}", "malformed"),
         ("node/n1/stats", stats(guest_cpu=[0] * 2001, guest_mem=[0] * 2001, guest_memhost=[0] * 2001), "malformed"),
+        ("node/n1/stats", stats(journal=[{"migration": MIGRATION | {"id": "a/b"}, "epoch": 1}]), "malformed"),
+        ("node/n1/stats", stats(journal=[{"migration": MIGRATION, "epoch": 1, "outcome": WORDY}]), "malformed"),
+        ("node/n1/info", info().replace(b'"sid"', b'"migrating_to":"nowhere","sid"'), "malformed"),
+        ("leader/leader-x/ledger", b'{"chains":{"c":{"todo":[]}}}', "malformed"),
         ("node/n1/stats", stats(v=2), "unknown_version"),
         ("node/n1/stats", stats(pad="x" * 300_000), "oversized"),
         ("node/n1/gossip", stats(), "unknown_topic"),
@@ -72,3 +79,9 @@ def test_a_later_release_may_add_fields_and_reasons():
     result["refusal"] = {"reason": "moon_phase", "detail": "not tonight", "newer": True}
     message = decode(TOPICS, TOPICS.prefix + "node/n1/result", json.dumps(result).encode()).message
     assert (message.refusal.reason, message.refusal.detail) == (Reason.OTHER, "not tonight")
+
+
+def test_a_status_may_list_an_agent_that_has_never_reported():
+    status = Status("c", "a", 1, True, "auto", "steady", False, 0, "", agents=(Member("n1", False, None),))
+    sent = Envelope("leader-a", Reply(id="i", status=status), ("operator-o", "s"))
+    assert decode(TOPICS, TOPICS.of(sent), encode(sent.message)) == sent

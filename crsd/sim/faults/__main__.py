@@ -1,6 +1,7 @@
 """`python -m crsd.sim.faults`: run many seeds on all cores, or replay one with its trace."""
 
 import argparse
+import gc
 import re
 import sys
 import time
@@ -12,6 +13,11 @@ from crsd.sim.faults.run import Run, run_seed
 _ROUTINE = re.compile(r" (hears \S+:|heartbeat #|presence \d|stats #|thinks:|asks etcd|saves its|SwitchBroker|hold \d)")
 
 
+def _spare_the_collector() -> None:
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 def _timed(seed: int) -> tuple[Run, float]:
     began_s = time.process_time()
     return run_seed(seed), time.process_time() - began_s
@@ -19,7 +25,7 @@ def _timed(seed: int) -> tuple[Run, float]:
 
 def _soak(seeds: range, jobs: int | None) -> int:
     tally, failed, virtual_s, cpu_s = Counter[str](), 0, 0.0, 0.0
-    with ProcessPoolExecutor(jobs) as pool:
+    with ProcessPoolExecutor(jobs, initializer=_spare_the_collector) as pool:
         for done, (run, took_s) in enumerate(pool.map(_timed, seeds, chunksize=10), 1):
             tally.update(run.tally)
             failed, virtual_s, cpu_s = failed + bool(run.violations), virtual_s + run.virtual_s, cpu_s + took_s

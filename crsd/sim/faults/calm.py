@@ -1,5 +1,6 @@
 """Once the faults stop, crsd must get back to work by itself. The operator only takes back pauses and drains."""
 
+import math
 from dataclasses import replace
 
 from crsd.model.cluster import Guest
@@ -27,6 +28,14 @@ class Calm:
             hypervisors.guests[sid] = replace(guest, cpu=0.0, mem=GIB)
         for sid in _PROBES:
             hypervisors.arrive(Guest(sid, self._node, 8, GIB, 0.0 if self._by_drain else 5.3, GIB))
+        # No single machine is needed where there is a second.
+        if len(world.network.brokers) > 1 and world.rng.random() < 0.3:
+            broker = world.rng.choice(world.network.brokers)
+            world.timeline.happened("broker stays down", broker.name)
+            broker.crash(math.inf, forget=True)
+        if len(world.candidates) > 1 and world.witness.leader and world.rng.random() < 0.1:
+            world.timeline.happened("leader stays down", world.witness.leader.identity)
+            world.crash(world.witness.leader, math.inf)
 
     def lacking(self) -> str:
         """What has yet to happen; nothing once all is well. Gives the orders that are still needed."""
@@ -40,7 +49,8 @@ class Calm:
         if open_flights := sorted(self._inherited & ledger.flights.keys()):
             return f"the ledger still waits for {open_flights}"
         for seat in world.candidates:
-            if not (isinstance(seat.disk.document, Ledger) and seat.disk.document.version == ledger.version):
+            stored = isinstance(seat.disk.document, Ledger) and seat.disk.document.version == ledger.version
+            if seat.down_until_s < math.inf and not stored:
                 return f"{seat.identity} has not stored the newest ledger"
         return ""
 

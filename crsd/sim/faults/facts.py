@@ -44,6 +44,7 @@ class Hearing:
     journals_s: dict[str, float] = field(default_factory=dict)
     """By migration: when a report first carried its journal entry."""
     presences_s: dict[str, float] = field(default_factory=dict)
+    """By candidate: when it sent the newest presence that has got here."""
     round_s: float = 0.0
     """When its latest round began."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from crsd.model.cluster import Guest
 from crsd.model.units import GIB
-from crsd.sim.faults.network import Link
+from crsd.sim.faults.network import LATENCY_S, Link
 from crsd.sim.faults.process import Seat
 from crsd.sim.faults.world import World
 
@@ -89,8 +89,17 @@ def broker_crash(world: World, blow: Blow) -> None:
 
 def broker_freeze(world: World, blow: Blow) -> None:
     for link in _some_links(world, blow.seat):
-        link.broker.frozen_until_s = max(link.broker.frozen_until_s, blow.until_s)
+        link.broker.freeze(blow.until_s)
         _time_out(world, link.broker.links, blow.until_s)
+
+
+def last_words(world: World, blow: Blow) -> None:
+    """Every broker falls silent, and what it passed on in its last moment arrives long after."""
+    now_s = world.timeline.now_s
+    for link in world.agents[blow.seat.node].links:
+        link.down.stalled_until_s = max(link.down.stalled_until_s, world.rng.uniform(now_s, blow.until_s))
+    for broker in world.network.brokers:
+        world.timeline.after(1.5 * LATENCY_S, broker.freeze, blow.until_s)
 
 
 def _cut(world: World, links: list[Link], until_s: float, *, up: bool = True, down: bool = True) -> None:
@@ -172,7 +181,8 @@ def others_fill_node(world: World, blow: Blow) -> None:
         link.down.stalled_until_s = max(link.down.stalled_until_s, now_s + 0.8 * world.timing.lease_s)
 
 
-FAULTS: tuple[Callable[[World, Blow], None], ...] = (
+Fault = Callable[[World, Blow], None]
+FAULTS: tuple[Fault, ...] = (
     crash,
     freeze,
     lost_disk,
@@ -185,6 +195,7 @@ FAULTS: tuple[Callable[[World, Blow], None], ...] = (
     hypervisor_outage,
     broker_crash,
     broker_freeze,
+    last_words,
     cut_link,
     half_open_link,
     stalled_link,

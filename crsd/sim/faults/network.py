@@ -80,6 +80,9 @@ class Broker:
             for link in self.links:
                 link.offer(packet)
 
+    def freeze(self, until_s: float) -> None:
+        self.frozen_until_s = max(self.frozen_until_s, until_s)
+
     def crash(self, until_s: float, *, forget: bool) -> None:
         self.down_until_s = max(self.down_until_s, until_s)
         if forget:

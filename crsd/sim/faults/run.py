@@ -3,10 +3,11 @@
 import random
 import traceback
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from crsd.sim.faults.calm import PATIENCE_S, Calm
+from crsd.sim.faults.faults import Fault
 from crsd.sim.faults.setup import Setup, draw_setup
 from crsd.sim.faults.storm import Storm
 from crsd.sim.faults.timeline import Timeline, Violation
@@ -26,12 +27,13 @@ class Run:
         return f"seed {self.seed} fails:{found}\n  replay it with: python -m crsd.sim.faults --replay {self.seed}"
 
 
-def run_seed(seed: int, trace: Callable[[str], object] | None = None) -> Run:
+def run_seed(seed: int, trace: Callable[[str], object] | None = None, *, only: Sequence[Fault] = ()) -> Run:
+    """`only` names the kinds of fault, which the seed would otherwise pick."""
     rng, timeline = random.Random(seed), Timeline(trace)
     setup = draw_setup(rng)
     _introduce(setup, timeline)
     try:
-        _play(World(setup, timeline, rng))
+        _play(World(setup, timeline, rng), only)
     except Exception:
         timeline.violated("no exception", traceback.format_exc(limit=-6))
     return Run(seed, tuple(timeline.violations), timeline.tally, timeline.now_s)
@@ -48,9 +50,9 @@ def _introduce(setup: Setup, timeline: Timeline) -> None:
             timeline.say("world", str(item))
 
 
-def _play(world: World) -> None:
+def _play(world: World, only: Sequence[Fault]) -> None:
     timeline = world.timeline
-    Storm(world)
+    Storm(world, only)
     timeline.run_until(world.setup.storm_s)
     calm = Calm(world)
     while lacking := calm.lacking():

@@ -3,6 +3,7 @@
 A random moment would seldom fall within a command's few milliseconds, so half of the faults lie in wait for a step.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from crsd.control.actions import Action, Migrate, Save
@@ -42,11 +43,11 @@ def _step_of(action: Action | Written) -> str:
 class Storm:
     """Each seed uses only some kinds of fault, so that each kind is at times frequent."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, only: Sequence[faults.Fault]) -> None:
         self._world, self._rng, self._timeline = world, world.rng, world.timeline
         rng, end_s, hypervisors = world.rng, world.setup.storm_s, world.hypervisors
         kinds = [*faults.FAULTS, *(faults.ETCD_FAULTS * 2 if world.setup.settings.leader.election == "etcd" else ())]
-        self._kinds = [*rng.sample(kinds, rng.randint(2, 7)), *rng.sample(_COMMON, rng.randint(0, 3))]
+        self._kinds = only or [*rng.sample(kinds, rng.randint(2, 7)), *rng.sample(_COMMON, rng.randint(0, 3))]
         self._awaited: list[str] = []
         hypervisors.failure_rate = rng.choice((0, 0, 0.2, 0.6))
         hypervisors.misreport_rate = rng.choice((0, 0.2, 0.5))
@@ -76,6 +77,8 @@ class Storm:
         self._awaited.remove(step)
         self._timeline.happened(f"fault before {step}", f"of {process.seat.identity}")
         victims, move = [process.seat, process.seat, self._leader()], self._world.witness.latest_move
+        if isinstance(action, Envelope) and isinstance(action.message, Command):
+            victims += [self._world.agents[action.to[0]]] * 3
         if move:
             victims += [self._world.agents[move.source], self._world.agents[move.target]]
         for _ in range(self._rng.choice((1, 1, 2))):
@@ -100,6 +103,8 @@ class Storm:
     def _order(self) -> None:
         world, rng = self._world, self._rng
         verb, nodes, move = rng.choice(_VERBS), (rng.choice(list(world.agents)),), world.witness.latest_move
+        if rng.random() < 0.3:
+            self._awaited.append("reply")
         undone_s = self._timeline.now_s + rng.uniform(1, 120)
         if verb == "drain":
             world.operator.ask(verb, nodes=nodes, ceiling=rng.choice((None, None, 0.95)))

@@ -30,7 +30,7 @@ class Witness:
         self.leader: Seat | None = None
         """Who sent the latest heartbeat."""
         self.ledger: Ledger | None = None
-        """The highest that any leader has written."""
+        """The last that a leader wrote."""
         self.latest_move: Move | None = None
         self._world, self._timeline = world, world.timeline
         self._elected: set[Term] = set()
@@ -81,7 +81,7 @@ class Witness:
             if message.epoch > hearing.highest.epoch:
                 hearing.highest = Term(message.epoch, holder_of(speaker, message.boot))
         elif isinstance(message, Presence):
-            hearing.presences_s[speaker] = now_s
+            hearing.presences_s[speaker] = max(hearing.presences_s.get(speaker, 0), packet.made_s)
         elif isinstance(message, Stats):
             self._handed_stats(hearing, speaker, message, packet.made_s)
         elif isinstance(message, Info):
@@ -141,8 +141,7 @@ class Witness:
                 self._timeline.happened("limit: the newest ledger is out of reach")
         self._written.add(ledger.version)
         hearing.version, hearing.version_s = ledger.version, self._timeline.now_s
-        if self.ledger is None or ledger.version > self.ledger.version:
-            self.ledger = ledger
+        self.ledger = ledger
         self._check(failover.keeps_orders, ledger)
         for record in ledger.records:
             if (attempt := self.attempts.get(record.id)) and (term, record.id) not in self._judged:

@@ -1,6 +1,7 @@
 """One broker: whether it can be reached and trusted, whom it lets in, and whether a leader is heard on it."""
 
 import contextlib
+import re
 import socket
 import ssl
 from collections.abc import Generator, Iterator
@@ -11,7 +12,7 @@ from crsd.control.timing import Timing
 from crsd.daemon.credentials import Kind, Login, tls_context
 from crsd.doctor import access
 from crsd.doctor.credentials import Logins, validity
-from crsd.doctor.session import Session, SessionError
+from crsd.doctor.session import Session, SessionError, SilenceError
 from crsd.model.hypervisor import Finding
 from crsd.model.units import show_duration
 from crsd.protocol.topics import Topics
@@ -34,18 +35,14 @@ def check(url: str, settings: Settings, logins: Logins) -> Generator[Finding, No
         for kind, login in logins.items():
             try:
                 sessions[kind] = stack.enter_context(contextlib.closing(_open(broker, login)))
-            except SessionError as error:
-                yield _refused(url, broker, kind, login, str(error))
-            except OSError as error:
-                # Before TLS 1.3, the broker's verdict on our own certificate is part of the handshake.
-                if isinstance(error, ssl.SSLError) and "ALERT" in (error.reason or ""):
-                    yield _refused(url, broker, kind, login, str(error))
-                    continue
-                yield _unreachable(url, broker, error)
-                return False
+            except (SessionError, OSError) as error:
+                if not _is_refusal(error):
+                    yield _unreachable(url, broker, error)
+                    return False
+                yield _refused(url, broker, kind, login, _plain(error))
         if not sessions:
             return False
-        names = ", ".join(session.login.username or f"an anonymous {kind}" for kind, session in sessions.items())
+        names = ", ".join(dict.fromkeys(session.login.username or "anyone" for session in sessions.values()))
         yield Finding("broker", "ok", f"{url} lets in {names}")
         yield _encryption(url, broker, next(iter(sessions.values())))
         if all(session.login.username for session in sessions.values()):
@@ -68,7 +65,20 @@ def _open(broker: Broker, login: Login) -> Session:
         return Session(broker, login, mqtt5=False)
 
 
-def _unreachable(url: str, broker: Broker, error: OSError) -> Finding:
+def _is_refusal(error: Exception) -> bool:
+    """Whether the fault is one identity's, so that the others are worth a try."""
+    if isinstance(error, ssl.SSLError):
+        # Before TLS 1.3, the broker's verdict on our own certificate is part of the handshake.
+        return "ALERT" in (error.reason or "")
+    return not isinstance(error, SilenceError | OSError)
+
+
+def _plain(error: Exception) -> str:
+    """An error's text without its number and its place in Python's source."""
+    return re.sub(r"\[[^]]*\] |_ssl\.c:\d+: | \(_ssl\.c:\d+\)", "", str(error))
+
+
+def _unreachable(url: str, broker: Broker, error: Exception) -> Finding:
     if isinstance(error, ssl.SSLCertVerificationError):
         fix = "set mqtt.ca_file to the authority of the broker's certificate; if that has expired, renew it"
         if error.verify_code in _WRONG_NAME:
@@ -76,11 +86,11 @@ def _unreachable(url: str, broker: Broker, error: OSError) -> Finding:
         return Finding("TLS", "error", f"{url} cannot be trusted: {error.verify_message}", fix)
     if broker.tls and isinstance(error, ssl.SSLError | ConnectionResetError):
         fix = "check the port in mqtt.brokers, and that the broker's listener has certfile and keyfile"
-        return Finding("TLS", "error", f"{url} does not speak TLS: {error}", fix)
+        return Finding("TLS", "error", f"{url} does not speak TLS: {_plain(error)}", fix)
     fix = f"check mqtt.brokers, `systemctl status mosquitto` on {broker.host}, and that port {broker.port} is open"
     if isinstance(error, socket.gaierror):
         fix = f"correct mqtt.brokers, or add {broker.host} to DNS or /etc/hosts"
-    return Finding("broker", "error", f"{url} cannot be reached: {error.strerror or error}", fix)
+    return Finding("broker", "error", f"{url} cannot be reached: {_plain(error)}", fix)
 
 
 def _refused(url: str, broker: Broker, kind: Kind, login: Login, why: str) -> Finding:

@@ -14,11 +14,16 @@ from paho.mqtt.reasoncodes import ReasonCode
 from crsd.daemon.credentials import Login
 from crsd.settings.addresses import Broker
 
-ANSWER_S = 4
+ANSWER_S = 4.0
+KEEPALIVE_S = 6
 
 
 class SessionError(Exception):
     """The broker was reached, but refused the login, hung up or fell silent."""
+
+
+class SilenceError(SessionError):
+    """The broker says nothing at all."""
 
 
 class Session:
@@ -45,7 +50,7 @@ class Session:
         if broker.tls:
             client.tls_set_context(login.tls)
         # The keepalive also bounds the TLS handshake.
-        client.connect(broker.host, broker.port, keepalive=ANSWER_S)
+        client.connect(broker.host, broker.port, keepalive=KEEPALIVE_S)
         if isinstance(sock := client.socket(), ssl.SSLSocket):
             with contextlib.suppress(OSError, ValueError):
                 self.certificate = sock.getpeercert()
@@ -86,7 +91,7 @@ class Session:
         with self._news:
             self._news.wait_for(lambda: condition() or self._ended, ANSWER_S)
             if not condition():
-                raise SessionError(self._cause or ("it hung up" if self._ended else "it does not answer"))
+                raise SessionError(self._cause or "it hung up") if self._ended else SilenceError("it does not answer")
 
     def _on_connect(self, _client: Client, _data: None, _flags: object, reason: ReasonCode, _more: object) -> None:
         with self._news:

@@ -1,6 +1,6 @@
 """One round's work on one cluster and one state of the ledger, in the order of the work table."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -20,7 +20,24 @@ from crsd.scheduler.standing import Round
 _MOST_ADVICE = 100
 """Chains. The advice goes out with every status."""
 _COSTLY_SEARCH, _RESPITE = 2000, 5
-"""A search of more arrangements that finds nothing is left out of so many rounds in which only figures change."""
+
+
+class Patience:
+    """Leaves a costly search that found nothing out of the next few rounds, for as long as its task is the same."""
+
+    def __init__(self) -> None:
+        self._futile: dict[object, tuple[object, int]] = {}
+
+    def run(self, job: Callable[[Mover], Mover], mover: Mover, task: object) -> Mover:
+        """Do the job with a fresh allowance of effort."""
+        last_task, respite = self._futile.pop(job, (None, 0))
+        effort = mover.effort = Effort()
+        if respite and last_task == task:
+            self._futile[job], effort.states = (task, respite - 1), 0
+        allowance, done = effort.states, job(mover)
+        if allowance - effort.states > _COSTLY_SEARCH and len(done.chains) == len(mover.chains):
+            self._futile[job] = task, _RESPITE
+        return done
 
 
 def first_for_each(skipped: Iterable[Skipped]) -> tuple[Skipped, ...]:
@@ -34,27 +51,15 @@ def first_for_each(skipped: Iterable[Skipped]) -> tuple[Skipped, ...]:
 class Agenda:
     """Everything in a round that does not depend on the time. Only the policy's hold times do."""
 
-    def __init__(self, gate: Gate, previous: "Agenda | None" = None) -> None:
-        self.gate: Gate = gate
-        self._dispatch = Dispatch(gate)
+    def __init__(self, gate: Gate, patience: Patience) -> None:
+        self.gate, self._dispatch = gate, Dispatch(gate)
         dispatch, present = self._dispatch, self._dispatch.layout
         self.settled = present.settled()
-        self._broken: tuple[str, ...] = tuple(map(describe, broken_rules(self.settled)))
+        self._broken = tuple(map(describe, broken_rules(self.settled)))
         self.held: list[Skipped] = []
         self._soft: list[Chain] = []
-        self._respite: int = 0
         if gate.standing.draining or gate.survey.rulebook.rules:
-            effort = Effort()
-            if (
-                previous
-                and previous._respite
-                and (previous.gate.standing, previous._broken) == (gate.standing, self._broken)
-            ):
-                self._respite, effort.states = previous._respite - 1, 0
-            allowance = effort.states
-            self._plan(Mover(gate, self.settled.copy(), effort, present.copy() if present.held else None))
-            if allowance - effort.states > _COSTLY_SEARCH and not (dispatch.started or dispatch.held_up()):
-                self._respite = _RESPITE
+            self._plan(Mover(gate, self.settled.copy(), Effort(), present.copy() if present.held else None), patience)
 
         # Balancing keeps off the nodes that a drain is about to fill, as off those that migrations disturb.
         coming = (move for moves, _ in dispatch.waiting for move in moves if move.work is Work.DRAIN)
@@ -73,14 +78,13 @@ class Agenda:
         self._forecast = Forecast(gate)
         self.loads = self._forecast.loads(present)
 
-    def _plan(self, mover: Mover) -> None:
-        mover = drain(mover)
+    def _plan(self, mover: Mover, patience: Patience) -> None:
+        mover = patience.run(drain, mover, self.gate.standing)
         drains = len(mover.chains)
         self._dispatch.offer(mover.chains)
-        if self._broken:
-            mover = repair(mover)
         self.held += left_behind(mover)
         if self._broken:
+            mover = patience.run(repair, mover, (self._broken, bool(self.settled.held)))
             self.held += (entry for entry in unmended(mover) if entry.sid not in self.settled.held)
         heed_preferences(mover, strict=True)
         repairs = len(mover.chains)

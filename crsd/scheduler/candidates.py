@@ -33,15 +33,18 @@ class Candidates:
         special = {*layout.moved, *gate.standing.rests}
         special.update(rulebook.of, rulebook.automation, rulebook.frozen)
         rows: dict[Hashable, int] = {None: 0}
-        masks, tied, cooling = [np.ones(len(self._nodes), dtype=bool)], {}, []
+        masks, tied, cooling, seen = [np.ones(len(self._nodes), dtype=bool)], {}, [], set[str]()
         for sid, guest in survey.guests.items():
             if (guest.state != "running" and sid not in rulebook.companions) or guest.node not in column:
                 continue
             unit: Unit = (guest,)
             if sid in special or guest.lock or guest.blockers or guest.resting or guest.automation != "auto":
-                unit = layout.unit(sid, soft=True)
                 # A bundle is entered once, under its first sid, which may be that of a stopped guest.
-                if unit[0] is not guest or any(member.sid in layout.moved for member in unit):
+                if sid in seen or sid in layout.moved:
+                    continue
+                unit = layout.unit(sid, soft=True)
+                seen.update(member.sid for member in unit)
+                if any(member.sid in layout.moved for member in unit):
                     continue
                 if all(member.state != "running" for member in unit):
                     continue

@@ -321,33 +321,39 @@ class Gate:
         elif not (rule.strict or outside[source]) and best > -np.inf:
             yield Barrier(Kind.SOFT, outside, left_out)
 
+    def company(self, layout: Layout, rule: Rule, unit: Unit) -> Floats:
+        """By node: how many of a rule's guests count there, leaving out the unit's own."""
+        own = {guest.sid for guest in unit}
+        places = [node for sid in rule.guests if sid not in own for node in layout.nodes_of(sid)]
+        return np.bincount(np.array(places, dtype=np.intp), minlength=len(self.receiving)).astype(float)
+
     def _guests_rule(self, layout: Layout, rule: Rule, unit: Unit) -> Iterator[Barrier]:
         names, source, own = self.survey.names, layout.node_of(unit[0].sid), {guest.sid for guest in unit}
-        others = [sid for sid in rule.guests if sid not in own]
-        hosts = np.zeros(len(names), dtype=bool)
+        closed = np.ones(len(names), dtype=bool)
 
         def breaks(_: int) -> Refusal:
             return Refusal(Reason.RULE, f"the move would break {describe(rule)}")
 
         def beside(node: int) -> Refusal:
-            return Refusal(Reason.RULE, f"{names[node]} has {partners[node]}, against {describe(rule)}")
+            partners = [sid for sid in rule.guests if node in layout.nodes_of(sid)]
+            return Refusal(Reason.RULE, f"{names[node]} has {listed(partners)}, against {describe(rule)}")
 
         def away(node: int) -> Refusal:
             return Refusal(Reason.RULE, f"{names[node]} has no other guest of {describe(rule)}")
 
         if rule.type == "apart":
-            if len(rule.guests) - len(others) > 1:
-                yield Barrier(Kind.FIXED if rule.strict else Kind.SOFT, ~hosts, breaks)
-            partners = {node: sid for sid in others for node in layout.nodes_of(sid)}
-            hosts[list(partners)] = True
-            yield Barrier(Kind.PARTNER if rule.strict else Kind.SOFT_PARTNER, hosts, beside)
-        elif others:
-            places = [layout.node_of(sid) for sid in others]
+            if len(own) > 1 and len(own.intersection(rule.guests)) > 1:
+                yield Barrier(Kind.FIXED if rule.strict else Kind.SOFT, closed, breaks)
+            company = self.company(layout, rule, unit)
+            # A soft rule may have more guests than there are nodes. It then keeps them from crowding further.
+            bearable = 0 if rule.strict else company[source]
+            yield Barrier(Kind.PARTNER if rule.strict else Kind.SOFT_PARTNER, company > bearable, beside)
+        elif places := [layout.node_of(sid) for sid in rule.guests if sid not in own]:
             if source in places:
-                yield Barrier(Kind.FIXED if rule.strict else Kind.SOFT, ~hosts, breaks)
+                yield Barrier(Kind.FIXED if rule.strict else Kind.SOFT, closed, breaks)
             elif self.in_service[places].any():
-                hosts[places] = True
-                yield Barrier(Kind.BROKEN if rule.strict else Kind.SOFT, ~hosts, away)
+                closed[places] = False
+                yield Barrier(Kind.BROKEN if rule.strict else Kind.SOFT, closed, away)
 
     def step_refusal(self, layout: Layout, step: Chain, terms: Terms) -> Refusal | None:
         """Why a planned move, or the moves of a bundle, cannot be made from this layout."""

@@ -116,6 +116,8 @@ class Mover:
             for rule in self.survey.rulebook.of.get(guest.sid, ()):
                 if rule.type == "nodes":
                     yield -np.maximum(gate.priorities(rule)[0], -1)
+                elif rule.type == "apart" and not rule.strict:
+                    yield gate.company(layout, rule, unit)
             if failed := gate.standing.failed_targets.get(guest.sid):
                 yield self.survey.flags(sorted(failed)).astype(float)
         if self.present and unit[0].sid not in self.planned:

@@ -7,7 +7,7 @@ from crsd.model.cluster import Cluster
 from crsd.model.errors import InputError, suggest
 from crsd.model.moves import Explanation, Move, Plan, Refusal, Skipped, Work
 from crsd.model.text import count
-from crsd.scheduler.agenda import Agenda, first_for_each
+from crsd.scheduler.agenda import Agenda, Patience, first_for_each
 from crsd.scheduler.board import Forecast, GatedBoard
 from crsd.scheduler.dispatch import Dispatch
 from crsd.scheduler.drain import drain as drain_nodes
@@ -39,6 +39,7 @@ class Planner:
 
     def __init__(self, settings: Settings, history: History) -> None:
         self._settings, self._policy = settings, _policy(settings, history)
+        self._patience = Patience()
         self._agenda: Agenda | None = None
         self._last: tuple[Agenda, tuple[Proposal, ...] | Refusal, Round] | None = None
         self._headroom: Mapping[str, bool] = {}
@@ -65,7 +66,7 @@ class Planner:
         if survey is None or survey.cluster is not cluster:
             survey = Survey(cluster, self._settings, survey)
         if agenda is None or agenda.gate.survey is not survey or agenda.gate.standing is not standing:
-            agenda = self._agenda = Agenda(Gate(survey, standing), agenda)
+            agenda = self._agenda = Agenda(Gate(survey, standing), self._patience)
             self._headroom_stale = True
         return agenda
 
@@ -99,19 +100,23 @@ def plan(
     forecast, layout = Forecast(gate), Dispatch(gate).layout
     imbalance, before = forecast.imbalance, forecast.loads(layout)
 
-    mover = drain_nodes(Mover(gate, layout, Effort()))
-    mover.effort = Effort()
-    mover = repair(mover)
-    heed_preferences(mover, strict=True)
-    heed_preferences(mover, strict=False)
-    moves = [move for chain in mover.chains for move in forecast.make(chain)]
-    board = GatedBoard(
-        gate, mover.layout, forecast.detach(), replace(gate.standing, disturbed=frozenset(), migrations=0)
+    mover, moves = Mover(gate, layout, Effort()), list[Move]()
+    policy, calm = (
+        _policy(survey.settings, history or History()),
+        replace(gate.standing, disturbed=frozenset(), migrations=0),
     )
-    policy = _policy(survey.settings, history or History())
-    while balance and (more := _balance(board, policy, mover, forecast)):
-        moves += more
-        board = board.following(more)
+    board: GatedBoard | None = None
+    # Each kind of work may make room for another, so all take turns until a turn has nothing for drains or rules.
+    while True:
+        mover.chains = []
+        mover = _drain_and_repair(mover, fresh=board is None)
+        if board and not mover.chains:
+            break
+        moves += (move for chain in mover.chains for move in forecast.make(chain))
+        board = GatedBoard(gate, mover.layout, forecast.detach(), calm)
+        while balance and (more := _balance(board, policy, forecast)):
+            moves += more
+            board = board.following(more)
 
     left, broken = left_behind(mover), broken_rules(mover.layout)
     immovable = board.candidates.immovable(gate.in_service, Terms(Work.EVENNESS))
@@ -138,8 +143,18 @@ def _with_drains(survey: Survey, standing: Standing, nodes: Iterable[str], ceili
     return replace(standing, draining=draining)
 
 
-def _balance(board: GatedBoard, policy: Policy, mover: Mover, forecast: Forecast) -> list[Move]:
-    """Make the policy's next moves or, once it is content, those for soft rules that it has made room for."""
+def _drain_and_repair(mover: Mover, *, fresh: bool) -> Mover:
+    """A `fresh` turn gives each job its full allowance of effort. Later ones make only direct moves."""
+    for job in (drain_nodes, repair):
+        mover.effort = Effort() if fresh else Effort(trials=0, states=0)
+        mover = job(mover)
+    heed_preferences(mover, strict=True)
+    heed_preferences(mover, strict=False)
+    return mover
+
+
+def _balance(board: GatedBoard, policy: Policy, forecast: Forecast) -> list[Move]:
+    """Make the policy's next moves on the board's layout and in the forecast."""
     proposals, survey = policy.propose(board), board.gate.survey
     moves: list[Move] = []
     for proposal in () if isinstance(proposals, Refusal) else proposals:
@@ -147,14 +162,9 @@ def _balance(board: GatedBoard, policy: Policy, mover: Mover, forecast: Forecast
         if isinstance(chain, Refusal):
             break
         for move in chain:
-            mover.layout.move(survey.guests[move.sid], survey.number[move.target])
+            board.layout.move(survey.guests[move.sid], survey.number[move.target])
         moves += forecast.make(chain)
-    if moves:
-        return moves
-    known = len(mover.chains)
-    heed_preferences(mover, strict=True)
-    heed_preferences(mover, strict=False)
-    return [move for chain in mover.chains[known:] for move in forecast.make(chain)]
+    return moves
 
 
 def _out_of_reach(gate: Gate, layout: Layout) -> Iterator[Skipped]:

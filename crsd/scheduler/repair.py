@@ -6,6 +6,7 @@ Each chain leaves its rule with fewer faults, and the gate lets no move add one,
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from crsd.scheduler.survey import Layout, Unit, footprint
 _CAREFUL = Terms(Work.REPAIR, waived=frozenset({Kind.BROKEN}))
 _YIELDING = Terms(Work.REPAIR, waived=PREFERENCES)
 _MEETING_PLACES = 4
+_MOST_GOALS = 100
+"""For one rule: more than any allowance of effort would let the search try."""
 _ORDER = {"nodes": 0, "together": 1, "apart": 2}
 """The rules that leave the least choice are mended first."""
 
@@ -59,13 +62,14 @@ def unmended(mover: Mover) -> list[Skipped]:
     gate, layout, names = mover.gate, mover.layout, mover.survey.names
     skipped = []
     for rule in broken_rules(layout):
+        wanted, broken = _wanted_nodes(layout, rule), describe(rule)
         for unit in _culprits(layout, rule):
-            nowhere = gate.nowhere(layout, unit, _YIELDING, _wanted_nodes(layout, rule))
+            nowhere = None if gate.mobility(layout, unit, _YIELDING) else gate.nowhere(layout, unit, _YIELDING, wanted)
             for guest in unit:
                 refusal = gate.holds(layout, unit, _YIELDING, guest) or nowhere
                 refusal = refusal or Refusal(Reason.RULE, "the rule's other guests cannot all join it")
                 if refusal.reason is not Reason.CONTRADICTION:
-                    refusal = replace(refusal, detail=f"it breaks {describe(rule)}, but {refusal.detail}")
+                    refusal = replace(refusal, detail=f"it breaks {broken}, but {refusal.detail}")
                 skipped.append(Skipped(guest.sid, names[layout.node_of(guest.sid)], refusal))
     return skipped
 
@@ -85,8 +89,17 @@ def heed_preferences(mover: Mover, *, strict: bool) -> None:
             if all(guest.sid not in layout.moved for guest in unit):
                 cpu, mem = mover.shares(unit)
                 calm = (cpu <= high.cpu_high) & (mem <= high.memory_high)
-                if step := mover.direct(unit, terms, calm & _wanted_nodes(layout, rule)):
+                if step := mover.direct(unit, terms, calm & _improving(mover, rule, unit)):
                     mover.commit([step], f"{'fails back under' if rule.type == 'nodes' else 'heeds'} {describe(rule)}")
+
+
+def _improving(mover: Mover, rule: Rule, unit: Unit) -> Flags:
+    """Where the unit would satisfy a preference better than it does now."""
+    if rule.type != "apart":
+        return _wanted_nodes(mover.layout, rule)
+    company = mover.gate.company(mover.layout, rule, unit)
+    fewer: Flags = company < company[mover.layout.node_of(unit[0].sid)]
+    return fewer
 
 
 def _displeased(mover: Mover, rule: Rule) -> Iterator[Unit]:
@@ -96,7 +109,7 @@ def _displeased(mover: Mover, rule: Rule) -> Iterator[Unit]:
         ranks, best = mover.gate.priorities(rule)
         yield from (layout.unit(sid, soft=True) for sid in rule.guests if ranks[layout.node_of(sid)] < best)
         return
-    for unit in _culprits(layout, rule, soft=True):
+    for unit in _movable(mover, rule, Terms(Work.EVENNESS), soft=True):
         if _still_at_fault(layout, rule, unit):
             yield layout.unit(unit[0].sid, soft=True)
 
@@ -122,6 +135,11 @@ def _culprits(layout: Layout, rule: Rule, *, soft: bool = False) -> list[Unit]:
         return restarts, unit[0].sid in layout.moved, len(unit), footprint(unit)
 
     return sorted(layout.units((survey.guests[sid] for sid in sids), soft=soft), key=cost)
+
+
+def _movable(mover: Mover, rule: Rule, terms: Terms, *, soft: bool) -> list[Unit]:
+    layout = mover.layout
+    return [unit for unit in _culprits(layout, rule, soft=soft) if not mover.gate.mobility(layout, unit, terms)]
 
 
 def _still_at_fault(layout: Layout, rule: Rule, unit: Unit) -> bool:
@@ -152,10 +170,10 @@ def _mend_nodes(mover: Mover, rule: Rule, terms: Terms) -> None:
 
 def _mend_apart(mover: Mover, rule: Rule, terms: Terms) -> None:
     layout, soft = mover.layout, terms is _CAREFUL
-    for unit in _culprits(layout, rule, soft=soft):
+    for unit in _movable(mover, rule, terms, soft=soft):
         if _still_at_fault(layout, rule, unit) and (step := mover.direct(layout.unit(unit[0].sid, soft=soft), terms)):
             mover.commit([step], _reason(rule))
-    for unit in _culprits(layout, rule, soft=soft):
+    for unit in _movable(mover, rule, terms, soft=soft):
         if not _still_at_fault(layout, rule, unit):
             continue
         if steps := mover.with_room(layout.unit(unit[0].sid, soft=soft), terms):
@@ -173,6 +191,8 @@ def _mend_together(mover: Mover, rule: Rule, terms: Terms) -> None:
         own = mover.possible(piece, terms) & (not mover.gate.mobility(layout, piece, terms))
         own[layout.node_of(piece[0].sid)] = True
         possible &= own
+        if not possible.any():
+            return
     hosts = [node for piece in reversed(pieces) if possible[node := layout.node_of(piece[0].sid)]]
     by_strain = np.argsort(mover.strain(sum(pieces, ())), kind="stable")
     others = [node for node in by_strain[possible[by_strain]][: 2 * _MEETING_PLACES].tolist() if node not in hosts]
@@ -208,15 +228,17 @@ def _goals(mover: Mover, rule: Rule) -> list[Goal]:
         return []
 
     def can_go(unit: Unit) -> bool:
+        if mover.gate.mobility(layout, unit, _YIELDING):
+            return False
         possible = mover.possible(unit, _YIELDING)
-        somewhere = (possible & _wanted_nodes(layout, rule) if rule.type == "nodes" else possible).any()
-        return bool(somewhere) and not mover.gate.mobility(layout, unit, _YIELDING)
+        return bool((possible & _wanted_nodes(layout, rule) if rule.type == "nodes" else possible).any())
 
-    culprits = _culprits(layout, rule)
+    culprits, members = _culprits(layout, rule), set(rule.guests)
     if rule.type == "nodes":
-        parts = [tuple(guest.sid for guest in unit if guest.sid in rule.guests) for unit in culprits if can_go(unit)]
+        hopeful = islice(filter(can_go, culprits), _MOST_GOALS)
+        parts = [tuple(guest.sid for guest in unit if guest.sid in members) for unit in hopeful]
         return [Goal(replace(rule, guests=sids)) for sids in parts]
-    fixed = {guest.sid for unit in culprits if not can_go(unit) for guest in unit}.intersection(rule.guests)
+    fixed = {guest.sid for unit in culprits if not can_go(unit) for guest in unit} & members
     tolerated = _faults(layout, replace(rule, guests=tuple(fixed)))
     hopeless = tolerated > 0 if rule.type == "together" else tolerated >= _faults(layout, rule)
     return [Goal(rule, tolerated)] if culprits and not hopeless else []

@@ -13,7 +13,7 @@ from crsd.scheduler.history import History
 from crsd.scheduler.planner import Planner, plan
 from crsd.scheduler.standing import Standing
 from crsd.scheduler.survey import Layout, Survey
-from tests.benchmarks.bench_proxmox import row, show, timed
+from tests.benchmarks.bench_proxmox import mixed_cluster, row, show, timed
 from tests.support import settings
 
 UNBALANCED = settings(balancer={"usage": "basic"})
@@ -47,9 +47,9 @@ def ruled_cluster(nodes, guests, rules, fullness=0.7, broken=False):
     return Cluster(tuple(hosts), tuple(made), tuple(stated))
 
 
-def plan_row(what, cluster, drained, config=UNBALANCED):
+def plan_row(what, cluster, drained, balance=False):
     drain = [node.name for node in cluster.nodes[:drained]]
-    seconds, made = timed(lambda: plan(cluster, config, drain=drain), repeats=3)
+    seconds, made = timed(lambda: plan(cluster, drain=drain, balance=balance), repeats=1 if balance else 3)
     left = sum(entry.node in drain for entry in made.skipped)
     aside = sum(move.makes_room for move in made.moves)
     return row(what, show(seconds), f"{len(made.moves):,}", f"{aside:,}", f"{left:,}")
@@ -75,7 +75,9 @@ def main():
         row("200 x 10,000 with 1,000 rules", "Time", "Moves", "To make room", "Left behind"), "|---" * 5 + "|", sep="\n"
     )
     print(plan_row("Drain 1 node; memory 70% full", usual, 1))
-    print(plan_row("The same, then balance with `steady`", usual, 1, settings()))
+    print(plan_row("The same, then balance with `steady`", usual, 1, balance=True))
+    uneven = mixed_cluster(200, 10_000)
+    print(plan_row("Drain 1 node of an uneven cluster with no rules, then balance it", uneven, 1, balance=True))
     print(plan_row("Drain 20 nodes; 70% full", usual, 20))
     print(plan_row("Drain 1 node; 88% full", full, 1))
     print(plan_row("Drain 20 nodes; 88% full, so most cannot go", full, 20))

@@ -1,10 +1,12 @@
 """Single rounds: the work table, slots, and chains that have begun."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from crsd.model.moves import Move, Reason, Refusal, Work
+from crsd.scheduler.agenda import Patience
 from crsd.scheduler.history import History
 from crsd.scheduler.planner import Planner, plan
 from crsd.scheduler.standing import Pending, Rest, Standing
@@ -183,6 +185,20 @@ def test_a_swap_by_way_of_a_third_node_is_carried_out_over_several_rounds():
     rules = [rule("apart", 1, 2), rule("nodes", 1, nodes={"b": 0}), rule("nodes", 2, nodes={"a": 0})]
     stage = Stage(cluster("abc", vm(1, "a"), vm(2, "b"), *rules), settings(balancer=NO_BALANCING | {"mode": "rules"}))
     assert (stage.run().broken_rules, len(stage.made)) == ((), 3)
+
+
+def test_a_costly_search_that_fails_is_repeated_only_now_and_then_or_for_a_new_task():
+    allowed = []
+
+    def job(mover):
+        allowed.append(mover.effort.states > 0)
+        mover.effort.states = 0
+        return mover
+
+    patience, mover = Patience(), SimpleNamespace(chains=[])
+    for task in "aaaaaaaab":
+        patience.run(job, mover, task)
+    assert allowed == [True, *[False] * 5, True, False, True]
 
 
 def test_a_rolling_update_keeps_partners_apart_throughout():

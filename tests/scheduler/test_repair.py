@@ -74,6 +74,12 @@ def test_soft_rules_are_heeded_unless_that_overloads_a_node():
     assert (made.moves, made.complete) == ((), True)
 
 
+def test_a_soft_rule_with_more_guests_than_nodes_spreads_them_evenly():
+    given = cluster("abc", *(vm(number, "a") for number in range(9)), rule("apart", *range(9), strict=False))
+    made = mended(given)
+    assert ([load.guests for load in made.after], len(made.moves)) == ([3, 3, 3], 6)
+
+
 def test_a_soft_partner_on_a_node_out_of_service_is_not_chased():
     nodes = ["a", "b", node("c", state="maintenance")]
     assert mended(cluster(nodes, vm(1, "a"), vm(2, "c", lock="x"), rule("together", 1, 2, strict=False))).moves == ()

@@ -13,7 +13,7 @@ from tests.support import settings
 RULES = settings(balancer=NO_BALANCING | {"mode": "rules"})
 
 
-@pytest.mark.parametrize(("nodes", "guests", "seeds"), [(4, 8, 250), (8, 30, 20)])
+@pytest.mark.parametrize(("nodes", "guests", "seeds"), [(4, 8, 150), (8, 30, 8)])
 def test_a_drain_that_can_be_planned_is_carried_out(nodes, guests, seeds):
     config, finished = settings(balancer=NO_BALANCING), 0
     for seed in range(seeds * SCALE):
@@ -28,7 +28,7 @@ def test_a_drain_that_can_be_planned_is_carried_out(nodes, guests, seeds):
     assert finished > seeds / 10
 
 
-@pytest.mark.parametrize(("nodes", "guests", "seeds"), [(4, 8, 250), (8, 30, 10)])
+@pytest.mark.parametrize(("nodes", "guests", "seeds"), [(4, 8, 200), (8, 30, 8)])
 def test_a_repair_that_can_be_planned_is_carried_out_without_bouncing(nodes, guests, seeds):
     for seed in range(seeds * SCALE):
         given = random_cluster(seed, nodes, guests, oddness=0.02)

@@ -11,6 +11,7 @@ from crsd.scheduler.rules.names import describe, listed, nearest
 from crsd.scheduler.rules.tags import read_tags
 from crsd.settings.schema import Settings
 
+_MOST_WARNINGS = 100
 _SUGGESTIONS = 20
 """Finding the nearest name is slow, so only this many warnings get one."""
 
@@ -61,10 +62,14 @@ class Rulebook:
             for sid in rule.guests:
                 self.of.setdefault(sid, []).append(rule)
 
+        gravest = []
         for sids, text in contradictions(self.rules, self.bundles, nodes):
-            self.warnings.append(f"{text}; crsd leaves {listed(sids)} in place")
+            gravest.append(f"{text}; crsd leaves {listed(sids)} in place")
             for sid in sids:
                 self.frozen.setdefault(sid, Refusal(Reason.CONTRADICTION, text))
+        self.warnings[:0] = gravest
+        if len(self.warnings) > _MOST_WARNINGS:
+            self.warnings[_MOST_WARNINGS:] = [f"and {len(self.warnings) - _MOST_WARNINGS} more about the rules"]
 
     def _known_part(self, rule: Rule) -> Rule | None:
         """The rule without guests and nodes that do not exist, or None if it then says nothing."""

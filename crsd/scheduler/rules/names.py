@@ -1,7 +1,7 @@
 """How rules, lists of names and unknown names are put into words."""
 
 from bisect import bisect
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from itertools import islice
 
 from crsd.model.cluster import Rule
@@ -11,10 +11,9 @@ _SHOWN = 4
 _COMPARED = 100
 
 
-def listed(names: Iterable[str]) -> str:
+def listed(names: Collection[str]) -> str:
     """'a, b, c, d and 7 more'."""
-    names = list(names)
-    shown = ", ".join(names[:_SHOWN])
+    shown = ", ".join(islice(names, _SHOWN))
     return f"{shown} and {len(names) - _SHOWN} more" if len(names) > _SHOWN else shown
 
 

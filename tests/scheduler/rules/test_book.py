@@ -40,6 +40,12 @@ def test_the_nearest_name_is_found_among_thousands():
     assert book(given).warnings[0].endswith("did you mean 'vm:2718'?")
 
 
+def test_warnings_are_bounded_and_contradictions_come_first():
+    stale = [rule("apart", 1, number) for number in range(10, 160)]
+    warnings = book(cluster("ab", vm(1, "a"), vm(2, "a"), *stale, rule("apart", 1, 2), rule("together", 1, 2))).warnings
+    assert ("contradicts" in warnings[0], warnings[100:]) == (True, ["and 51 more about the rules"])
+
+
 def test_a_guest_named_twice_does_not_keep_apart_from_itself():
     made = unbalanced_plan(cluster("ab", vm(1, "a"), rule("apart", 1, 1)))
     assert (made.moves, made.complete) == ((), True)

@@ -20,8 +20,9 @@ NODE_PREFIX = "node:"
 FINE_S, HOUR_S = 300, 3600
 COARSE_S, WEEK_S = 900, 7 * 86400
 CHUNK_BYTES = 2**21
-SMOOTHING, SETTLED_ROUNDS = 0.75, 12
-"""What is left of a figure's noise after one round, and the rounds after which nothing is."""
+SMOOTHING, SETTLED_ROUNDS, ROUND_S = 0.9, 24, 10
+"""What is left of a figure's noise after one round, and the rounds after which nothing is. A round that takes longer
+than ROUND_S counts as several."""
 
 Figures = NDArray[np.floating]
 
@@ -71,7 +72,7 @@ class _Smooth:
     def __init__(self) -> None:
         self._newest, self.noise, self._standing = np.zeros(0), np.zeros(0), np.zeros(0)
 
-    def update(self, cpu: NDArray[np.float64], rounds: int) -> None:
+    def update(self, cpu: NDArray[np.float64], rounds: float) -> None:
         if more := len(cpu) - len(self._newest):
             self._newest = np.pad(self._newest, (0, more), constant_values=np.nan)
             self.noise, self._standing = np.pad(self.noise, (0, more)), np.pad(self._standing, (0, more))
@@ -104,7 +105,7 @@ class History:
         self._present = np.zeros(0, np.intp)
         self._figures = np.zeros((2, 0))
         self._repeats = self._rounds = 0
-        self._smooth = _Smooth()
+        self._smooth, self._read_s = _Smooth(), 0.0
 
     def record(self, cluster: Cluster, wall_s: float, disturbed: frozenset[str] = frozenset()) -> None:
         """Take in one round's figures, except those that a migration distorts."""
@@ -114,8 +115,8 @@ class History:
             self._add_repeats()
             self._cluster, self._disturbed = cluster, disturbed
             self._read(cluster, disturbed)
-            self._smooth.update(self._figures[0], self._rounds)
-            self._rounds = 0
+            self._smooth.update(self._figures[0], max(self._rounds, (wall_s - self._read_s) / ROUND_S))
+            self._rounds, self._read_s = 0, wall_s
         elif self._rounds == SETTLED_ROUNDS and self._smooth.noise.any():
             self._smooth.noise[:] = 0
             self.version += 1

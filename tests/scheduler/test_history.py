@@ -127,7 +127,7 @@ def test_noise_is_what_a_figure_differs_by_from_the_last_few_rounds():
         return history.past(["vm:1", "vm:never"], 48).noise.tolist()
 
     assert noise(1, 1) == [0, 0]
-    assert noise(3, 1) == [1.5, 0]
+    assert noise(3, 1) == pytest.approx([1.8, 0])
     assert noise(3, 30) == [0, 0]
     assert noise(1, 1) == [0, 0], "after a long calm, a new figure is believed at once"
 

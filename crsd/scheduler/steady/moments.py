@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from crsd.scheduler.history import Figures, History
+from crsd.scheduler.history import Figures, Past
 
 WEEK_MOMENTS = 48
 NOW_WEIGHT, HOUR_WEIGHT, WEEK_WEIGHT = 0.08, 0.16, 0.76
@@ -11,12 +11,12 @@ FEWEST = 4
 CPU, MEMORY = 0, 1
 
 
-def moments_of(ids: list[str], now: Figures, history: History) -> tuple[Figures, Figures]:
+def moments_of(now: Figures, past: Past) -> tuple[Figures, Figures]:
     """Each id's demand as [id, resource, moment], the present first, and the chance of each moment.
 
     All figures of one moment are from the same time, so their sums show which guests peak together.
     """
-    hour, week, noise = history.past(ids, WEEK_MOMENTS)
+    hour, week, noise = past
     now[:, CPU] -= noise
     weights = [NOW_WEIGHT]
     for part, weight in ((hour, HOUR_WEIGHT), (week, WEEK_WEIGHT)):

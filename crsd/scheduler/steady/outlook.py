@@ -18,7 +18,7 @@ from crsd.model.cluster import Guest
 from crsd.model.units import GIB
 from crsd.scheduler.history import NODE_PREFIX, Figures, History
 from crsd.scheduler.options import Flags, Indices
-from crsd.scheduler.steady.moments import CPU, MEMORY, moments_of
+from crsd.scheduler.steady.moments import CPU, MEMORY, WEEK_MOMENTS, moments_of
 from crsd.scheduler.usage import UsageModel
 from crsd.settings.schema import Steady
 
@@ -69,8 +69,10 @@ class Outlook:
 
         self._where = np.array([self.place[guest.node] for guest in guests], np.intp)
         self._arriving = [(self.place[g.migrating_to], self.row[g.sid]) for g in guests if g.migrating_to in self.place]
-        ids = [*self.row, *(NODE_PREFIX + name for name in self.nodes)]
-        figures, self._chances = moments_of(ids, np.vstack([now, used - self._by_node(now)]), history)
+        past = history.past([*self.row, *(NODE_PREFIX + name for name in self.nodes)], WEEK_MOMENTS)
+        self.noise = float(np.square(past.noise).sum() / max(np.square(size[:, CPU]).sum(), 1e-9)) ** 0.5
+        """The share by which a node's CPU is off its mean of the last rounds, as a root mean square."""
+        figures, self._chances = moments_of(np.vstack([now, used - self._by_node(now)]), past)
         self._demand, own = figures[: len(guests)], figures[len(guests) :]
         own += _figures((0, node.reserve) for node in nodes)[:, :, None]
         self._size = size[:, :, None]

@@ -16,6 +16,8 @@ PER_GUEST, PER_LARGE_GUEST = 0.0875, 0.04
 OVERLOAD_DISCOUNT = 0.5
 SWAP_SURCHARGE = 1.5
 """Between its two moves, a swap burdens the target with both guests."""
+NOISE_SURCHARGE, MOST_NOISE = 5.0, 0.1
+"""Among many moves that do not quite pay, noisy figures always flatter one."""
 FULL_SURCHARGE = 10.0
 """In a cluster that is too small for its load, moves would chase every peak and remove little."""
 
@@ -28,6 +30,7 @@ def prices(
 ) -> Figures:
     """The price of moving each unit. It rises with each node that the unit has failed to reach."""
     factor = EAGERNESS[eagerness][0] * (1 + FULL_SURCHARGE * outlook.full)
+    factor *= 1 + NOISE_SURCHARGE * min(outlook.noise, MOST_NOISE)
     factor *= OVERLOAD_DISCOUNT if work is Work.OVERLOAD else 1
     guests = np.fromiter(map(len, units), np.float32, len(units))
     price: Figures = factor * (PER_GUEST * guests + PER_LARGE_GUEST * demand[:, MEMORY, 0] / outlook.large_gib)

@@ -41,6 +41,7 @@ class LeaderDaemon(Daemon):
         self.machine = Leader(settings, ledger, history, random.SystemRandom(), now())
         self._etcd = Etcd(settings) if settings.leader.election == "etcd" else None
         self._etcd_calls, self._etcd_trouble, self._history_trouble = 0, "", ""
+        self._etcd_failed_s = -math.inf
         self._rounds = round_histogram()
         self._turn = asyncio.Lock()
         self._job: asyncio.Future[object] | None = None
@@ -106,7 +107,7 @@ class LeaderDaemon(Daemon):
         except UnavailableError as error:
             if not self._etcd_trouble:
                 self.log.warning("waiting for etcd", why=str(error))
-            self._etcd_trouble = f"etcd does not answer: {error}"
+            self._etcd_trouble, self._etcd_failed_s = f"etcd does not answer: {error}", now()
         else:
             if self._etcd_trouble:
                 self.log.info("etcd answers")
@@ -138,7 +139,7 @@ class LeaderDaemon(Daemon):
 
     def troubles(self) -> list[str]:
         # A standby that hears a leader asks etcd nothing, so an old failure says nothing about now.
-        etcd = self._etcd_trouble if self._etcd_calls or self.machine.office(now()) else ""
+        etcd = self._etcd_trouble if now() < self._etcd_failed_s + self.settings.leader.lease else ""
         return super().troubles() + [why for why in (etcd, self.machine.replica.trouble) if why]
 
     def summary(self) -> str:

@@ -39,7 +39,7 @@ class Draining:
         print_plan(self._out, plan, self._settings)
         own = sum(move.work == Work.DRAIN for move in plan.moves)
         if own < len(plan.moves):
-            self._say(f"The drain takes {count(own, 'move')}. The others follow only if balancer.mode allows them.")
+            self._say(f"The drain takes {count(own, 'move')}. The others mend rules, if balancer.mode allows that.")
         self._say("This was a dry run: nothing is moved.")
         return plan.complete
 
@@ -65,7 +65,7 @@ class Draining:
         return ending.state == "done" or (ending.state == "ordered" and not ending.left)
 
     def _plan(self) -> Plan:
-        return cast(Plan, self._client.ask("plan", nodes=self._nodes, ceiling=self._ceiling).plan)
+        return cast(Plan, self._client.ask("plan", nodes=self._nodes, ceiling=self._ceiling, balance=False).plan)
 
     def _warnings(self, sids: list[str]) -> list[str]:
         warnings = []

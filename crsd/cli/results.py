@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from crsd.model.moves import Explanation, Refusal, Skipped
-from crsd.protocol.ledger import Record
-from crsd.protocol.operator import Status
+
+if TYPE_CHECKING:
+    from crsd.protocol.ledger import Record
+    from crsd.protocol.operator import Status
 
 Data = dict[str, Any]
 
@@ -20,7 +22,7 @@ def skipped_as_json(skipped: Iterable[Skipped]) -> list[Data]:
     return [{"sid": entry.sid, "node": entry.node, **(refusal_as_json(entry.refusal) or {})} for entry in skipped]
 
 
-def records_as_json(records: Iterable[Record]) -> list[Data]:
+def records_as_json(records: Iterable["Record"]) -> list[Data]:
     return [
         {
             "id": record.id,
@@ -35,7 +37,7 @@ def records_as_json(records: Iterable[Record]) -> list[Data]:
     ]
 
 
-def status_as_json(status: Status) -> Data:
+def status_as_json(status: "Status") -> Data:
     return asdict(status) | {
         "idle": refusal_as_json(status.idle),
         "migrations": [{"id": m.id, **asdict(m.move), "phase": m.phase, "age_s": m.age_s} for m in status.migrations],
@@ -45,7 +47,7 @@ def status_as_json(status: Status) -> Data:
     }
 
 
-def explanation_as_json(explanation: Explanation, records: Iterable[Record]) -> Data:
+def explanation_as_json(explanation: Explanation, records: Iterable["Record"]) -> Data:
     return asdict(explanation) | {
         "refusal": refusal_as_json(explanation.refusal),
         "targets": [asdict(verdict) | {"refusal": refusal_as_json(verdict.refusal)} for verdict in explanation.targets],

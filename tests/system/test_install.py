@@ -39,18 +39,25 @@ def repository(tmp_path_factory):
     return copy
 
 
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """One for both sources, since the dependencies take most of the time."""
+    venv.create(folder := tmp_path_factory.mktemp("env"))
+    return folder
+
+
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_installed_demo_runs(repository, source, tmp_path):
-    venv.create(tmp_path / "env")
-    pip = sys.executable, "-m", "pip", "--python", tmp_path / "env/bin/python", "--quiet"
+def test_the_installed_demo_runs(repository, environment, source, tmp_path):
+    pip = sys.executable, "-m", "pip", "--python", environment / "bin/python", "--quiet"
+    run(*pip, "uninstall", "--yes", "crsd", cwd=tmp_path)
     if source == "wheel":
         run(*pip, "wheel", "--no-deps", repository, cwd=tmp_path)
     url = next(tmp_path.glob("crsd-*.whl")).as_uri() if source == "wheel" else f"git+file://localhost{repository}"
     run(*pip, "install", "--no-compile", f"crsd[demo] @ {url}", cwd=tmp_path)
 
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([tmp_path / "env/bin/crsd", "demo", "--json"], cwd=tmp_path, env={}, **pipes) as demo:
+    with subprocess.Popen([environment / "bin/crsd", "demo", "--json"], cwd=tmp_path, env={}, **pipes) as demo:
         read_until(demo.stderr, "succeeded")
         demo.terminate()
         printed, errors = demo.communicate()

@@ -19,6 +19,7 @@ from crsd.settings.schema import Agent, Balancer, Leader, Limits, Mqtt, Settings
 
 INTERVAL_S, HOLD_S = 0.5, 2.0
 LEASE, BACKOFF, MIGRATION_TIME = "3s", "2s", "1.5s"
+_POLL_S = 0.05
 
 
 def demo_settings(folder: Path, mqtt: Mqtt, balancer: Balancer) -> Settings:
@@ -53,11 +54,20 @@ async def demo_cluster(settings: Settings) -> AsyncIterator[None]:
     daemons, stop = [LeaderDaemon(settings), *agents], asyncio.Event()
     running = asyncio.gather(*(daemon.run(stop) for daemon in daemons))
     try:
+        await _connected(daemons)
         yield
     finally:
         stop.set()
         await running
         await asyncio.gather(*map(_clear_retained, daemons))
+
+
+async def _connected(daemons: list[Daemon]) -> None:
+    """Give each daemon the time to connect, so that even the shortest demo does not end in the midst of that."""
+    for _ in range(round(CONNECT_S / _POLL_S)):
+        await asyncio.sleep(_POLL_S)
+        if all(link.connection for daemon in daemons for link in daemon.links):
+            return
 
 
 async def _clear_retained(daemon: Daemon) -> None:

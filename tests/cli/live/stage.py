@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import io
 import json
+import re
 import subprocess
 import threading
 from unittest import mock
@@ -168,11 +169,11 @@ async def _cancel_the_rest():
     await asyncio.gather(*rest, return_exceptions=True)
 
 
-def read_until(stream, text):
-    """What a command prints up to the line that holds this text."""
+def read_until(stream, pattern):
+    """What a command prints up to the line that matches."""
     lines = []
     for line in stream:
         lines.append(line)
-        if text in line:
+        if re.search(pattern, line):
             return "".join(lines)
-    raise AssertionError(f"{text!r} never came: {''.join(lines)}")
+    raise AssertionError(f"{pattern!r} never came: {''.join(lines)}")

@@ -40,7 +40,7 @@ def running_demo(scratch, *arguments, **variables):
 def test_it_evens_the_cluster_out_and_leaves_it_alone(tmp_path):
     with running_demo(tmp_path / "tmp", "--json") as demo:
         config = read_until(demo.stderr, "Try: crsd status").split()[-1]
-        told = read_until(demo.stderr, "Left alone for ")
+        told = read_until(demo.stderr, r"Left alone for \d\ds")
         status = json.loads(crsd("status", "--json", "--config", config).stdout)
         demo.send_signal(signal.SIGINT)
         printed, rest = demo.communicate()
@@ -51,8 +51,7 @@ def test_it_evens_the_cluster_out_and_leaves_it_alone(tmp_path):
     assert max(node["cpu"] for node in result["before"]) > 0.8 > 0.6 > max(node["cpu"] for node in result["after"])
     moved = [move["sid"] for move in result["moves"] if move["outcome"] == "succeeded"]
     assert len(set(moved)) == len(moved) == result["migrations"] == told.count("succeeded in") <= 8
-    assert result["even_after_s"] + 5 < result["duration_s"]
-    assert (status["cluster"], status["mode"], status["idle"]["code"]) == (result["cluster"], "auto", "no_gain")
+    assert (status["cluster"], status["mode"], status["migrations"]) == (result["cluster"], "auto", [])
 
 
 def test_on_anothers_broker_it_keeps_to_its_own_name_and_leaves_nothing(stage, tmp_path):

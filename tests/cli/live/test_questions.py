@@ -91,7 +91,7 @@ def test_an_empty_history_is_no_error(lopsided):
 
 def test_a_dry_run_plans_and_orders_nothing(lopsided):
     plan = lopsided.json("drain", "n2", "--dry-run")
-    assert {move["sid"] for move in plan["moves"] if move["work"] == "drain"} >= {"ct:200", "vm:120"}
+    assert {move["sid"] for move in plan["moves"]} == {"ct:200", "vm:120"}
     assert "restarts" in plan["warnings"][0]
     assert "vm:110 on n1" in lopsided.crsd("drain", "n1", "--dry-run", status=3).stdout
     assert lopsided.until().drains == ()

@@ -31,9 +31,9 @@ PAST_GAP_S = 0.05
 class AgentDaemon(Daemon):
     machine: Agent
 
-    def __init__(self, settings: Settings, driver: Driver | None = None) -> None:
+    def __init__(self, settings: Settings) -> None:
         super().__init__(settings, "agent", settings.agent.listen)
-        self.driver = driver or open_driver(settings)
+        self.driver = open_driver(settings)
         journal = self.store.load(lambda chunks: Journal.model_validate_json(b"".join(chunks))) or Journal()
         self.machine = Agent(settings, journal, random.SystemRandom(), now(), driver_name(settings))
         self._next_driver: Driver | None = None

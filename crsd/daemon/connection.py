@@ -134,7 +134,7 @@ def quiet_leftovers(loop: asyncio.AbstractEventLoop, on_error: Callable[[BaseExc
 
     def handle(_loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         error = context.get("exception")
-        if isinstance(error, aiomqtt.MqttError | OSError):
+        if isinstance(error, aiomqtt.MqttError | OSError | asyncio.CancelledError):
             return
         if error and on_error:
             on_error(error)

@@ -72,9 +72,11 @@ class Daemon(ABC):
                         async with asyncio.timeout(Timing.of(self.settings).tick_s):
                             await stop.wait()
             finally:
-                for task in self._tasks:
-                    task.cancel()
-                await asyncio.gather(*self._tasks, return_exceptions=True)
+                # On Python 3.11 the MQTT client can swallow a cancellation, so it is repeated.
+                while self._tasks:
+                    for task in self._tasks:
+                        task.cancel()
+                    await asyncio.wait(self._tasks, timeout=1)
         await self.finish()
 
     @abstractmethod

@@ -7,6 +7,9 @@ APT_INSTALL := $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq
 SYSTEM_PACKAGES := etcd-server gcc iproute2 libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu libvirt-dev \
 	mosquitto mosquitto-clients openssl pkg-config procps prometheus python3-dev qemu-system-x86 systemd
 
+# As the crsd command does for itself, for tests and benchmarks that call the library.
+export OPENBLAS_NUM_THREADS ?= 1
+
 .PHONY: demo demo-svg test test-system test-faults system-packages lint bench soak fuzz deb test-package
 
 demo: $(VENV)/.demo

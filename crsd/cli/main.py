@@ -1,6 +1,7 @@
 """The `crsd` command. Commands import what they need when they run, so that `--help` and the agent stay light."""
 
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -58,6 +59,8 @@ def _options(
 
 def main() -> None:
     """Run a command, and turn its expected failures into a message and an exit status."""
+    # NumPy would start a thread for each of a hypervisor's cores, and they spin after every matrix product.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks is spelt out, as on the standard error.
         sys.stdout.reconfigure(errors="backslashreplace")

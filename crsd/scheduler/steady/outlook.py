@@ -62,7 +62,11 @@ class Outlook:
         nodes = [usage.nodes[name] for name in self.nodes]
         size = _figures((node.maxcpu, node.maxmem) for node in nodes)
         used = _figures(map(usage.use, self.nodes))
-        now = _figures(usage.weight(guest, guest.node) for guest in guests)
+        if usage.usage == "dynamic":
+            # The same as `weight`, without a call for each guest.
+            now = _figures((guest.cpu_used, guest.footprint) for guest in guests)
+        else:
+            now = _figures(usage.weight(guest, guest.node) for guest in guests)
         true_size = size.copy()
         if usage.usage == "static" and nodes:
             size *= np.maximum(1, used.sum(axis=0) / size.sum(axis=0) / STATIC_LEVEL)
@@ -111,6 +115,11 @@ class Outlook:
     def node_of(self, sid: str) -> int:
         """The place of a guest's node."""
         return int(self._where[self.row[sid]])
+
+    def pressure(self, nodes: Indices) -> Figures:
+        """How steeply each node's cost would rise with more of everything."""
+        pressure: Figures = (self._slopes[nodes].reshape(len(nodes), 2, -1) * self._size.mean(axis=0)).sum(axis=(1, 2))
+        return pressure
 
     def demand(self, units: Sequence[Sequence[Guest]]) -> Figures:
         """What each of these groups of guests asks for. Those that are stopped ask for nothing."""

@@ -8,10 +8,10 @@ from crsd.scheduler.history import History
 from crsd.scheduler.policy import Board, Proposal
 from crsd.scheduler.steady.outlook import Outlook
 from crsd.scheduler.steady.price import EAGERNESS, prices
-from crsd.scheduler.steady.prospects import Prospects
+from crsd.scheduler.steady.prospects import Focus, Prospects
 from crsd.settings.schema import Settings
 
-MOST_AT_ONCE = 64
+MOST_AT_ONCE = 32
 """Sources served in one of the leader's rounds."""
 
 _SETTING = "balancer.steady.eagerness"
@@ -30,6 +30,7 @@ class SteadyPolicy:
         self._settings, self._history = settings.balancer.steady, history
         self._since_s: dict[str, float] = {}
         """By node: since when a move off it has paid. Which guest would go may change meanwhile."""
+        self._turn = 0
         self._seen: tuple[Board, int, Prospects] | None = None
         self._decided: tuple[list[str], Decision] | None = None
 
@@ -40,7 +41,8 @@ class SteadyPolicy:
         if self._seen is None or self._seen[0] is not board or self._seen[1] != self._history.version:
             # The old arrays go first: in a large cluster they are a good part of the leader's memory.
             self._seen = self._decided = None
-            self._seen = board, self._history.version, self._prospects(board)
+            self._turn += 1
+            self._seen = board, self._history.version, self._prospects(board, Focus(self._since_s, self._turn))
         prospects = self._seen[2]
         # A node keeps its place during a migration, so that it sheds one guest after another without a new hold.
         kept = {node: since_s for node, since_s in self._since_s.items() if node in board.standing.disturbed}
@@ -77,8 +79,8 @@ class SteadyPolicy:
     def _outlook(self, board: Board) -> Outlook:
         return Outlook(board.usage, self._history, self._settings, EAGERNESS[self._settings.eagerness][1])
 
-    def _prospects(self, board: Board) -> Prospects:
-        return Prospects(board, self._outlook(board), self._settings.eagerness, self._history.version)
+    def _prospects(self, board: Board, focus: Focus | None = None) -> Prospects:
+        return Prospects(board, self._outlook(board), self._settings.eagerness, focus)
 
     def _decision(self, board: Board, prospects: Prospects, ripe: list[str]) -> Decision:
         if ripe:

@@ -1,11 +1,12 @@
 """The moves that pay on one board, and which of them can be made side by side."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from crsd.model.moves import Work
-from crsd.scheduler.options import Flags
+from crsd.scheduler.options import Flags, Indices
 from crsd.scheduler.policy import Board, Proposal
 from crsd.scheduler.steady.outlook import Outlook
 from crsd.scheduler.steady.search import Find, Search
@@ -13,26 +14,46 @@ from crsd.scheduler.steady.search import Find, Search
 SECOND_BEST = 0.75
 """While its best target is busy, a node takes another only for this share of the profit. Otherwise it waits."""
 SWAP_SOURCES = 8
-"""Swaps cost more to find, so in a large cluster the overloaded nodes take turns."""
+"""Swaps cost more to find, so only the most pressed of the overloaded nodes look for one."""
+MOST_HELD, MOST_PRESSED, MOST_IN_TURN = 16, 8, 16
+
+
+@dataclass(frozen=True, slots=True)
+class Focus:
+    """Bounds one of the leader's rounds in a large cluster, for each kind of work.
+
+    It looks at nodes whose hold time is running, at the most pressed, and at the others in turn.
+    """
+
+    held: Container[str]
+    turn: int
+
+    def narrow(self, sources: Indices, outlook: Outlook) -> Indices:
+        """Some of these nodes, which are given the most pressed first."""
+        if len(sources) <= MOST_HELD + MOST_PRESSED + MOST_IN_TURN:
+            return sources
+        held = [node for node in sources.tolist() if outlook.nodes[node] in self.held]
+        in_turn = np.roll(np.sort(sources), -self.turn * MOST_IN_TURN)[:MOST_IN_TURN]
+        return sources[np.isin(sources, [*held[:MOST_HELD], *sources[:MOST_PRESSED], *in_turn])]
 
 
 class Prospects:
     """For each node that no migration disturbs, the best move off it."""
 
-    def __init__(self, board: Board, outlook: Outlook, eagerness: int, turn: int) -> None:
+    def __init__(self, board: Board, outlook: Outlook, eagerness: int, focus: Focus | None = None) -> None:
         self._outlook = outlook
         self._disturbed: Flags = np.array([name in board.standing.disturbed for name in outlook.nodes], bool)
-        hot = outlook.over.any(axis=1)
-        self._searches = {
-            work: Search(board, outlook, work, sources & ~self._disturbed, eagerness)
-            for work, sources in ((Work.OVERLOAD, hot), (Work.EVENNESS, ~hot & (eagerness > 1)))
-            if len(outlook.nodes) > 1 and (sources & ~self._disturbed).any()
-        }
-        moves = {node: search.move(node) for search in self._searches.values() for node in search.sources()}
-        if relief := self._searches.get(Work.OVERLOAD):
-            for node in np.roll(np.flatnonzero(hot & ~self._disturbed), -turn * SWAP_SOURCES)[:SWAP_SOURCES].tolist():
-                move = moves.get(node)
-                moves[node] = relief.swap(node, self._disturbed, move.profit if move else 0.0) or move
+        self._searches: dict[Work, Search] = {}
+        hot, moves = outlook.over.any(axis=1), dict[int, Find | None]()
+        for work, wanted in ((Work.OVERLOAD, hot), (Work.EVENNESS, ~hot & (eagerness > 1))):
+            if len(outlook.nodes) > 1 and len(sources := np.flatnonzero(wanted & ~self._disturbed)):
+                sources = sources[np.argsort(-outlook.pressure(sources), kind="stable")]
+                sources = focus.narrow(sources, outlook) if focus else sources
+                search = self._searches[work] = Search(board, outlook, work, sources, eagerness)
+                moves |= {node: search.move(node) for node in search.sources()}
+                for node in sources[: SWAP_SOURCES if work is Work.OVERLOAD else 0].tolist():
+                    move = moves.get(node)
+                    moves[node] = search.swap(node, self._disturbed, move.profit if move else 0.0) or move
         finds = sorted(filter(None, moves.values()), key=lambda f: (f.work is not Work.OVERLOAD, -f.profit, f.sid))
         self.best = {outlook.nodes[find.source]: find for find in finds}
         """By source, in the order in which they are to be made."""

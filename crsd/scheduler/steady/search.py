@@ -38,13 +38,13 @@ class Find:
 class Search:
     """The moves that the gate admits for one kind of work, priced."""
 
-    def __init__(self, board: Board, outlook: Outlook, work: Work, sources: Flags, eagerness: int) -> None:
+    def __init__(self, board: Board, outlook: Outlook, work: Work, sources: Indices, eagerness: int) -> None:
         self._outlook, self._work, self._standing, self._eagerness = outlook, work, board.standing, eagerness
         options = self._options = board.options(work)
         self._place = np.array([outlook.place.get(name, -1) for name in options.nodes], np.intp)
         self._column = {place: column for column, place in enumerate(self._place.tolist())}
         self._home = self._place[options.source]
-        self._units = np.flatnonzero((self._home >= 0) & sources[self._home])
+        self._units = np.flatnonzero(np.isin(self._home, sources, kind="table"))
         self._demand, self._price = self._figures(self._units)
         self._source = self._home[self._units]
         self._relief = -outlook.change(self._source, -self._demand)

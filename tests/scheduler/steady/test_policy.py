@@ -74,6 +74,14 @@ def test_moves_start_side_by_side_and_off_disturbed_nodes():
     assert [(move.source, move.target) for (move,) in decided.start] == [("n001", "n004"), ("n002", "n005")]
 
 
+def test_in_a_large_cluster_nodes_that_cannot_be_helped_do_not_hide_one_that_can():
+    given = cluster(*[15] * 60, 0)
+    guests = tuple(replace(g, automation="auto" if g.node == "n055" else "never") for g in given.guests)
+    planner = leader(hold="1m")
+    rounds = [planner.round(replace(given, guests=guests), Standing(), now_s) for now_s in range(0, 110, 10)]
+    assert [move.source for (move,) in rounds[-1].start] == ["n055"]
+
+
 @pytest.mark.parametrize(
     "given",
     [

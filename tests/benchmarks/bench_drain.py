@@ -1,9 +1,13 @@
 """Planning drains and repairs under many rules, and what the gate adds to each of the leader's rounds."""
 
+import json
 import random
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 from crsd.model.cluster import Cluster, Guest, Node, Rule
+from crsd.model.cluster_file import dump_cluster
 from crsd.model.moves import Work
 from crsd.model.units import GIB
 from crsd.scheduler.candidates import Candidates
@@ -13,7 +17,7 @@ from crsd.scheduler.history import History
 from crsd.scheduler.planner import Planner, plan
 from crsd.scheduler.standing import Standing
 from crsd.scheduler.survey import Layout, Survey
-from tests.benchmarks.bench_proxmox import mixed_cluster, row, show, timed
+from tests.benchmarks.bench_proxmox import command_seconds, mixed_cluster, row, show, timed
 from tests.support import settings
 
 UNBALANCED = settings(balancer={"usage": "basic"})
@@ -55,6 +59,15 @@ def plan_row(what, cluster, drained, balance=False):
     return row(what, show(seconds), f"{len(made.moves):,}", f"{aside:,}", f"{left:,}")
 
 
+def command_row(cluster):
+    with tempfile.TemporaryDirectory() as folder:
+        path, config = Path(folder, "cluster.json"), Path(folder, "crsd.toml")
+        path.write_text(json.dumps(dump_cluster(cluster)))
+        config.touch()
+        seconds = command_seconds("plan", path, "--config", config, "--drain", cluster.nodes[0].name, "--json")
+    return row("The same as `crsd plan --drain`, start-up included", show(seconds), "", "", "")
+
+
 def round_row(nodes, guests, rules):
     """With `basic` usage the policy does nothing, so that the rest of the round is what is measured."""
     cluster, calm = ruled_cluster(nodes, guests, rules), Standing()
@@ -76,6 +89,7 @@ def main():
     )
     print(plan_row("Drain 1 node; memory 70% full", usual, 1))
     print(plan_row("The same, then balance with `steady`", usual, 1, balance=True))
+    print(command_row(usual))
     uneven = mixed_cluster(200, 10_000)
     print(plan_row("Drain 1 node of an uneven cluster with no rules, then balance it", uneven, 1, balance=True))
     print(plan_row("Drain 20 nodes; 70% full", usual, 20))

@@ -6,9 +6,11 @@ import pytest
 
 from crsd.model.moves import Reason, Refusal, Work
 from crsd.model.units import GIB
+from crsd.scheduler.board import GatedBoard
 from crsd.scheduler.candidates import Candidates
 from crsd.scheduler.gate import Gate, Terms
 from crsd.scheduler.planner import plan
+from crsd.scheduler.policy import Proposal
 from crsd.scheduler.standing import Rest, Standing
 from crsd.scheduler.survey import Layout, Survey
 from tests.scheduler.world import ballast, cluster, node, random_cluster, route, rule, vm
@@ -147,6 +149,16 @@ def test_the_options_are_exactly_what_the_gate_admits_also_after_moves():
                     layout.move(survey.guests[sid], survey.number[name])
                 candidates.note_moves(sids)
     assert offered > 1000
+
+
+def test_a_swap_is_admitted_in_order_and_whole():
+    def swap(room_on_a):
+        gate, layout = gate_for(cluster("ab", vm(1, "a", 10), vm(2, "b", 15), ballast("a", 80 - room_on_a)))
+        board = GatedBoard(gate, layout, gate.survey.usage, gate.standing)
+        return board.admit(Proposal("vm:1", "b", Work.EVENNESS, "swaps", back="vm:2"))
+
+    assert route(swap(5)) == "1>b 2>a"
+    assert swap(4).reason is Reason.MEMORY
 
 
 def test_only_a_node_that_is_out_of_memory_is_relieved_past_the_ceiling():

@@ -46,28 +46,18 @@ def contradictory(made):
     return any("in place" in warning for warning in made.warnings)
 
 
-def test_a_drain_of_up_to_four_moves_is_found_whenever_there_is_one():
+@pytest.mark.parametrize("work", [Work.DRAIN, Work.REPAIR])
+def test_a_solution_of_up_to_four_moves_is_found_whenever_there_is_one(work):
     indirect = 0
     for seed in range(500 * SCALE):
         given = random_cluster(seed, oddness=0.03)
-        drain = [given.guests[0].node]
+        drain = [given.guests[0].node] if work is Work.DRAIN else []
         made, judge = unbalanced_plan(given, drain), Judge(given, drain)
-        if judge.drained(judge.check(made.moves)):
+        done = judge.drained if drain else judge.mended
+        if done(judge.check(made.moves)):
             indirect += any(move.makes_room for move in made.moves)
         elif not contradictory(made):
-            assert judge.fewest_moves(judge.drained) is None, seed
-    assert indirect > 20
-
-
-def test_a_repair_of_up_to_four_moves_is_found_whenever_there_is_one():
-    indirect = 0
-    for seed in range(500 * SCALE):
-        given = random_cluster(seed, oddness=0.03)
-        made, judge = unbalanced_plan(given), Judge(given)
-        if judge.mended(judge.check(made.moves)):
-            indirect += any(move.makes_room for move in made.moves)
-        elif not contradictory(made):
-            assert judge.fewest_moves(judge.mended) is None, seed
+            assert judge.fewest_moves(done) is None, seed
     assert indirect > 20
 
 

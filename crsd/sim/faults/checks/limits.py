@@ -61,6 +61,12 @@ def bundle_stays_whole(world: "World", attempt: Attempt) -> Findings:
         yield RULES, f"{attempt.id} takes {move.sid} away from {sorted(left)}"
 
 
+def _left_no_trace(world: "World", attempt: Attempt, transfer: Transfer) -> bool:
+    """Whether a migration failed, and its source lost the journal before that was in the ledger."""
+    losses_s, closed_s = world.agents[transfer.source].disk.losses_s, attempt.closed_s or math.inf
+    return transfer.fate != "arrives" and any(transfer.began_s <= lost_s <= closed_s for lost_s in losses_s)
+
+
 def _names(check: str, earlier: Attempt, attempt: Attempt) -> tuple[str, ...]:
     return (check,) if earlier.term == attempt.term else (check, FAILOVER)
 
@@ -94,8 +100,7 @@ def _retries(world: "World", attempt: Attempt, own: list[tuple[Attempt, Transfer
         released = any(meddled(world, s, earlier.figures_s) or retried(world, s, earlier.round_s) for s in bundle)
         if transfer.fate != "fails" or released:
             break
-        journal_lost = any(lost_s >= transfer.began_s for lost_s in world.agents[transfer.source].disk.losses_s)
-        if world.witness.known(earlier, attempt) and not journal_lost:
+        if world.witness.known(earlier, attempt) and not _left_no_trace(world, earlier, transfer):
             failures.append((earlier, transfer))
     if not failures:
         return
@@ -113,6 +118,6 @@ def within_budget(world: "World", attempt: Attempt) -> Findings:
             yield BUDGET, f"{attempt.id} passes moves_per_node on {node}"
     # A chain that has begun is finished, and a run is shorter than an hour.
     if move.work != Work.DRAIN and move == attempt.chain[0] and not (attempt.undoing or move.bundle):
-        before = [e for e, _ in known if e.move.work != Work.DRAIN and e.round_s <= attempt.round_s]
-        if len(before) >= limits.moves_per_hour:
+        counted = (e for e, t in known if e.move.work != Work.DRAIN and not _left_no_trace(world, e, t))
+        if sum(earlier.round_s <= attempt.round_s for earlier in counted) >= limits.moves_per_hour:
             yield BUDGET, f"{attempt.id} passes moves_per_hour"

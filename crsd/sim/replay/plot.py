@@ -76,5 +76,5 @@ def _draw_node(axes: "Axes", replay: Replay, node: int, end: float, unit_s: int,
     for (label, (marker, colour)), starts, height in zip(MARKS.items(), events, (1.05, 1.15, 1.15), strict=True):
         at = np.array(starts) / unit_s
         axes.plot(at, np.full(len(at), height * top), marker, color=colour, markersize=4, label=label)
-    axes.set(xlim=(0, end), ylim=(0, 1.22 * top))
+    axes.set(xlim=(-0.01 * end, 1.01 * end), ylim=(0, 1.22 * top))
     axes.set_yticks((0, 50, 100), ("0%", "50%", "100%"))

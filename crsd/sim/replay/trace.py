@@ -113,6 +113,7 @@ def _look_up(names: Sequence[str], lines: Sequence[int], index: dict[str, int], 
     for name in places:
         if (place := index.get(name, index.get(name.strip()))) is None:
             cause = f"the id {name[:80]!r} is not in the cluster file{suggest(name, index)}"
+            cause = cause if name.strip() else "id is empty"
             raise InputError(cause, file=path, place=f"line {lines[names.index(name)]}")
         places[name] = place
     return np.fromiter(map(places.__getitem__, names), np.int32, len(names))

@@ -71,6 +71,7 @@ def test_three_decimals_in_plain_csv_are_decimals(tmp_path):
 
 BAD = {
     "unknown id": (CLEAN + "9,vm:22,1,1,\n", "line 5: the id 'vm:22' is not in the cluster file; did you mean 'vm:2'?"),
+    "no id": (CLEAN + "9,,1,1,\n", "line 5: id is empty"),
     "missing column": ("Load\ntime,id,mem,memhost\n0,vm:1,1,\n", "line 2: the column 'cpu' is missing"),
     "another unit": (CLEAN.replace(",mem,", ",mem (GiB),"), "line 1: the column 'mem' is missing"),
     "column twice": (CLEAN.replace("memhost", "memhost,CPU"), "line 1: the column 'cpu' appears twice"),

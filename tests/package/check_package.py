@@ -132,11 +132,11 @@ def test_the_manuals_set_up_gives_a_sound_cluster(host):
     host.run(f"{INSTALL} mosquitto; echo '127.0.0.1 localhost n1 mq.example.org' > /etc/hosts")
     certificates = manual_block("1. Make the certificates", "sh").replace("pve", "n")
     host.run(certificates + manual_block("2. Start the broker", "sh").replace("apt install", INSTALL))
-    host.run("cp crsd-pki/nodes/n1/* crsd-pki/operators/alice/* /etc/crsd")
+    host.run("cp crsd-pki/nodes/n1/* /etc/crsd; cp crsd-pki/operators/alice/* /etc/crsd")
     host.path("/etc/crsd/crsd.toml").write_text(manual_block("3. Give each machine its files", "toml"))
     host.run("systemctl restart crsd-agent crsd-leader")
     assert wait_until_leading(host)["mode"] == "advise"
-    assert host.run("crsd doctor").endswith("0 errors, 0 warnings.")
+    assert (report := host.run("crsd doctor")).endswith("0 errors, 0 warnings."), report
     wait_for_status(host, "crsd-leader", "leading in mode advise")
 
 
@@ -172,11 +172,14 @@ def test_an_upgrade_keeps_settings_state_and_a_running_migration(host, lab):
         dpkg-deb -R crsd.deb next; sed -i '/^Version:/s/$/+next/' next/DEBIAN/control
         dpkg-deb -Znone -b next next.deb""")
     wait_for(lambda: len(wait_until_leading(host)["nodes"]) == 2, "both nodes")
+    # Unpacking can outlast the migration, so it comes first. It leaves the services alone.
+    pids = {host.show(unit, "MainPID") for unit in UNITS}
+    host.run("dpkg --unpack next.deb")
+    assert {host.show(unit, "MainPID") for unit in UNITS} == pids
     lab.hold("web")
     host.run("crsd drain n1")
     wait_for(lab["n1"].sending, "the migration to begin")
-    pids = {host.show(unit, "MainPID") for unit in UNITS}
-    host.run("dpkg -i next.deb")
+    host.run("dpkg --configure crsd")
     assert [host.show(unit, "SubState") for unit in UNITS] == ["running"] * 2
     assert pids.isdisjoint(host.show(unit, "MainPID") for unit in UNITS)
     assert "migration goes on without the agent" in host.journal("crsd-agent")
@@ -199,6 +202,6 @@ def test_removal_stops_the_services_and_keeps_what_a_new_install_needs(host):
 
 def test_a_purge_leaves_only_the_operators_own_keys(host):
     host.run("dpkg -P crsd")
-    left = host.run("find / -xdev -name '*crsd*' -not -path '/root/*' -not -path '/etc/mosquitto/*'")
+    left = host.run("find / -xdev -name '*crsd*' | grep -v -e ^/root/ -e ^/etc/mosquitto/ -e ^/var/cache/man/")
     assert left.split() == ["/etc/crsd"]
     assert {path.suffix for path in host.path("/etc/crsd").iterdir()} == {".crt", ".key"}

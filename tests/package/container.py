@@ -33,12 +33,14 @@ class Container:
         self.root = folder / "root"
         subprocess.run(["cp", "-a", "--reflink=auto", tree, self.root], check=True)
         stack.callback(shutil.rmtree, self.root)
+        self.path("/etc/hostname").write_text("n1\n")
+        self.path("/etc/dpkg/dpkg.cfg.d/quick").write_text("force-unsafe-io\n")
         groups = list(_own_cgroups(f"crsd-package-{os.getpid()}"))
         for group in groups:
             group.mkdir()
             stack.callback(_remove_cgroup, group)
         prepare = "".join(f"echo $$ > {group}/cgroup.procs; " for group in groups) + "mount -t tmpfs tmpfs /run"
-        options = "--register=no --keep-unit --link-journal=no --resolv-conf=off --console=pipe --hostname=n1"
+        options = "--register=no --keep-unit --link-journal=no --resolv-conf=off --console=pipe"
         boot = f"{prepare}; exec systemd-nspawn -D {self.root} -b {options}"
         self._nspawn = Process("nspawn", folder, ["nsenter", f"--net={network}", "unshare", "-m", "sh", "-ec", boot])
         self._nspawn.start()

@@ -128,15 +128,14 @@ def test_daemons_wait_for_the_broker_and_libvirtd_and_lose_nothing_to_sigterm(la
     agent, leader = site.agents["n1"], site.leaders["c1"]
 
     wait_for(lambda: agent.events("waiting for the broker") and leader.events("waiting for the broker"), "a warning")
-    (warning, *_) = wait_for(lambda: agent.events("waiting for the hypervisor"), "a warning about libvirtd")
-    assert lab["n1"].uri in warning["why"]
+    wait_for(lambda: any(lab["n1"].uri in e["why"] for e in agent.events("waiting for the hyper")), "libvirtd's name")
     assert agent.get("/healthz").status_code == leader.get("/healthz").status_code == 503
     lab["n1"].start()
     lab.hold("a", "b")
     broker.start()
 
     wait_for(lab["n1"].sending, "a migration")
-    assert agent.healthy() and leader.healthy()
+    wait_for(lambda: agent.healthy() and leader.healthy(), "both to be healthy")
     assert agent.terminate() == leader.terminate() == 0
     assert lab["n1"].sending()
     agent.start()

@@ -88,8 +88,8 @@ def place(
 
 def _read_cluster(file: Path) -> tuple["Cluster", list[str]]:
     """The cluster in a file of either kind, and a sentence for each kind of fact that the file lacks."""
-    from crsd.drivers.proxmox.resources import cluster_from_resources, is_resources_reply
-    from crsd.model.cluster_file import parse_cluster
+    from crsd.drivers.proxmox.resources import cluster_from_resources
+    from crsd.model.cluster_file import is_resources_reply, parse_cluster
     from crsd.model.documents import read_document
 
     data = read_document(file)

@@ -163,9 +163,18 @@ def parse_cluster(data: object, file: object = "") -> Cluster:
     return Cluster(document.nodes, document.guests, tuple(entry.rule() for entry in document.rules))
 
 
+def is_resources_reply(data: object) -> bool:
+    """Whether a document is a reply of /cluster/resources, with or without its `data` wrapper, not a cluster file."""
+    return isinstance(data, list) or (isinstance(data, dict) and "data" in data and "nodes" not in data)
+
+
 def load_cluster(path: str | Path) -> Cluster:
     """The cluster in a JSON or TOML file."""
-    return parse_cluster(read_document(Path(path)), path)
+    data = read_document(Path(path))
+    if is_resources_reply(data):
+        cause = "looks like a reply of Proxmox: save a cluster file with `crsd snapshot --proxmox`"
+        raise InputError(cause, file=path)
+    return parse_cluster(data, path)
 
 
 def dump_cluster(cluster: Cluster) -> dict[str, Any]:

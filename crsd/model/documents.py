@@ -48,6 +48,8 @@ def read_document(path: Path, syntax: Literal["json", "toml"] | None = None) -> 
     text = read_text(path)
     is_json = syntax == "json" if syntax else _JSON_START.match(text) or path.suffix.lower() == ".json"
     try:
+        if syntax != "toml":
+            _check_is_data(text)
         data = _parse_json(text) if is_json else _parse_toml(text)
         _check_depth(data)
     except InputError as error:
@@ -85,9 +87,15 @@ def _read_bytes(path: Path) -> bytes:
     return bytes(data)
 
 
-def _parse_json(text: str) -> Any:
+def _check_is_data(text: str) -> None:
+    """Name what a command leaves behind that has failed, or has printed for people."""
     if not text.strip():
         raise InputError("is empty")
+    if text.lstrip().startswith(("┌", "+--")):
+        raise InputError("is a table for people, not data: give pvesh the option --output-format json")
+
+
+def _parse_json(text: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_unambiguous)
     except json.JSONDecodeError as error:

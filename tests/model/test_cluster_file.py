@@ -163,3 +163,10 @@ def test_a_dump_reads_back_the_same():
         ),
     )
     assert parse_cluster(json.loads(json.dumps(dump_cluster(cluster)))) == cluster
+
+
+@pytest.mark.parametrize("reply", [[{"type": "node"}], {"data": []}])
+def test_a_reply_of_proxmox_is_named_as_such(tmp_path, reply):
+    (path := tmp_path / "resources.json").write_text(json.dumps(reply))
+    with pytest.raises(InputError, match="looks like a reply of Proxmox"):
+        load_cluster(path)

@@ -21,6 +21,8 @@ def test_reads_any_encoding_and_line_end_under_any_name(tmp_path, encoding, newl
 
 BAD = {
     "empty": ("a.json", " \n", "is empty"),
+    "empty pipe": ("saved", "", "is empty"),
+    "table of pvesh": ("a.json", "┌────┬──────┐\n│ id │ type │\n", "--output-format json"),
     "cut short": ("a.json", '{"nodes": [', "line 1, column 12: is not valid JSON: Expecting value; is the file cut"),
     "comment": ("a.json", '{\n// why\n"a": 1}', "line 2, column 1: JSON has no comments"),
     "comma": ("a.json", '{"a": [1,\n]}', "no comma before a closing bracket"),

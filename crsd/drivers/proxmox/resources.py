@@ -18,11 +18,6 @@ _NEVER_THERE = (
 )
 
 
-def is_resources_reply(data: object) -> bool:
-    """Whether a document is such a reply, with or without its `data` wrapper, rather than a cluster file."""
-    return isinstance(data, list) or (isinstance(data, dict) and "data" in data and "nodes" not in data)
-
-
 def cluster_from_resources(data: object, file: object = "") -> tuple[Cluster, list[str]]:
     """The cluster in a saved reply, and a sentence for each kind of fact that the reply lacks."""
     cluster, notes = read_resources(data.get("data") if isinstance(data, dict) else data, file)

@@ -11,10 +11,11 @@ from pydantic import TypeAdapter
 from crsd.drivers.proxmox.ha import HaConfig, HaStatus
 from crsd.drivers.proxmox.needs import needs_from_config, with_preconditions
 from crsd.drivers.proxmox.past import guest_points, series
-from crsd.drivers.proxmox.resources import cluster_from_resources, is_resources_reply
+from crsd.drivers.proxmox.resources import cluster_from_resources
 from crsd.drivers.proxmox.rrd import parse_rrd
 from crsd.drivers.proxmox.site import host_from, storages_from
 from crsd.model.cluster import Cluster, Guest, Node
+from crsd.model.cluster_file import is_resources_reply
 from crsd.model.errors import InputError
 from crsd.model.hypervisor import Series
 from tests.drivers.proxmox.helpers import guests_of

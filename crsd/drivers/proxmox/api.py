@@ -99,6 +99,10 @@ class Api:
                 self._session = client, token
             return self._session
 
+    def token_id(self) -> str:
+        """The user that Proxmox names in the tasks that we start."""
+        return self._opened()[1].id
+
     def close(self) -> None:
         """Let go of the connections."""
         with self._lock:
@@ -106,11 +110,14 @@ class Api:
         if session:
             session[0].close()
 
-    def _request(self, method: str, path: str, **options: Any) -> Any:
+    def _opened(self) -> tuple[httpx.Client, Token]:
         try:
-            client, token = self.open()
+            return self.open()
         except InputError as error:
             raise ApiError(str(error)) from None
+
+    def _request(self, method: str, path: str, **options: Any) -> Any:
+        client, token = self._opened()
 
         def harmless(message: object) -> str:
             return printable(str(message).replace(token.secret, "[secret]")[:300])

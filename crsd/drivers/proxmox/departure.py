@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from crsd.drivers.proxmox.api import Api
+from crsd.drivers.proxmox.figures import MOVABLE_RUN_STATES
 from crsd.drivers.proxmox.files import PveFiles
 from crsd.drivers.proxmox.mobility import Mobility
 from crsd.drivers.proxmox.needs import Needs, read_needs, read_preconditions, with_preconditions
+from crsd.drivers.proxmox.runs import read_status
 from crsd.drivers.proxmox.site import read_site
 from crsd.drivers.proxmox.tasks import list_migrations
-from crsd.drivers.proxmox.values import Row, flag, guest_path, items, rows, table, text
+from crsd.drivers.proxmox.values import Row, flag, items, rows, table, text
 from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Migration, Outcome
 from crsd.model.moves import Reason
@@ -32,6 +34,14 @@ def refusal_from(message: str) -> Outcome:
     """A refusal in Proxmox's words, with the reason that they stand for."""
     reason = next((reason for phrase, reason in _REASONS.items() if phrase in message), Reason.HYPERVISOR)
     return Outcome("refused", message, reason)
+
+
+def verdict_of_ha(preconditions: Row, target: str) -> tuple[list[str], set[str]]:
+    """What HA holds against a target, and the guests that it would move along. For containers the keys have hyphens."""
+    objections = table(preconditions.get("not_allowed_nodes") or preconditions.get("not-allowed-nodes"))
+    blocking = rows(table(objections.get(target)).get("blocking-ha-resources"))
+    causes = [f"{text(row.get('cause'))} of {text(row.get('sid'))}" for row in blocking]
+    return causes, set(map(text, items(preconditions.get("dependent-ha-resources"))))
 
 
 class RefusedError(Exception):
@@ -73,9 +83,13 @@ class Departure:
         }
         mobility = Mobility(read_site(self.api, *{source, target, *along.values()}), ha, self.settings.agent)
         for member in (sid, *along):
+            if ha.is_moving(member):
+                raise RefusedError(Reason.MIGRATING, f"HA would take {member} along, but is moving it already")
             for rival in ha.config.partners(member, "apart"):
                 if rival in listings and listings[rival].node == target:
                     raise RefusedError(Reason.RULE, f"HA keeps {member} apart from {rival}, which is on {target}")
+                if ha.is_moving(rival) and ha.status.targets.get(rival) == target:
+                    raise RefusedError(Reason.RULE, f"HA keeps {member} apart from {rival}, which is going to {target}")
         guest, needs, preconditions = self._check_guest(sid, source, mobility)
         if (guest.state == "running") != (self.migration.state == "running"):
             raise RefusedError(Reason.UNKNOWN_STATE, f"{sid} is {guest.state} now, but was {self.migration.state}")
@@ -89,12 +103,15 @@ class Departure:
 
     def _check_guest(self, sid: str, node: str, mobility: Mobility) -> tuple[Guest, Needs, Row]:
         target = self.migration.target
-        running = table(self.api.get(f"{guest_path(node, sid)}/status/current")).get("status") == "running"
+        state = read_status(self.api, node, sid).state
+        running = state != "stopped"
         guest = Guest(sid, node, state="running" if running else "stopped")
         needs = read_needs(self.api, node, sid, running)
         if needs.lock:
             reason = Reason.MIGRATING if needs.lock == "migrate" else Reason.LOCKED
             raise RefusedError(reason, f"{sid} is locked ({needs.lock})")
+        if running and state not in MOVABLE_RUN_STATES:
+            raise RefusedError(Reason.BLOCKED, f"{sid} is tied to its node by the run state {state}")
         preconditions = read_preconditions(self.api, node, sid)
         if not guest.is_container:
             needs = with_preconditions(needs, preconditions)
@@ -107,11 +124,10 @@ class Departure:
     def _check_ha_verdict(self, preconditions: Row, partners: list[str]) -> None:
         """A later HA may read its rules otherwise than we do, and it has the last word."""
         sid, target = self.migration.sid, self.migration.target
-        objections = table(preconditions.get("not_allowed_nodes") or preconditions.get("not-allowed-nodes"))
-        for blocking in rows(table(objections.get(target)).get("blocking-ha-resources")):
-            cause = f"{text(blocking.get('cause'))} of {text(blocking.get('sid'))}"
-            raise RefusedError(Reason.RULE, f"HA keeps {sid} off {target}: {cause}")
-        if unexpected := set(map(text, items(preconditions.get("dependent-ha-resources")))) - set(partners):
+        causes, dependents = verdict_of_ha(preconditions, target)
+        if causes:
+            raise RefusedError(Reason.RULE, f"HA keeps {sid} off {target}: {causes[0]}")
+        if unexpected := dependents - set(partners):
             raise RefusedError(
                 Reason.RULE, f"HA would also move {', '.join(sorted(unexpected))}, which was not planned"
             )

@@ -53,6 +53,8 @@ def _files(files: PveFiles, settings: Settings) -> Iterator[Finding]:
     for name, why in ha.config.dropped.items():
         detail = f"HA ignores its rule {name}, and so does crsd: {why}"
         yield Finding("Proxmox HA", "warning", detail, "change or remove the rule in Datacenter > HA > Affinity Rules")
+    if notice := ha.status.notice():
+        yield Finding("Proxmox HA", "warning", notice, "when your work is done: ha-manager crm-command arm-ha")
     if balancer:
         detail, _, fix = balancer.partition(": ")
         yield Finding("Proxmox balancer", "warning", detail, fix)
@@ -73,7 +75,7 @@ def _api(api: Api, settings: Settings) -> Iterator[Finding]:
             yield Finding("Proxmox token", "warning", f"anyone may read {path}", f"chmod o-r {shlex.quote(str(path))}")
     try:
         api.open()
-        version = text(table(api.get("/version")).get("version"))
+        version = check_version(api)
         missing = missing_privileges(api, TO_MIGRATE)
     except (InputError, TlsError) as error:
         fix = "systemctl restart pveproxy\nor set agent.proxmox.url to a name in the certificate, and ca_file to its CA"
@@ -86,7 +88,7 @@ def _api(api: Api, settings: Settings) -> Iterator[Finding]:
             yield Finding("Proxmox API", "error", str(error), "check agent.proxmox.url\nsystemctl restart pveproxy")
         return
     yield Finding("Proxmox TLS", "ok", f"the certificate of {api.url} is verified")
-    yield _version(version)
+    yield version
     if missing:
         lacks = ", ".join(f"{privilege} (for {TO_MIGRATE[privilege]})" for privilege in missing)
         fix = f"{_role()}\n{grant_commands(token.id, _ROLE)}"
@@ -95,7 +97,9 @@ def _api(api: Api, settings: Settings) -> Iterator[Finding]:
         yield Finding("Proxmox privileges", "ok", f"{token.id} holds {', '.join(TO_MIGRATE)}")
 
 
-def _version(version: str) -> Finding:
+def check_version(api: Api) -> Finding:
+    """Whether crsd knows this release of Proxmox VE."""
+    version = text(table(api.get("/version")).get("version"))
     major = number(version.partition(".")[0]) or 0
     if _OLDEST <= major <= _NEWEST:
         return Finding("Proxmox version", "ok", f"Proxmox VE {version}")

@@ -83,11 +83,13 @@ class ProxmoxDriver:
             return refusal_from(str(error))
         journey = Journey(self._api, self._files, self._settings, migration, since=since, earlier=earlier)
         try:
-            journey.started(self._api.post(f"{guest_path(self._node, migration.sid)}/migrate", form))
+            upid = self._api.post(f"{guest_path(self._node, migration.sid)}/migrate", form)
         except ApiError as error:
             if not error.may_have_run:
                 return refusal_from(str(error))
             journey.unanswered(error)
+        else:
+            journey.started(upid)
         # If this raises, the agent goes on with `recover` until Proxmox can be asked again.
         return journey.follow(self._closed)
 

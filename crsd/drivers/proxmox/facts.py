@@ -9,8 +9,9 @@ from typing import Generic, TypeVar
 
 from crsd.drivers.proxmox.api import Api, ApiError
 from crsd.drivers.proxmox.needs import Needs, read_needs, read_preconditions, with_preconditions
+from crsd.drivers.proxmox.runs import read_runs
 from crsd.drivers.proxmox.site import Host, Site, read_host, read_site
-from crsd.drivers.proxmox.values import number, rows, sid_of, text
+from crsd.drivers.proxmox.values import text
 
 Value = TypeVar("Value")
 
@@ -192,12 +193,7 @@ class Facts:
         return needs
 
     def _read_runs(self) -> None:
-        runs = {}
-        for kind in ("qemu", "lxc"):
-            for row in rows(self._api.get(f"/nodes/{self._node}/{kind}")):
-                if (pid := number(row.get("pid"))) and (uptime := number(row.get("uptime"))) is not None:
-                    runs[sid_of(kind, row.get("vmid"))] = time.time() - uptime, f"pid {pid:.0f}"
-        self._runs = _Dated(runs, time.monotonic())
+        self._runs = _Dated(read_runs(self._api, self._node), time.monotonic())
 
 
 def _keep_only(cache: dict[str, Value], wanted: Collection[str]) -> None:

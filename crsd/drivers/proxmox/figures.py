@@ -10,7 +10,7 @@ _MAX_SHARE = 64
 # Proxmox takes CPU use as a difference between samples 10 s apart, and calls a process's first sample 0.
 _FIRST_SAMPLE_S = 30
 # A paused VM can be migrated, and stays paused. The other run states of QEMU hold memory too, but are not safe to move.
-_MOVABLE_RUN_STATES = ("running", "paused")
+MOVABLE_RUN_STATES = ("running", "paused")
 
 
 def amount(value: object, most: float = MAX_BYTES) -> float | None:
@@ -68,5 +68,5 @@ def guest_from(sid: str, node: str, row: Row, *, trust_zero: bool = True) -> Gue
         tags=words(row.get("tags")),
         state=state,
         lock=text(row.get("lock")),
-        blockers=(text(f"the run state {status}"),) if running and status not in _MOVABLE_RUN_STATES else (),
+        blockers=(text(f"the run state {status}"),) if running and status not in MOVABLE_RUN_STATES else (),
     )

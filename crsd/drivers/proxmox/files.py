@@ -170,7 +170,12 @@ def _parse_status(data: bytes, commands: str) -> HaStatus:
     at_rest: dict[str, Row] = {}
 
     def shrink(entry: Row) -> object:
-        if "uid" not in entry or "cmd" in entry or not isinstance(state := entry.get("state"), str):
+        if (
+            "uid" not in entry
+            or "cmd" in entry
+            or "target" in entry
+            or not isinstance(state := entry.get("state"), str)
+        ):
             return entry
         return at_rest.setdefault(state, {"state": state})
 

@@ -86,27 +86,54 @@ class HaStatus:
     """The HA manager's view of the cluster."""
 
     services: Mapping[str, str] = field(default_factory=dict)
-    """Each service's state. One with a command to move waiting is in the state 'migrate' already."""
+    """Each service's state. One with a command waiting is in the state that the command leads to already."""
     nodes: Mapping[str, str] = field(default_factory=dict)
     disarmed: str = ""
     """The mode, 'freeze' or 'ignore', while HA is disarmed."""
+    switching: bool = False
+    """Whether HA is on its way from armed to disarmed, or back."""
+    targets: Mapping[str, str] = field(default_factory=dict)
+    """Where the services that move are going."""
 
     @classmethod
     def parse(cls, status: Row, commands: str = "") -> "HaStatus":
         """From `manager_status`, and the commands that the manager has not read yet."""
-        services = {}
+        waiting = [line.split() for line in commands.splitlines()]
+        services, targets = {}, {}
         for sid, service in table(status.get("service_status")).items():
-            command = items(table(service).get("cmd"))
-            services[sid] = "migrate" if command and command[0] in MOVING else text(table(service).get("state"))
-        for line in commands.splitlines():
-            if len(parts := line.split()) == 3 and parts[0] in MOVING:
-                services[parts[1]] = "migrate"
+            services[sid] = text(table(service).get("state"))
+            if target := text(table(service).get("target")):
+                targets[sid] = target
+            if command := items(table(service).get("cmd")):
+                waiting.append([text(command[0]), sid, *map(text, command[1:])])
         nodes = {node: text(state) for node, state in table(status.get("node_status")).items()}
         for node, request in table(status.get("node_request")).items():
             if flag(table(request).get("maintenance")):
                 nodes[node] = "maintenance"
-        disarm = status.get("disarm")
-        return cls(services, nodes, (text(table(disarm).get("mode")) or "freeze") if disarm else "")
+        disarm = table(status.get("disarm"))
+        mode = (text(disarm.get("mode")) or "freeze") if status.get("disarm") else ""
+        switching = disarm.get("state") == "disarming"
+        for command in waiting:
+            match command:
+                case ["migrate" | "relocate", sid, target]:
+                    services[sid], targets[sid] = "migrate", target
+                # HA keeps one command for each service, so a request to move would wipe out the one to stop.
+                case ["stop", sid, *_] if services.get(sid) not in MOVING:
+                    services[sid] = "request_stop"
+                case ["enable-node-maintenance", node]:
+                    nodes[node] = "maintenance"
+                case ["disarm-ha", _] if not mode:
+                    switching = True
+                case ["arm-ha"] if mode:
+                    switching = True
+        return cls(services, nodes, mode, switching, targets)
+
+    def notice(self) -> str:
+        """What to say if HA is disarmed."""
+        if not self.disarmed:
+            return ""
+        effect = "only a drain moves its guests" if self.disarmed == "ignore" else "none of its guests can move"
+        return f"HA is disarmed in {self.disarmed} mode, so {effect}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,11 +148,22 @@ class Ha:
         return sid in self.config.resources and self.status.disarmed != "ignore"
 
     def is_moving(self, sid: str) -> bool:
-        """Whether HA is moving the guest, or has been asked to."""
-        return self.manages(sid) and self.status.services.get(sid) in MOVING
+        """Whether HA is moving the guest, or has been asked to. It finishes a move even while it is being disarmed."""
+        return sid in self.config.resources and self.status.services.get(sid) in MOVING
+
+    def allows_balancing(self, sid: str) -> bool:
+        """Whether the guest may be moved without an operator's order.
+
+        HA looks up where its guests are only at the moment when it is armed again. One that arrives elsewhere
+        after that ends in the state 'error'.
+        """
+        unwatched = sid in self.config.resources and self.status.disarmed == "ignore"
+        return not unwatched and sid not in self.config.no_rebalance
 
     def blockers(self, sid: str) -> tuple[str, ...]:
         """Why HA would move this guest nowhere."""
+        if sid in self.config.resources and self.status.switching:
+            return ("HA, which is being armed or disarmed",)
         if not self.manages(sid):
             return ()
         if self.status.disarmed:

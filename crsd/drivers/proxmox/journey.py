@@ -13,8 +13,9 @@ from crsd.drivers.base import DriverError
 from crsd.drivers.proxmox.api import Api, ApiError
 from crsd.drivers.proxmox.departure import NO_QUORUM, refusal_from
 from crsd.drivers.proxmox.files import PveFiles
-from crsd.drivers.proxmox.tasks import Task, cause_of_failure, exit_status, is_success, list_migrations
-from crsd.drivers.proxmox.values import guest_path, table, text, vmid_of
+from crsd.drivers.proxmox.runs import read_status
+from crsd.drivers.proxmox.tasks import Task, cause_of_failure, exit_status, has_begun, is_success, list_migrations
+from crsd.drivers.proxmox.values import vmid_of
 from crsd.model.hypervisor import Migration, Outcome
 from crsd.model.moves import Reason
 from crsd.model.units import show_duration
@@ -22,6 +23,7 @@ from crsd.settings.schema import Settings
 
 _POLLS_PER_PATIENCE = 45
 _LONGEST_POLL_S = 2.0
+_HA_USER = "root@pam"
 
 
 class Journey:
@@ -48,6 +50,8 @@ class Journey:
         """When something was last seen at work on the guest."""
         self._request: Task | None = None
         self._task: Task | None = None
+        self._is_ours = False
+        """Whether `_task` is the one that our request led to. After a restart, it can be someone's later one."""
         self._verdict: str | None = None
         self._ha_took_it = False
         self._overdue = ""
@@ -84,7 +88,9 @@ class Journey:
         if task.is_request:
             self._request = task
         else:
-            self._task = task
+            own = self._api.token_id()
+            for_us = self._task is None and self._request is not None and self._request.user == own
+            self._task, self._is_ours = task, task.user == own or (for_us and task.user == _HA_USER)
 
     def _look(self) -> Outcome | None:
         members = self._files.members()
@@ -98,7 +104,7 @@ class Journey:
                     self._note(task)
         if self._task and self._verdict is None:
             self._verdict, self._active_s = exit_status(self._api, self._task), time.monotonic()
-            if self._verdict is None:
+            if self._verdict is None and self._is_ours:
                 self._enforce_limit(self._task)
             # Look once more after the task's end, so that all else is read after it.
             return None
@@ -161,13 +167,15 @@ class Journey:
 
     def _judge(self, home: str, *, may_yet_start: bool) -> Outcome | None:
         sid, target = self._sid, self._migration.target
-        status = table(self._api.get(f"{guest_path(home, sid)}/status/current"))
-        reported_success = self._verdict is None or is_success(self._verdict)
-        state = text(status.get("qmpstatus") or status.get("status"))
+        status = read_status(self._api, home, sid)
+        state, reported_success = status.state, self._verdict is None or is_success(self._verdict)
         wanted = "running" if self._migration.state == "running" else "stopped"
         # A VM that was paused arrives paused. After a failed task, the same state means that it was not resumed.
         as_before = state == wanted or (wanted == "running" and state == "paused" and reported_success)
-        left_locked = status.get("lock") == "migrate"
+        left_locked = status.lock == "migrate"
+        if (left_locked or not as_before) and self._is_moved_again(home):
+            # Advice to unlock or start the guest would wreck that other migration.
+            as_before, left_locked = True, False
         if (not as_before or left_locked) and (may_yet_start or self._verdict is None) and self._is_patient():
             return None
 
@@ -187,10 +195,17 @@ class Journey:
         detail = "; ".join(filter(None, remarks))
         if home == target and as_before:
             return Outcome("succeeded", detail)
-        # A container's lock shows only once its task has begun. Nothing has been tried then.
+        # A container's lock shows only once its task runs, and nothing has been tried then. A lock that is met later
+        # must cost an attempt, or a container could be restarted again and again.
         refusal = refusal_from(detail)
-        untouched = home == self._source and as_before and not left_locked
-        return refusal if untouched and refusal.reason is Reason.LOCKED else Outcome("failed", detail)
+        met_lock = home == self._source and as_before and not left_locked and refusal.reason is Reason.LOCKED
+        if met_lock and self._task and not has_begun(self._api, self._task):
+            return refusal
+        return Outcome("failed", detail)
+
+    def _is_moved_again(self, home: str) -> bool:
+        active = list_migrations(self._api, home, self._sid, source="active")
+        return any(task != self._task and not task.is_request for task in active)
 
     def _await_figures(self, closed: threading.Event) -> None:
         """Give pvestatd one round. The leader takes the reports that follow an outcome as showing its effect."""

@@ -53,7 +53,7 @@ class Mobility:
             blockers=blockers,
             allowed_nodes=tuple(allowed) if objections else None,
             cpu_model=needs.cpu_model,
-            automation="drain-only" if guest.sid in self.ha.config.no_rebalance else "auto",
+            automation="auto" if self.ha.allows_balancing(guest.sid) else "drain-only",
         )
 
     def blockers(self, guest: Guest, needs: Needs) -> tuple[str, ...]:

@@ -107,7 +107,10 @@ class RemoteCluster:
         resources = rows(self._api.get("/cluster/ha/resources"))
         config = HaConfig(resources, self._ha_list("groups"), self._ha_list("rules"), nodes)
         notes += [f"HA ignores its rule {name}, and so does crsd: {why}" for name, why in config.dropped.items()]
-        return Ha(config, HaStatus.parse(table(status.get("manager_status"))))
+        ha = Ha(config, HaStatus.parse(table(status.get("manager_status"))))
+        if notice := ha.status.notice():
+            notes.append(notice)
+        return ha
 
     def _ha_list(self, name: str) -> list[Row]:
         try:

@@ -14,6 +14,7 @@ _LOG_LINES = 100_000
 _TIME = re.compile(r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d +")
 _CAUSE = re.compile(r"ERROR:|can't |cannot |does not exist|is not available|\bfailed\b|^blocking ", re.IGNORECASE)
 _SAYS_NOTHING = re.compile(r"(ERROR: )?migration (aborted|problems|finished with problems)( \(duration [\d:]+\))?")
+_BEGINNING = re.compile(r"starting migration of|shutdown CT")
 _MOST_CAUSES = 4
 
 
@@ -62,13 +63,17 @@ def exit_status(api: Api, task: Task) -> str | None:
     return (text(status.get("exitstatus")) or "unexpected status") if status.get("status") == "stopped" else None
 
 
+def has_begun(api: Api, task: Task) -> bool:
+    """Whether a task got past its checks, and so may have stopped or copied the guest."""
+    return any(_BEGINNING.search(line) for line in _log(api, task))
+
+
 def cause_of_failure(api: Api, task: Task, verdict: str) -> str:
     """What a failed task's log gives as the cause. Its verdict alone is often just 'migration aborted'."""
     try:
-        log = rows(api.get(f"{task.path}/log", limit=_LOG_LINES))
+        lines = _log(api, task)
     except ApiError as error:
         return f"{verdict} (its log cannot be read: {error})"
-    lines = (_TIME.sub("", str(row.get("t", ""))).removeprefix("TASK ").strip() for row in log)
     causes = (
         text(line.removeprefix("ERROR: "))
         for line in lines
@@ -76,3 +81,8 @@ def cause_of_failure(api: Api, task: Task, verdict: str) -> str:
     )
     fallback = "the task died without a verdict" if verdict == "unexpected status" else verdict
     return "; ".join(list(dict.fromkeys(causes))[:_MOST_CAUSES]) or fallback
+
+
+def _log(api: Api, task: Task) -> list[str]:
+    log = rows(api.get(f"{task.path}/log", limit=_LOG_LINES))
+    return [_TIME.sub("", str(row.get("t", ""))).removeprefix("TASK ").strip() for row in log]

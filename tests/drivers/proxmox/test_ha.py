@@ -12,6 +12,7 @@ from tests.drivers.proxmox.helpers import affinity, node_affinity
 from tests.support import shared
 
 NODES = ("node1", "node2", "node3")
+SWITCHING = ("HA, which is being armed or disarmed",)
 CASES = [
     "defaults-for-node-affinity",
     "defaults-for-resource-affinity",
@@ -53,10 +54,10 @@ def configured(*rules, **resources):
     return HaConfig(rows, [], rules, NODES)
 
 
-def status(nodes=None, services=None, **more):
+def status(nodes=None, services=None, commands="", **more):
     service_status = {sid: {"state": "started"} for sid in ("vm:1", "vm:2", "vm:3")} | (services or {})
     node_status = dict.fromkeys(NODES, "online") | (nodes or {})
-    return HaStatus.parse({"node_status": node_status, "service_status": service_status, **more})
+    return HaStatus.parse({"node_status": node_status, "service_status": service_status, **more}, commands)
 
 
 def test_sections_with_comments_bare_keys_and_no_blank_line():
@@ -122,9 +123,20 @@ def test_failback_confines_a_guest_to_the_best_nodes_that_are_online_to_ha(nodes
         (status(services={"vm:1": {"state": "relocate"}}), (), True),
         (status(services={"vm:1": {"state": "started", "cmd": ["migrate", "node2"]}}), (), True),
         (HaStatus.parse({}, "migrate vm:1 node2\nstop vm:2 60\n"), (), True),
+        (status(services={"vm:1": {"state": "started", "cmd": ["stop", 60]}}), ("the HA state request_stop",), False),
+        (status(commands="stop vm:1 0\n"), ("the HA state request_stop",), False),
+        (status(services={"vm:1": {"state": "migrate"}}, commands="stop vm:1 0\n"), (), True),
         (HaStatus.parse({"node_status": {}}), ("the HA state queued",), False),
         (status(disarm={"mode": "freeze"}), ("HA, which is disarmed",), False),
         (status(disarm={"mode": "ignore"}, services={"vm:1": {"state": "freeze"}}), (), False),
+        (status(commands="disarm-ha freeze\n"), SWITCHING, False),
+        (status(commands="arm-ha\n"), (), False),
+        (status(disarm={"mode": "ignore", "state": "disarmed"}, commands="arm-ha\n"), SWITCHING, False),
+        (
+            status(services={"vm:1": {"state": "migrate"}}, disarm={"mode": "ignore", "state": "disarming"}),
+            SWITCHING,
+            True,
+        ),
     ],
 )
 def test_ha_takes_commands_only_for_guests_at_rest(found, blockers, moving):
@@ -134,6 +146,7 @@ def test_ha_takes_commands_only_for_guests_at_rest(found, blockers, moving):
 
 def test_maintenance_counts_from_the_request_on():
     assert status(node_request={"node2": {"maintenance": 1}, "node3": {}}).nodes["node2"] == "maintenance"
+    assert status(commands="enable-node-maintenance node2\n").nodes["node2"] == "maintenance"
 
 
 @pytest.mark.parametrize(

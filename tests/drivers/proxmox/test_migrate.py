@@ -67,6 +67,7 @@ def test_a_paused_vm_arrives_paused(fake, connect):
         ("vm:100", "cleanup-fails", "succeeded", "tunnel replied 'ERR: resume failed'"),
         ("vm:100", "false-ok", "failed", "the task reported success, but vm:100 is still on pve1"),
         ("vm:100", "aborts", "failed", "online migrate failure - not enough memory"),
+        ("ct:100", "lock-timeout", "failed", "can't lock file '/run/lock/storage' - got timeout"),
         ("vm:100", "not-resumed", "failed", "vm:100 is paused on pve2; tunnel replied 'ERR: resume failed'"),
         (
             "vm:100",
@@ -123,6 +124,41 @@ def test_a_queued_ha_request_is_no_success(fake, connect, pool):
     assert outcome.result() == Outcome("succeeded")
     assert (guest.node, guest.ha_state) == ("pve2", "started")
     assert [(task.type, task.user) for task in fake.workers.tasks][1] == ("qmigrate", "root@pam")
+
+
+def test_while_ha_ignores_its_guests_they_move_directly_and_only_in_a_drain(fake, connect):
+    fake.add("vm:100", "pve1", ha={})
+    fake.add("vm:101", "pve1")
+    fake.disarm = "ignore"
+    driver = connect()
+    assert [(guest.automation, guest.blockers) for guest in informed(driver).guests] == [
+        ("drain-only", ()),
+        ("auto", ()),
+    ]
+    assert [found.detail for found in driver.diagnose() if found.check == "Proxmox HA"] == [
+        "HA is disarmed in ignore mode, so only a drain moves its guests"
+    ]
+    assert driver.migrate(order()) == Outcome("succeeded")
+    assert [task.type for task in fake.workers.tasks] == ["qmigrate"]
+
+
+def test_a_move_that_ha_finishes_while_it_is_being_disarmed_is_awaited(fake, connect, pool):
+    fake.add("vm:100", "pve1", ha={})
+    fake.workers.ha_runs.clear()
+    outcome = pool.submit(connect(patience="0.2s").migrate, order())
+    wait_for(lambda: fake.ha_commands)
+    with fake.changing():
+        fake.disarm, fake.disarm_state = "ignore", "disarming"
+    time.sleep(0.5)
+    assert not outcome.done()
+    fake.workers.ha_runs.set()
+    assert outcome.result() == Outcome("succeeded")
+
+
+def test_a_partner_that_goes_elsewhere_is_no_obstacle(fake, connect):
+    fake.add("vm:100", "pve1")
+    with_moving_partner("negative", "pve3", "pve1")(fake)
+    assert connect().migrate(order()) == Outcome("succeeded")
 
 
 def test_a_command_that_ha_drops_fails(fake, connect):
@@ -191,6 +227,22 @@ def with_preferred_node(fake):
     fake.rules = [node_affinity("home", "pve1", "vm:100")]
 
 
+def with_moving_partner(sign, node, target):
+    def change(fake):
+        with_partner(sign, node)(fake)
+        fake.guests["vm:101"].ha_state, fake.guests["vm:101"].ha_target = "migrate", target
+
+    return change
+
+
+def under_ha(**state):
+    def change(fake):
+        fake.guests["vm:100"].ha = {}
+        vars(fake).update(state)
+
+    return change
+
+
 def setting(path, value):
     def change(fake):
         kind, name, attribute = path.split("/")
@@ -218,6 +270,14 @@ CHANGES = [
     (with_preferred_node, Reason.NOT_ALLOWED, "failback"),
     (with_partner("negative", "pve2"), Reason.RULE, "apart from vm:101"),
     (with_partner("positive", "pve1", scsi0="local-lvm:vm-101-disk-0"), Reason.RULE, "HA would take vm:101 along"),
+    (with_moving_partner("negative", "pve3", "pve2"), Reason.RULE, "vm:101, which is going to pve2"),
+    (with_moving_partner("positive", "pve1", "pve3"), Reason.MIGRATING, "is moving it already"),
+    (setting("guests/vm:100/status", "io-error"), Reason.BLOCKED, "the run state io-error"),
+    (under_ha(other_commands="stop vm:100 60\n"), Reason.BLOCKED, "the HA state request_stop"),
+    (under_ha(other_commands="enable-node-maintenance pve2\n"), Reason.NODE_UNAVAILABLE, "pve2 is in maintenance"),
+    (under_ha(disarm="freeze"), Reason.BLOCKED, "HA, which is disarmed"),
+    (under_ha(disarm="ignore", disarm_state="disarming"), Reason.BLOCKED, "being armed or disarmed"),
+    (under_ha(disarm="ignore", other_commands="arm-ha\n"), Reason.BLOCKED, "being armed"),
 ]
 
 
@@ -275,6 +335,48 @@ def test_what_cannot_be_cancelled_safely_is_followed_to_its_end(fake, connect, p
     task.release.set()
     assert outcome.result().result == "succeeded"
     assert sum(method == "DELETE" for method, _, _ in fake.requests) == deletes
+
+
+def test_the_task_of_ha_is_cancelled_at_the_time_limit_if_the_token_may(fake, connect):
+    fake.add("vm:100", "pve1", ha={}).script = ["hangs"]
+    fake.privileges.add("Sys.Modify")
+    assert connect(migration={"timeout": "0.3s"}).migrate(order()).detail.startswith("cancelled at the time limit")
+
+
+@pytest.mark.parametrize("ha", [None, {}], ids=["plain", "ha"])
+def test_recovery_never_cancels_someone_elses_later_migration(fake, connect, pool, ha):
+    guest, migration = fake.add("vm:100", "pve1", ha=ha), order()
+    guest.script = ["aborts", "hangs"]
+    fake.privileges.add("Sys.Modify")
+    assert connect().migrate(migration).result == "failed"
+    with fake.changing():
+        fake.workers.migrate(guest, "pve3", "root@pam")
+    (task,) = wait_for(lambda: [task for task in fake.workers.tasks if task.log and not task.verdict])
+    outcome = pool.submit(connect(migration={"timeout": "0.05s"}).recover, migration)
+    wait_for(lambda: task.cancelled or sum(path.endswith(f"{task.upid}/status") for _, path, _ in fake.requests) > 3)
+    task.release.set()
+    assert (outcome.result(), task.cancelled) == (Outcome("failed", "vm:100 has gone to pve3 instead"), False)
+
+
+@pytest.mark.parametrize("sid", ["vm:100", "ct:100"])
+def test_the_lock_of_the_next_migration_is_not_taken_for_a_leftover(fake, connect, sid):
+    guest = fake.add(sid, "pve1")
+    guest.script = ["ok", "hangs"]
+
+    def move_on():
+        fake.workers.migrate(guest, "pve3", "root@pam")
+        wait_for(lambda: "lock" in guest.config)
+
+    fake.trap("GET /nodes/pve2/.*/status/current", before=move_on, times=1)
+    assert connect().migrate(order(sid)) == Outcome("succeeded")
+
+
+def test_a_status_without_a_state_is_not_taken_for_stopped(fake, connect):
+    fake.add("vm:100", "pve1")
+    fake.trap("GET .*/status/current", 200, "OK", body=b'{"data":null}')
+    outcome = connect().migrate(order(state="stopped"))
+    assert (outcome.result, fake.posts()) == ("refused", [])
+    assert "names no state" in outcome.detail
 
 
 def test_a_short_outage_of_the_api_is_waited_out(fake, connect):

@@ -172,3 +172,11 @@ def test_plan_reads_a_saved_reply_and_says_what_it_lacks(fake, command, tmp_path
     result = command("plan", tmp_path / "saved.json")
     assert "HA rules" in result.stdout + result.stderr
     assert "vm:10" in result.stdout
+
+
+def test_a_snapshot_says_that_ha_is_disarmed(fake, remote):
+    fake.add("vm:100", "pve1", ha={})
+    fake.disarm = "freeze"
+    cluster, notes = remote.snapshot()
+    assert cluster.guests[0].blockers == ("HA, which is disarmed",)
+    assert notes == ["HA is disarmed in freeze mode, so none of its guests can move"]

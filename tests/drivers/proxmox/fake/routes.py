@@ -20,13 +20,22 @@ def route(request):
     return register
 
 
-def answer(fake, method, path, parameters):
+def find_route(method, path):
+    """The template, the handler and the parameters in the path, if the fake serves such a request."""
     for verb, template, handler in ROUTES:
-        if verb == method and (in_path := match_path(template, path)) is not None:
-            if "node" in in_path and not fake.nodes[in_path["node"]].online and "rrddata" not in path:
-                raise HttpError(595, "No route to host")
-            return handler(fake, parameters | in_path)
-    raise HttpError(501, f"Method '{method} {path}' not implemented")
+        in_path = match_path(template, path) if verb == method else None
+        if in_path is not None and in_path.get("kind", "qemu") in ("qemu", "lxc"):
+            return template, handler, in_path
+    return None
+
+
+def answer(fake, method, path, parameters):
+    if not (found := find_route(method, path)):
+        raise HttpError(501, f"Method '{method} {path}' not implemented")
+    _, handler, in_path = found
+    if "node" in in_path and not fake.nodes[in_path["node"]].online and "rrddata" not in path:
+        raise HttpError(595, "No route to host")
+    return handler(fake, parameters | in_path)
 
 
 def daily_rhythm(moment):

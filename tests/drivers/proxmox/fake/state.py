@@ -43,6 +43,7 @@ class FakeGuest:
     version: int = 0
     ha: dict | None = None
     ha_state: str = "started"
+    ha_target: str = ""
     script: list = field(default_factory=list)
     """How its next migrations go: see `workers.py`."""
     preconditions: dict = field(default_factory=dict)
@@ -79,6 +80,7 @@ class State:
         self.quorate = True
         self.rules, self.groups, self.replication = [], [], []
         self.ha_commands, self.disarm, self.crs = [], None, ""
+        self.disarm_state, self.other_commands = "disarmed", ""
         self.counter = itertools.count(1000)
 
     def add(self, sid, node, *, cpu=0.5, mem=2 * GIB, status="running", ha=None, **config):
@@ -121,13 +123,14 @@ class State:
     def manager_status(self):
         services = {
             sid: {"node": guest.node, "state": guest.ha_state, "running": 1, "uid": "x" * 22}
+            | ({"target": guest.ha_target} if guest.ha_state == "migrate" else {})
             for sid, guest in self.guests.items()
             if guest.ha is not None and guest.ha.get("state") != "ignored"
         }
         if not services and all(node.ha_state == "online" for node in self.nodes.values()):
             return {"node_status": {}}
         status = {"node_status": {name: node.ha_state for name, node in self.nodes.items()}, "service_status": services}
-        status |= {"disarm": {"mode": self.disarm, "state": "disarmed"}} if self.disarm else {}
+        status |= {"disarm": {"mode": self.disarm, "state": self.disarm_state}} if self.disarm else {}
         return status | {"master_node": next(iter(self.nodes)), "timestamp": int(time.time())}
 
     def files(self, own):
@@ -144,7 +147,8 @@ class State:
             "ha/groups.cfg": _sections([{"type": "group"} | group for group in self.groups], "group"),
             "ha/rules.cfg": _sections(self.rules, "rule"),
             "ha/manager_status": json.dumps(self.manager_status()),
-            "ha/crm_commands": "".join(f"migrate {sid} {target}\n" for sid, target in self.ha_commands),
+            "ha/crm_commands": "".join(f"migrate {sid} {target}\n" for sid, target in self.ha_commands)
+            + self.other_commands,
         }
 
     def rrd_lines(self, now):

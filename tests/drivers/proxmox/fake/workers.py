@@ -8,6 +8,7 @@ A guest's `script` names how each of its next migrations goes:
     left-stopped     it arrives and cannot start
     false-ok         it stays, and the task says OK
     aborts           it stays, and the cause is far down in the log
+    lock-timeout     it stays, since a lock cannot be had in mid-migration
     dies             it stays locked, and the task has no verdict
     hangs            it goes on until it is stopped, or `release` is set
     ha-drops         HA takes the command and does nothing
@@ -105,7 +106,7 @@ class Workers:
             if self.state.nodes[target].ha_state != "online" or guest.script[:1] == ["ha-drops"]:
                 bundle, guest.script = [], guest.script[1:]
             for member in bundle:
-                member.ha_state = "migrate"
+                member.ha_state, member.ha_target = "migrate", target
             self.publish()
         time.sleep(self.ha_round_s)
         with self.state.lock:
@@ -120,21 +121,26 @@ class Workers:
 
     def _run(self, task, guest, target):
         if lock := guest.config.get("lock"):
-            return task.finish(f"CT is locked ({lock})")
+            return task.finish(
+                "migration aborted", f"ERROR: migration aborted (duration 00:00:00): CT is locked ({lock})"
+            )
         story, was = guest.script.pop(0) if guest.script else "ok", guest.status
         restarts = guest.kind == "lxc" and guest.running
         guest.status = "stopped" if restarts else was
         self._change(guest, lock="migrate")
+        task.log.append(f"{STAMP} starting migration of {guest.sid[:2].upper()} {guest.vmid} to node '{target}'")
         task.log += [f"{STAMP} migration active, transferred {n}.0 MiB" for n in range(80)]
         task.release.wait(None if story == "hangs" else self.duration_s)
         if story == "dies":
             return task.finish("unexpected status")
-        if task.cancelled or story in ("aborts", "false-ok"):
+        if task.cancelled or story in ("aborts", "false-ok", "lock-timeout"):
             if restarts:
                 self.state.start(guest.sid)
             self._change(guest, lock=None)
             if story == "false-ok":
                 return task.finish("OK")
+            if story == "lock-timeout":
+                return task.finish("migration aborted", "ERROR: can't lock file '/run/lock/storage' - got timeout")
             cause = "interrupted by signal" if task.cancelled else "online migrate failure - not enough memory"
             return task.finish("migration problems", f"ERROR: {cause}", "ERROR: migration finished with problems")
 

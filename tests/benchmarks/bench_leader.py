@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import io
-import random
 import shutil
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +15,7 @@ import numpy as np
 from crsd.daemon.connection import connect
 from crsd.daemon.credentials import Login
 from crsd.daemon.store import Store
-from crsd.model.cluster import Guest, Node
-from crsd.model.hypervisor import Series
+from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.units import GIB, MIB
 from crsd.protocol.agent import Info, Stats
 from crsd.protocol.base import holder_of
@@ -50,11 +49,17 @@ class Nodes:
         ]
 
     def week(self):
-        history, times = History(), time.time() - np.arange(7 * 96, 0, -1) * 900.0
-        for info, cpus, mems in zip(self.infos, self.cpu, self.mem, strict=True):
-            for guest, cpu, mem in zip(info.guests, cpus, mems, strict=True):
-                daily = 1 + 0.3 * np.sin(times / 86400 * 2 * np.pi + random.random())
-                history.backfill(Series(guest.sid, times, cpu * daily, np.full(len(times), mem)))
+        """Each day goes through the same few loads, since making 50,000 guests afresh for each slot takes minutes."""
+        nodes, days = tuple(info.node for info in self.infos), []
+        for _ in range(12):
+            cpus = self.cpu * self._rng.uniform(0.7, 1.3, self.cpu.shape)
+            columns = zip(
+                (guest for info in self.infos for guest in info.guests), cpus.flat, self.mem.flat, strict=True
+            )
+            days.append(Cluster(nodes, tuple(replace(g, cpu=float(cpu), mem=int(mem)) for g, cpu, mem in columns)))
+        history, start_s = History(), time.time() - 7 * 86400
+        for slot in range(7 * 96):
+            history.record(days[slot // 8 % 12], start_s + slot * 900)
         return history
 
     def _hear(self, topic, payload, _retained):

@@ -26,8 +26,8 @@ class Candidates:
         self._column = {name: column for column, name in enumerate(self._names)}
         self._units: list[Unit] = []
         self._held: list[Unit] = []
-        self._ruled: dict[str, int] = {}
-        """By sid: the unit of each guest whose row depends on where others are."""
+        self._partnered: dict[int, set[int]] = {}
+        """By a rule's id: the rows that depend on where its guests are."""
 
         rulebook, column, units = survey.rulebook, self._column, self._units
         special = {*layout.moved, *gate.standing.rests}
@@ -63,8 +63,8 @@ class Candidates:
             if like not in rows:
                 rows[like] = len(masks)
                 masks.append(self._mask(unit))
-            if isinstance(like, str):
-                self._ruled.update((member.sid, len(units)) for member in unit)
+                for rule in gate.survey.rulebook.shared_by(unit):
+                    self._partnered.setdefault(id(rule), set()).add(rows[like])
             tied[len(units)] = rows[like]
             units.append(unit)
 
@@ -90,13 +90,17 @@ class Candidates:
     def note_moves(self, sids: Iterable[str]) -> None:
         """Guests have moved on the layout since: they now cool down, and their partners are tied anew."""
         self._place = self._place or {guest.sid: place for place, unit in enumerate(self._units) for guest in unit}
+        stale = set[int]()
         for sid in sids:
             if sid in self._place:
                 self._alive[self._place[sid]] = False
             for rule in self._gate.survey.rulebook.of.get(sid, ()):
-                for place in {self._ruled.get(other) for other in rule.guests} if rule.type != "nodes" else ():
-                    if place is not None and self._alive[place]:
-                        self._masks[self._restriction[place]] = self._mask(self._units[place])
+                stale.update(self._partnered.get(id(rule), ()))
+        if stale:
+            places = np.flatnonzero(self._alive & np.isin(self._restriction, list(stale)))
+            rows, first = np.unique(self._restriction[places], return_index=True)
+            for row, place in zip(rows.tolist(), places[first].tolist(), strict=True):
+                self._masks[row] = self._mask(self._units[place])
 
     def options(self, work: Work) -> Options:
         """The moves that the gate admits for this kind of work."""
@@ -184,10 +188,8 @@ class Candidates:
         if terms.work is Work.EVENNESS:
             stuck += compress(self._units, (self._alive & ~self._rested & sources[self._nodes][self._source]).tolist())
         for unit in stuck:
-            nowhere = None if gate.mobility(layout, unit, terms) else gate.nowhere(layout, unit, terms)
-            for guest in unit:
-                if refusal := nowhere or gate.holds(layout, unit, terms, guest):
-                    yield Skipped(guest.sid, guest.node, refusal)
+            for sid, refusal in gate.obstacles(layout, unit, terms).items():
+                yield Skipped(sid, unit[0].node, refusal)
 
 
 def _can_go(options: Options) -> Iterator[bool]:

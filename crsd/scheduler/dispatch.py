@@ -69,7 +69,7 @@ class Dispatch:
     def _start(self, moves: Chain) -> bool:
         work = moves[0].work
         cost = 0 if work is Work.DRAIN else len(moves)
-        if refusal := forbidden(work, self.survey.settings, self.standing, cost and cost + self._spent):
+        if refusal := forbidden(work, self.survey.settings, self.standing, cost + self._spent):
             self.advised.append((moves, refusal))
             return False
         if refusal := self._no_slot(moves[0]) or self._too_early(moves):

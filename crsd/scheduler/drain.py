@@ -16,6 +16,8 @@ from crsd.scheduler.rules.names import listed
 from crsd.scheduler.search import Goal, search
 from crsd.scheduler.survey import Unit, footprint
 
+_NO_ORDER = Refusal(Reason.NO_TARGET, "no safe order of moves was found")
+
 
 def drain(mover: Mover) -> Mover:
     """A fork of the mover that has emptied the draining nodes as far as it can."""
@@ -59,10 +61,8 @@ def left_behind(mover: Mover) -> list[Skipped]:
     """The guests that are still on draining nodes, each with what holds it."""
     gate, layout, skipped = mover.gate, mover.layout, []
     for unit in layout.units(_remaining(mover)):
-        terms = _terms(mover, unit).waiving(PREFERENCES)
-        nowhere = gate.nowhere(layout, unit, terms) or Refusal(Reason.NO_TARGET, "no safe order of moves was found")
-        node = mover.survey.names[layout.node_of(unit[0].sid)]
-        skipped += [Skipped(guest.sid, node, gate.holds(layout, unit, terms, guest) or nowhere) for guest in unit]
+        obstacles = gate.obstacles(layout, unit, _terms(mover, unit).waiving(PREFERENCES))
+        skipped += [Skipped(guest.sid, _source(mover, unit), obstacles.get(guest.sid, _NO_ORDER)) for guest in unit]
     return skipped
 
 

@@ -21,7 +21,7 @@ from crsd.scheduler.options import Flags, Floats
 from crsd.scheduler.permits import WORK_TABLE
 from crsd.scheduler.rules.names import describe, listed
 from crsd.scheduler.standing import Rest, Standing
-from crsd.scheduler.survey import Layout, Survey, Unit, footprint
+from crsd.scheduler.survey import LARGE_RULE, Layout, Survey, Unit, footprint
 
 HIGHEST_CEILING = 0.97
 """How far a drain's own ceiling, or the relief of a node that is out of memory, may fill a target."""
@@ -118,17 +118,27 @@ class Gate:
             if refusal := self._immobile(layout, guest, terms):
                 return guest, refusal
         if layout.held and not terms.begun:
-            for sid in self.survey.rulebook.bundles.get(unit[0].sid, ()):
-                if sid in layout.held:
-                    return unit[0], Refusal(Reason.MIGRATING, f"it waits for {sid}, which it must stay with, to arrive")
+            bundles = self.survey.rulebook.bundles
+            bundle = bundles.get(unit[0].sid, ())
+            fewer = layout.held if len(layout.held) < len(bundle) else bundle
+            if mate := min((sid for sid in fewer if sid in layout.held and bundles.get(sid) is bundle), default=None):
+                return unit[0], Refusal(Reason.MIGRATING, f"it waits for {mate}, which it must stay with, to arrive")
         return None
 
     def holds(self, layout: Layout, unit: Unit, terms: Terms, guest: Guest | None = None) -> Refusal | None:
         """Why a unit may not leave, as told of one member, the first by default."""
-        guest = guest or unit[0]
-        if not (found := self.mobility(layout, unit, terms)):
-            return None
-        culprit, refusal = found
+        found = self.mobility(layout, unit, terms)
+        return self._told_of(guest or unit[0], layout, terms, *found) if found else None
+
+    def obstacles(self, layout: Layout, unit: Unit, terms: Terms, within: Flags | None = None) -> dict[str, Refusal]:
+        """By sid: why each member may not leave, or has nowhere to go. Empty if the unit can move."""
+        if found := self.mobility(layout, unit, terms):
+            return {guest.sid: self._told_of(guest, layout, terms, *found) for guest in unit}
+        nowhere = self.nowhere(layout, unit, terms, within)
+        return {guest.sid: nowhere for guest in unit} if nowhere else {}
+
+    def _told_of(self, guest: Guest, layout: Layout, terms: Terms, culprit: Guest, refusal: Refusal) -> Refusal:
+        """What it means for one member of a unit that the culprit may not leave."""
         if own := self._immobile(layout, guest, terms):
             return own
         if refusal.reason is Reason.MIGRATING and culprit.sid not in layout.held:
@@ -247,22 +257,20 @@ class Gate:
 
     def ties(self, layout: Layout, unit: Unit) -> Iterator[Barrier]:
         """The barriers that are particular to a unit: its allowed nodes, its CPU and its rules."""
-        shared: dict[int, Rule] = {}
+        rulebook = self.survey.rulebook
         for guest in unit:
             yield from self._hardware(guest)
-            for rule in self.survey.rulebook.of.get(guest.sid, ()):
+            for rule in rulebook.of.get(guest.sid, ()):
                 if rule.type == "nodes":
                     yield from self._nodes_rule(rule, layout.node_of(guest.sid))
-                else:
-                    shared[id(rule)] = rule
-        for rule in shared.values():
-            yield from self._guests_rule(layout, rule, unit)
+        for rule in rulebook.shared_by(unit):
+            yield from (self._apart_rule if rule.type == "apart" else self._together_rule)(layout, rule, unit)
 
     def likeness(self, layout: Layout, unit: Unit) -> Hashable:
         """A value that units share only if they have the same ties; None for one that has none."""
         guest, survey = unit[0], self.survey
         rules = survey.rulebook.of.get(guest.sid)
-        if len(unit) > 1 or (rules and any(rule.type != "nodes" for rule in rules)):
+        if len(unit) > 1 or guest.sid in layout.held:
             return guest.sid
         bound = guest.cpu_model and vendor_bound(guest)
         vendor = survey.nodes[survey.number[guest.node]].cpu_vendor if bound else ""
@@ -323,37 +331,46 @@ class Gate:
 
     def company(self, layout: Layout, rule: Rule, unit: Unit) -> Floats:
         """By node: how many of a rule's guests count there, leaving out the unit's own."""
-        own = {guest.sid for guest in unit}
-        places = [node for sid in rule.guests if sid not in own for node in layout.nodes_of(sid)]
-        return np.bincount(np.array(places, dtype=np.intp), minlength=len(self.receiving)).astype(float)
+        company = layout.census(rule).counted.copy()
+        for sid in self._members(rule, unit):
+            for node in layout.nodes_of(sid):
+                company[node] -= 1
+        return company
 
-    def _guests_rule(self, layout: Layout, rule: Rule, unit: Unit) -> Iterator[Barrier]:
-        names, source, own = self.survey.names, layout.node_of(unit[0].sid), {guest.sid for guest in unit}
-        closed = np.ones(len(names), dtype=bool)
+    def _members(self, rule: Rule, unit: Unit) -> list[str]:
+        return [guest.sid for guest in unit if self.survey.rulebook.binds(rule, guest.sid)]
 
-        def breaks(_: int) -> Refusal:
-            return Refusal(Reason.RULE, f"the move would break {describe(rule)}")
+    def _apart_rule(self, layout: Layout, rule: Rule, unit: Unit) -> Iterator[Barrier]:
+        names, company = self.survey.names, self.company(layout, rule, unit)
 
         def beside(node: int) -> Refusal:
+            if len(rule.guests) > LARGE_RULE and company[node] > 1:
+                return Refusal(Reason.RULE, f"{names[node]} has {company[node]:.0f} guests of {describe(rule)}")
             partners = [sid for sid in rule.guests if node in layout.nodes_of(sid)]
             return Refusal(Reason.RULE, f"{names[node]} has {listed(partners)}, against {describe(rule)}")
 
-        def away(node: int) -> Refusal:
-            return Refusal(Reason.RULE, f"{names[node]} has no other guest of {describe(rule)}")
+        if len(unit) > 1 and len(self._members(rule, unit)) > 1:
+            yield self._breaking(rule)
+        # A soft rule may have more guests than there are nodes. It then keeps them from crowding further.
+        bearable = 0 if rule.strict else company[layout.node_of(unit[0].sid)]
+        yield Barrier(Kind.PARTNER if rule.strict else Kind.SOFT_PARTNER, company > bearable, beside)
 
-        if rule.type == "apart":
-            if len(own) > 1 and len(own.intersection(rule.guests)) > 1:
-                yield Barrier(Kind.FIXED if rule.strict else Kind.SOFT, closed, breaks)
-            company = self.company(layout, rule, unit)
-            # A soft rule may have more guests than there are nodes. It then keeps them from crowding further.
-            bearable = 0 if rule.strict else company[source]
-            yield Barrier(Kind.PARTNER if rule.strict else Kind.SOFT_PARTNER, company > bearable, beside)
-        elif places := [layout.node_of(sid) for sid in rule.guests if sid not in own]:
-            if source in places:
-                yield Barrier(Kind.FIXED if rule.strict else Kind.SOFT, closed, breaks)
-            elif self.in_service[places].any():
-                closed[places] = False
-                yield Barrier(Kind.BROKEN if rule.strict else Kind.SOFT, closed, away)
+    def _together_rule(self, layout: Layout, rule: Rule, unit: Unit) -> Iterator[Barrier]:
+        def away(node: int) -> Refusal:
+            return Refusal(Reason.RULE, f"{self.survey.names[node]} has no other guest of {describe(rule)}")
+
+        others = layout.census(rule).placed.copy()
+        for sid in self._members(rule, unit):
+            others[layout.node_of(sid)] -= 1
+        if others[layout.node_of(unit[0].sid)]:
+            yield self._breaking(rule)
+        elif others[self.in_service].any():
+            yield Barrier(Kind.BROKEN if rule.strict else Kind.SOFT, others == 0, away)
+
+    def _breaking(self, rule: Rule) -> Barrier:
+        """For a unit that would break the rule wherever it went."""
+        refusal = Refusal(Reason.RULE, f"the move would break {describe(rule)}")
+        return Barrier(Kind.FIXED if rule.strict else Kind.SOFT, np.ones_like(self.receiving), lambda _: refusal)
 
     def step_refusal(self, layout: Layout, step: Chain, terms: Terms) -> Refusal | None:
         """Why a planned move, or the moves of a bundle, cannot be made from this layout."""

@@ -1,4 +1,8 @@
-"""Whether the other nodes could hold a node's running guests if it failed."""
+"""Whether the other nodes could hold a node's running guests if it failed.
+
+A guest that a device, its storage or a strict rule leaves no other node is not counted. No spare capacity would help
+it, and a lasting "no" on its account would hide the day when the others do run out of room.
+"""
 
 from bisect import bisect_left, insort
 from collections.abc import Hashable
@@ -28,50 +32,49 @@ class _Packer:
     def __init__(self, gate: Gate, layout: Layout, room: Floats) -> None:
         self._gate, self._layout, self._room = gate, layout, room
         self._fewest_cores = float(gate.survey.maxcpu.min(where=gate.in_service, initial=np.inf))
-        self._masks: dict[Hashable, Flags | None] = {}
+        self._known_homes: dict[Hashable, Flags] = {}
 
     def fits(self, failed: int) -> bool:
-        layout, ruled = self._layout, self._gate.survey.rulebook.of
+        layout, rulebook = self._layout, self._gate.survey.rulebook
         sizes, tied = [], []
         for guest in layout.guests_on(failed):
-            if guest.state != "running":
+            if guest.state != "running" or guest.blockers:
                 continue
-            if guest.blockers:
-                return False
-            if guest.sid in ruled or guest.allowed_nodes is not None or guest.maxcpu > self._fewest_cores:
+            if guest.sid in rulebook.of or guest.allowed_nodes is not None or guest.maxcpu > self._fewest_cores:
                 tied.append(guest)
             else:
                 sizes.append(guest.footprint)
 
         room = self._room.copy()
         room[failed] = -np.inf
-        placed: dict[str, int] = {}
+        taken: dict[int, list[int]] = {}
         for unit in sorted(layout.units(tied), key=footprint, reverse=True):
-            mask, size = self._mask(unit), footprint(unit)
-            if mask is None:
+            homes, size, cores = self._homes(unit), footprint(unit), max(guest.maxcpu for guest in unit)
+            if any(guest.blockers for guest in unit) or np.count_nonzero(homes) == int(homes[failed]):
+                continue
+            mask = homes & (self._gate.survey.maxcpu >= cores)
+            apart = [id(rule) for rule in rulebook.shared_by(unit) if rule.type == "apart" and rule.strict]
+            if not apart and mask[self._gate.in_service].all():
                 sizes.append(size)
                 continue
             left = np.where(mask & (room >= size), room, np.inf)
-            for rule in (rule for guest in unit for rule in ruled.get(guest.sid, ())):
-                if rule.type == "apart" and rule.strict:
-                    left[[placed[sid] for sid in rule.guests if sid in placed]] = np.inf
+            for rule in apart:
+                left[taken.get(rule, [])] = np.inf
             if left[target := int(left.argmin())] == np.inf:
                 return False
             room[target] -= size
-            placed.update((guest.sid, target) for guest in unit)
+            for rule in apart:
+                taken.setdefault(rule, []).append(target)
         # A node that cannot take the next guest has less room left than the largest needs, which settles most cases.
         ample = not sizes or 0 < sum(sizes) <= np.maximum(room - max(sizes), 0).sum()
         return bool(ample) or _pack(sizes, np.sort(room).tolist())
 
-    def _mask(self, unit: Unit) -> Flags | None:
-        """The nodes that could run the unit, or None if all can and it has no partner to mind."""
-        gate, cores = self._gate, max(guest.maxcpu for guest in unit)
-        like = gate.likeness(self._layout, unit)
-        key = like, max(cores, self._fewest_cores)
-        if key not in self._masks:
-            mask = gate.untied(self._layout, unit, _WAIVED) & (gate.survey.maxcpu >= cores)
-            self._masks[key] = None if mask[gate.in_service].all() and not isinstance(like, str) else mask
-        return self._masks[key]
+    def _homes(self, unit: Unit) -> Flags:
+        """The nodes that the unit's allowed nodes and strict rules leave it, whatever their state or size."""
+        like = self._gate.likeness(self._layout, unit)
+        if like not in self._known_homes:
+            self._known_homes[like] = self._gate.untied(self._layout, unit, _WAIVED)
+        return self._known_homes[like]
 
 
 def _pack(sizes: list[int], rooms: list[float]) -> bool:

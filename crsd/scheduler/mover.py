@@ -94,7 +94,7 @@ class Mover:
 
     def direct(self, unit: Unit, terms: Terms, within: Flags | None = None) -> Step | None:
         """The unit's move to the best target that will take it as things are."""
-        if self.gate.mobility(self.layout, unit, terms):
+        if self.gate.mobility(self.layout, unit, terms) or not self._has_room(unit, terms, within):
             return None
         allowed = self.gate.targets(self.layout, unit, terms)
         if within is not None:
@@ -104,6 +104,11 @@ class Mover:
         for dislike in self._dislikes(unit, terms):
             allowed &= dislike <= dislike.min(where=allowed, initial=np.inf) + 1e-9
         return Step(unit, self.layout.node_of(unit[0].sid), int(allowed.argmax()), terms)
+
+    def _has_room(self, unit: Unit, terms: Terms, within: Flags | None) -> bool:
+        """A quick test that spares the gate's, where thousands of guests want the same full node."""
+        size = footprint(unit)
+        return within is None or not size or bool((self.gate.room(self.layout, terms)[within] >= size).any())
 
     def _dislikes(self, unit: Unit, terms: Terms) -> Iterable[Floats]:
         """What tells allowed targets apart, the weightiest first. Lower is better."""
@@ -171,11 +176,9 @@ class Mover:
         gate, layout, rulebook = self.gate, self.layout, self.survey.rulebook
         aside = replace(terms, makes_room=True)
         soft = Kind.SOFT not in terms.waived
-        rules = [rule for guest in unit for rule in rulebook.of.get(guest.sid, ())]
+        rules = rulebook.shared_by(unit)
         rivals = {sid for rule in rules if rule.type == "apart" and (rule.strict or soft) for sid in rule.guests}
-        mates = {
-            sid for guest in unit for sid in (rulebook.companions if soft else rulebook.bundles).get(guest.sid, ())
-        }
+        mates = set((rulebook.companions if soft else rulebook.bundles).get(unit[0].sid, ()))
         rivals -= mates
         kept = self.planned | mates
         steps: list[Step] = []

@@ -93,7 +93,8 @@ def plan(
     """The moves that would drain these nodes, mend the rules and balance the cluster, in an order that is safe.
 
     Hold times count as elapsed; mode, blackouts and budgets are ignored. `ceiling` is the share of their memory up to
-    which the drain may fill its targets. Without `balance` the policy is not asked. An unknown node raises InputError.
+    which the drain may fill its targets. Without `balance` the policy is not asked, and the guests that only it might
+    want to move are not listed. An unknown node raises InputError.
     """
     survey = Survey(cluster, settings or Settings())
     gate = Gate(survey, _with_drains(survey, standing or Standing(), drain, ceiling))
@@ -101,10 +102,8 @@ def plan(
     imbalance, before = forecast.imbalance, forecast.loads(layout)
 
     mover, moves = Mover(gate, layout, Effort()), list[Move]()
-    policy, calm = (
-        _policy(survey.settings, history or History()),
-        replace(gate.standing, disturbed=frozenset(), migrations=0),
-    )
+    policy = _policy(survey.settings, history or History())
+    calm = replace(gate.standing, disturbed=frozenset(), migrations=0)
     board: GatedBoard | None = None
     # Each kind of work may make room for another, so all take turns until a turn has nothing for drains or rules.
     while True:
@@ -119,7 +118,7 @@ def plan(
             board = board.following(more)
 
     left, broken = left_behind(mover), broken_rules(mover.layout)
-    immovable = board.candidates.immovable(gate.in_service, Terms(Work.EVENNESS))
+    immovable = board.candidates.immovable(gate.in_service, Terms(Work.EVENNESS)) if balance else ()
     return Plan(
         imbalance,
         forecast.imbalance,
@@ -139,7 +138,7 @@ def _with_drains(survey: Survey, standing: Standing, nodes: Iterable[str], ceili
     for node in [nodes] if isinstance(nodes, str) else nodes:
         if node not in survey.number:
             raise InputError(f"there is no node {node!r}{suggest(node, survey.names)}")
-        draining[node] = draining.get(node) if ceiling is None else ceiling
+        draining[node] = ceiling
     return replace(standing, draining=draining)
 
 
@@ -179,6 +178,6 @@ def _out_of_reach(gate: Gate, layout: Layout) -> Iterator[Skipped]:
 def _restarts(survey: Survey, moves: list[Move]) -> list[str]:
     guests = (survey.guests[move.sid] for move in moves)
     sids = sorted({guest.sid for guest in guests if guest.is_container and guest.state == "running"})
-    return [f"moving a container restarts it, and this moves {count(len(sids), 'container')}: {listed(sids)}"] * bool(
-        sids
-    )
+    if not sids:
+        return []
+    return [f"moving a container restarts it, and this moves {count(len(sids), 'container')}: {listed(sids)}"]

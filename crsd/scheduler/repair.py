@@ -6,7 +6,7 @@ Each chain leaves its rule with fewer faults, and the gate lets no move add one,
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from crsd.scheduler.survey import Layout, Unit, footprint
 
 _CAREFUL = Terms(Work.REPAIR, waived=frozenset({Kind.BROKEN}))
 _YIELDING = Terms(Work.REPAIR, waived=PREFERENCES)
+_NO_MEETING = Refusal(Reason.RULE, "the rule's other guests cannot all join it")
 _MEETING_PLACES = 4
 _MOST_GOALS = 100
 """For one rule: more than any allowance of effort would let the search try."""
@@ -36,7 +37,9 @@ def broken_rules(layout: Layout) -> list[Rule]:
 
 def repair(start: Mover) -> Mover:
     """A fork of the mover that has mended as many strict rules as it can."""
-    broken = sorted(broken_rules(start.layout), key=lambda rule: _ORDER[rule.type])
+    frozen = start.survey.rulebook.frozen
+    broken = [rule for rule in broken_rules(start.layout) if not all(sid in frozen for sid in rule.guests)]
+    broken.sort(key=lambda rule: _ORDER[rule.type])
     if not broken:
         return start
     mover = start.fork()
@@ -46,7 +49,7 @@ def repair(start: Mover) -> Mover:
     if not any(_faults(mover.layout, rule) for rule in broken):
         return mover
 
-    goals = [goal for rule in broken for goal in _goals(start, rule)]
+    goals = list(islice((goal for rule in broken for goal in _goals(start, rule)), MOST_WANTED + 1))
     unmet = any(_faults(mover.layout, goal.rule) > goal.tolerated for goal in goals)
     if unmet and _search(afresh := start.fork(), goals):
         return afresh
@@ -64,10 +67,9 @@ def unmended(mover: Mover) -> list[Skipped]:
     for rule in broken_rules(layout):
         wanted, broken = _wanted_nodes(layout, rule), describe(rule)
         for unit in _culprits(layout, rule):
-            nowhere = None if gate.mobility(layout, unit, _YIELDING) else gate.nowhere(layout, unit, _YIELDING, wanted)
+            obstacles = gate.obstacles(layout, unit, _YIELDING, wanted)
             for guest in unit:
-                refusal = gate.holds(layout, unit, _YIELDING, guest) or nowhere
-                refusal = refusal or Refusal(Reason.RULE, "the rule's other guests cannot all join it")
+                refusal = obstacles.get(guest.sid, _NO_MEETING)
                 if refusal.reason is not Reason.CONTRADICTION:
                     refusal = replace(refusal, detail=f"it breaks {broken}, but {refusal.detail}")
                 skipped.append(Skipped(guest.sid, names[layout.node_of(guest.sid)], refusal))
@@ -144,7 +146,7 @@ def _movable(mover: Mover, rule: Rule, terms: Terms, *, soft: bool) -> list[Unit
 
 def _still_at_fault(layout: Layout, rule: Rule, unit: Unit) -> bool:
     """For a former culprit of an `apart` or `together` rule."""
-    company = list(map(layout.node_of, rule.guests)).count(layout.node_of(unit[0].sid))
+    company = int(layout.census(rule).placed[layout.node_of(unit[0].sid)])
     return company > 1 if rule.type == "apart" else company < len(rule.guests)
 
 
@@ -152,7 +154,7 @@ def _wanted_nodes(layout: Layout, rule: Rule) -> Flags:
     """Where a culprit would have to go."""
     survey = layout.survey
     if rule.type == "together":
-        return survey.flags(survey.names[layout.node_of(sid)] for sid in rule.guests)
+        return layout.census(rule).placed > 0
     return survey.flags(rule.nodes) if rule.type == "nodes" else np.ones(len(survey.names), dtype=bool)
 
 
@@ -194,7 +196,7 @@ def _mend_together(mover: Mover, rule: Rule, terms: Terms) -> None:
         if not possible.any():
             return
     hosts = [node for piece in reversed(pieces) if possible[node := layout.node_of(piece[0].sid)]]
-    by_strain = np.argsort(mover.strain(sum(pieces, ())), kind="stable")
+    by_strain = np.argsort(mover.strain(tuple(chain.from_iterable(pieces))), kind="stable")
     others = [node for node in by_strain[possible[by_strain]][: 2 * _MEETING_PLACES].tolist() if node not in hosts]
 
     best: list[Step] | None = None

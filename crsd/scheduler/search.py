@@ -22,6 +22,9 @@ MOST_WANTED = 12
 """The search is not tried for more guests than these."""
 _MOST_PIECES = 16
 _MOST_TARGETS = 5
+_MOST_MOVES = 99
+_DETOUR = 2
+"""The further moves that keeping all preferences is worth."""
 _MOST_STATES = 10_000
 """8 guests on 4 nodes have 7,459 arrangements within 4 moves, so that search is complete."""
 _FEWER_STATES = 2_500
@@ -55,9 +58,7 @@ class _Piece:
     mates: list[int]
 
 
-def search(
-    mover: Mover, goals: Sequence[Goal], wanted: Mapping[str, Terms], aside: Terms, most_moves: int = 99
-) -> list[Step] | None:
+def search(mover: Mover, goals: Sequence[Goal], wanted: Mapping[str, Terms], aside: Terms) -> list[Step] | None:
     """The shortest sequence found that meets all goals, keeping preferences if any does.
 
     `wanted` are the guests that the goals are about; all others move on the terms `aside`.
@@ -66,10 +67,10 @@ def search(
         return None
     nodes = _neighbourhood(mover, wanted, aside)
     yielding = _Puzzle(mover, nodes, wanted, aside, PREFERENCES)
-    steps = yielding.solve(goals, most_moves)
+    steps = yielding.solve(goals, _MOST_MOVES)
     if steps and any(guest.sid in mover.survey.rulebook.of for step in steps for guest in step.unit):
         kept = _Puzzle(mover, nodes, wanted, aside, frozenset({Kind.BROKEN}))
-        return kept.solve(goals, min(most_moves, moves_in(steps) + 2)) or steps
+        return kept.solve(goals, moves_in(steps) + _DETOUR) or steps
     return steps
 
 

@@ -5,11 +5,11 @@ from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from crsd.model.cluster import Cluster, Guest
+from crsd.model.cluster import Cluster, Guest, Rule
 from crsd.scheduler.options import Flags, Floats
 from crsd.scheduler.rules.book import Rulebook
 from crsd.scheduler.usage import UsageModel
@@ -17,6 +17,9 @@ from crsd.settings.schema import Settings
 
 Unit = tuple[Guest, ...]
 """Guests on one node that move as one, ordered by sid: a single guest, or a `together` bundle."""
+
+LARGE_RULE = 32
+"""Guests. One tag can put thousands into a rule, so such a rule is not gone through again for each of them."""
 
 
 def footprint(unit: Unit) -> int:
@@ -80,6 +83,15 @@ class Survey:
         return flags
 
 
+class Census(NamedTuple):
+    """By node: how many of a rule's guests it has."""
+
+    placed: Floats
+    """Those that are there, or will be once they have arrived."""
+    counted: Floats
+    """Also those that have not finished leaving it."""
+
+
 class Layout:
     """Where each guest is after the moves made so far, and each node's measured use then."""
 
@@ -97,12 +109,15 @@ class Layout:
         self.held: set[str] = set()
         """Guests that are under way or promised to a chain, and so closed to new plans."""
         self._still_on: dict[str, tuple[int, ...]] = {}
+        self._censuses: dict[int, Census] = {}
+        """By a large rule's id. Copies of the layout share them, so they are replaced and never changed."""
 
     def copy(self) -> Self:
         """A layout that changes independently."""
         twin = copy(self)
         twin.mem, twin.cpu, twin.held = self.mem.copy(), self.cpu.copy(), self.held.copy()
         twin.moved, twin._still_on = self.moved.copy(), self._still_on.copy()
+        twin._censuses = self._censuses.copy()
         return twin
 
     def node_of(self, sid: str) -> int:
@@ -114,6 +129,31 @@ class Layout:
         """Every node that the guest counts on."""
         return (self.node_of(sid), *self._still_on.get(sid, ()))
 
+    def census(self, rule: Rule) -> Census:
+        """Where the guests of one of the rulebook's own rules are."""
+        if (census := self._censuses.get(id(rule))) is None:
+            census = self._count(rule.guests)
+            if len(rule.guests) > LARGE_RULE:
+                self._censuses[id(rule)] = census
+        return census
+
+    def _count(self, sids: tuple[str, ...]) -> Census:
+        placed, counted = np.zeros((2, len(self.mem)))
+        for sid in sids:
+            placed[self.node_of(sid)] += 1
+            for node in self.nodes_of(sid):
+                counted[node] += 1
+        return Census(placed, counted)
+
+    def _recount(self, sid: str, sign: int) -> None:
+        """Take a guest out of the censuses before it moves, or put it back afterwards."""
+        for rule in self.survey.rulebook.of.get(sid, ()) if self._censuses else ():
+            if (census := self._censuses.get(id(rule))) is not None:
+                own = self._count((sid,))
+                self._censuses[id(rule)] = Census(
+                    census.placed + sign * own.placed, census.counted + sign * own.counted
+                )
+
     def guests_on(self, node: int) -> list[Guest]:
         """The guests that are on a node or will be."""
         stayed = [guest for guest in self.survey.residents[node] if guest.sid not in self.moved]
@@ -122,10 +162,14 @@ class Layout:
     def unit(self, sid: str, *, soft: bool = False) -> Unit:
         """The guest, with those on its node that strict rules bind it to, or soft rules as well."""
         rulebook, guests = self.survey.rulebook, self.survey.guests
-        group = (rulebook.companions if soft else rulebook.bundles).get(sid)
+        groups = rulebook.companions if soft else rulebook.bundles
+        group = groups.get(sid)
         if group is None:
             return (guests[sid],)
         node = self.node_of(sid)
+        if len(group) > LARGE_RULE:
+            mates = (guest for guest in self.guests_on(node) if groups.get(guest.sid) is group)
+            return tuple(sorted(mates, key=attrgetter("sid")))
         return tuple(guests[member] for member in group if self.node_of(member) == node)
 
     def units(self, guests: Iterable[Guest], *, soft: bool = False) -> list[Unit]:
@@ -140,19 +184,23 @@ class Layout:
     def move(self, guest: Guest, target: int) -> None:
         """Count a move as completed."""
         source = self.node_of(guest.sid)
+        self._recount(guest.sid, -1)
         self.mem[source] = max(self.mem[source] - guest.footprint, 0)
         self.cpu[source] = max(self.cpu[source] - guest.cpu_used, 0)
         self._arrive(guest, target)
+        self._recount(guest.sid, +1)
 
     def begin(self, guest: Guest, target: int) -> None:
         """Count a move as under way: the guest takes room on the target and frees none."""
         occupied = self.nodes_of(guest.sid)
+        self._recount(guest.sid, -1)
         self._still_on[guest.sid] = tuple(node for node in occupied if node != target)
         self.held.add(guest.sid)
         if target in occupied:
             self.moved[guest.sid] = target
         else:
             self._arrive(guest, target)
+        self._recount(guest.sid, +1)
 
     def _arrive(self, guest: Guest, target: int) -> None:
         self.mem[target] += guest.footprint
@@ -175,5 +223,5 @@ class Layout:
             for node in nodes:
                 twin.mem[node] = max(twin.mem[node] - guest.footprint, 0)
                 twin.cpu[node] = max(twin.cpu[node] - guest.cpu_used, 0)
-        twin._still_on = {}
+        twin._still_on, twin._censuses = {}, {}
         return twin

@@ -144,3 +144,14 @@ def test_bad_orders_are_refused():
 
 def test_a_cluster_with_no_nodes_needs_no_moves():
     assert plan(Cluster(())).moves == ()
+
+
+def test_a_plan_takes_the_ceiling_that_the_same_order_would_set():
+    given, earlier = cluster("ab", vm(1, "a", 20), ballast("b", 73)), Standing({"a": 0.95})
+    assert unbalanced_plan(given, standing=earlier).complete
+    assert not unbalanced_plan(given, ["a"], standing=earlier).complete
+
+
+def test_a_drain_alone_lists_only_the_guests_that_hold_it_up():
+    given = cluster("ab", vm(1, "a", lock="backup"), vm(2, "b"))
+    assert reasons(unbalanced_plan(given, ["a"]).skipped) == {"vm:1": Reason.LOCKED}

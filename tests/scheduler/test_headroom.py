@@ -23,11 +23,15 @@ def headroom(given, **standing):
         ([vm(1, "a", 15), vm(2, "a", 15), vm(3, "a", 10)], False),
         ([vm(1, "a", 50, state="stopped")], True),
         ([vm(1, "a", lock="backup", automation="never", cpu_model="host"), vm("ct:2", "a")], True),
-        ([vm(1, "a", blockers=("hostpci0",))], False),
+        ([vm(1, "a", 30, blockers=("hostpci0",)), vm(2, "a", 20)], True),
+        ([vm(1, "a", blockers=("hostpci0",)), vm(2, "a", 21)], False),
+        ([vm(1, "a", blockers=("hostpci0",)), vm(2, "a", 21), rule("together", 1, 2)], True),
+        ([vm(1, "a", 30, tags=("crsd-pin-a",)), vm(2, "a", 30, allowed_nodes=("a",))], True),
+        ([vm(1, "a", 30, tags=("crsd-pin-a", "crsd-pin-b"))], False),
         ([vm(1, "a", cores=32)], False),
         ([vm(1, "a", 15, allowed_nodes=("a", "b")), vm(2, "a", 15, allowed_nodes=("a", "b"))], False),
         ([vm(1, "a", 15), vm(2, "a", 15), rule("together", 1, 2)], False),
-        ([vm(1, "a"), rule("apart", 1, "vm:ballast-b", "vm:ballast-c")], False),
+        ([vm(1, "a"), rule("apart", 1, "vm:ballast-b", "vm:ballast-c")], True),
         ([vm(1, "a"), rule("apart", 1, "vm:ballast-b", "vm:ballast-c", strict=False)], True),
         ([vm(1, "a"), vm(2, "a"), rule("apart", 1, 2, "vm:ballast-b")], False),
     ],
@@ -40,6 +44,11 @@ def test_whether_the_others_could_hold_a_nodes_guests(parts, enough):
 def test_nodes_out_of_service_hold_nothing():
     nodes = ["a", "b", node("c", state="maintenance"), node("d", state="offline"), node("e", reserve=90 * GIB)]
     assert headroom(cluster(nodes, vm(1, "a")), draining={"b": None}) == {"a": False, "b": True, "c": True, "e": True}
+
+
+def test_a_guest_whose_only_other_node_is_offline_has_no_headroom():
+    given = cluster(["a", "b", node("c", state="offline")], vm(1, "a", allowed_nodes=("a", "c")))
+    assert headroom(given)["a"] is False
 
 
 def test_a_yes_is_always_true_and_a_no_nearly_always():

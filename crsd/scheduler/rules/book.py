@@ -71,6 +71,15 @@ class Rulebook:
         if len(self.warnings) > _MOST_WARNINGS:
             self.warnings[_MOST_WARNINGS:] = [f"and {len(self.warnings) - _MOST_WARNINGS} more about the rules"]
 
+    def binds(self, rule: Rule, sid: str) -> bool:
+        """Whether the guest is in one of this book's rules, found without going through the rule."""
+        return any(own is rule for own in self.of.get(sid, ()))
+
+    def shared_by(self, guests: Iterable[Guest]) -> Collection[Rule]:
+        """The `together` and `apart` rules of these guests, each once."""
+        rules = (rule for guest in guests for rule in self.of.get(guest.sid, ()))
+        return {id(rule): rule for rule in rules if rule.type != "nodes"}.values()
+
     def _known_part(self, rule: Rule) -> Rule | None:
         """The rule without guests and nodes that do not exist, or None if it then says nothing."""
         if not (self._sids.issuperset(rule.guests) and self._nodes.issuperset(rule.nodes)):

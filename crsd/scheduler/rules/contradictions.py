@@ -39,7 +39,8 @@ def contradictions(
                 yield bundle, f"{describe(rule)} contradicts {describe(joined[bundle[0]])}"
         if len(members) > len(nodes):
             everyone = tuple(sid for bundle in members for sid in bundle)
-            yield everyone, f"{describe(rule)} needs {len(members)} nodes, and the cluster has {len(nodes)}"
+            text = f"{describe(rule)} needs {len(members)} nodes, and the cluster has {len(nodes)}"
+            yield everyone, f"{text}: take guests out of it, or use a soft rule to spread them"
             continue
         for crowd in _crowds({bundle: homes[bundle] for bundle in members if bundle in homes}):
             shared = sorted(frozenset[str]().union(*(homes[bundle] for bundle in crowd)))

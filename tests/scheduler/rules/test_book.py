@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from crsd.model.moves import Reason
@@ -78,6 +80,14 @@ def test_a_rulebook_is_kept_until_something_that_it_rests_on_changes():
         cluster("ab", vm(1, "a"), vm(2, "a"), rule("apart", 1, 2)),
     ):
         assert Survey(changed, settings(), first).rulebook is not first.rulebook
+
+
+def test_an_apart_tag_on_more_guests_than_there_are_nodes_holds_a_drain_and_names_the_way_out():
+    guests = [vm(number, on) for number, on in enumerate("aabc")]
+    made = unbalanced_plan(cluster("abc", *(replace(own, tags=("crsd-apart-web",)) for own in guests)), drain=["b"])
+    assert (made.moves, made.complete) == ((), False)
+    assert all("use a soft rule" in entry.refusal.detail for entry in made.skipped)
+    assert unbalanced_plan(cluster("abc", *guests, rule("apart", *range(4), strict=False)), drain=["b"]).complete
 
 
 def pin(number, *nodes):

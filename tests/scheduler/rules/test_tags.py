@@ -1,6 +1,7 @@
 import pytest
 
 from crsd.model.moves import Reason
+from crsd.scheduler.planner import plan
 from tests.scheduler.world import cluster, reasons, route, unbalanced_plan, vm
 
 
@@ -16,7 +17,7 @@ def test_tags_that_keep_a_guest_in_place(tag):
 
 def test_a_drain_only_tag_stops_all_but_drains():
     given = cluster("ab", tagged(1, "a", "crsd-drain-only"))
-    assert reasons(unbalanced_plan(given).skipped) == {"vm:1": Reason.AUTOMATION}
+    assert reasons(plan(given).skipped) == {"vm:1": Reason.AUTOMATION}
     assert route(unbalanced_plan(given, drain=["a"]).moves) == "1>b"
 
 

@@ -15,6 +15,7 @@ from crsd.daemon.client import Client
 from crsd.model.moves import Plan, Reason, Work
 from crsd.model.text import count
 from crsd.model.units import show_duration
+from crsd.protocol.operator import Status
 from crsd.settings.schema import Settings
 
 _PASSING = (Reason.MIGRATING, Reason.BACKOFF)
@@ -48,12 +49,15 @@ class Draining:
         plan = self._plan()
         moves = [move for move in plan.moves if move.work == Work.DRAIN]
         behind = tuple(entry for entry in plan.skipped if entry.node in self._nodes)
-        warnings = self._warnings([*(move.sid for move in moves), *(entry.sid for entry in behind)])
+        status = status_of(self._client)
+        warnings = _warnings([*(move.sid for move in moves), *(entry.sid for entry in behind)], status)
         for warning in warnings:
             report_console(stderr=True).print(cell(f"Warning: {warning}", "yellow"))
         wait = None if timeout_s is None else DrainWait(self._client, self._settings, self._nodes, self._out)
         self._client.ask("drain", nodes=self._nodes, ceiling=self._ceiling)
-        self._say(f"Draining {self._names}: {count(len(moves), 'move')} planned.")
+        begun = sum(own.move.source in self._nodes and own.phase == "running" for own in status.migrations)
+        besides = f", besides {begun} under way" if begun else ""
+        self._say(f"Draining {self._names}: {count(len(moves), 'move')} planned{besides}.")
         ending = Ending("ordered", tuple(entry for entry in behind if entry.refusal.reason not in _PASSING))
         if wait and timeout_s is not None:
             try:
@@ -66,14 +70,6 @@ class Draining:
 
     def _plan(self) -> Plan:
         return cast(Plan, self._client.ask("plan", nodes=self._nodes, ceiling=self._ceiling, balance=False).plan)
-
-    def _warnings(self, sids: list[str]) -> list[str]:
-        warnings = []
-        if containers := sorted({sid for sid in sids if sid.startswith("ct:")}):
-            warnings.append(f"a running container restarts when it is moved: {', '.join(containers)}")
-        if status_of(self._client).paused:
-            warnings.append("crsd is paused, and the drain moves nothing until `crsd resume`")
-        return warnings
 
     def _report(self, ending: Ending) -> None:
         if self._as_json:
@@ -95,6 +91,8 @@ class Draining:
             verb = "will stay" if ending.state == "ordered" else "stays" if len(ending.left) == 1 else "stay"
             self._out.print("", cell(f"{count(len(ending.left), 'guest')} {verb}", "bold"), sep="\n")
             self._out.print(Listing(skipped_rows(ending.left)), "")
+        if any(entry.refusal.setting == "limits.memory_ceiling" for entry in ending.left):
+            self._say("With --ceiling, a drain may fill the other nodes further.")
         self._say(*self._last_word(ending))
 
     def _last_word(self, ending: Ending) -> tuple[str, str]:
@@ -117,3 +115,12 @@ class Draining:
 
     def _say(self, text: str, style: str = "") -> None:
         self._out.print(cell(text, style))
+
+
+def _warnings(sids: list[str], status: Status) -> list[str]:
+    warnings = []
+    if containers := sorted({sid for sid in sids if sid.startswith("ct:")}):
+        warnings.append(f"a running container restarts when it is moved: {', '.join(containers)}")
+    if status.paused:
+        warnings.append("crsd is paused, and the drain moves nothing until `crsd resume`")
+    return warnings

@@ -43,11 +43,14 @@ def print_plan(out: Console, plan: Plan, settings: Settings) -> None:
     for number, move in enumerate(plan.moves, 1):
         route = f"{move.source} {'>' if plain else '→'} {move.target}"
         line(f"{number:{len(str(len(plan.moves))) + 2}}. {move.sid}  {route}  {move.reason}")
-    if plan.skipped:
-        line()
-        line("Not moved", "bold")
-    for entry in plan.skipped:
-        line(f"  {entry.sid} on {entry.node}: {entry.refusal}")
+    draining = {load.name for load in plan.after if load.state == "draining"}
+    # During a drain many other guests may have nowhere to go, and must not bury those that hold it up.
+    for title, on_drained_node in (("Not moved", False), ("Left behind", True)):
+        if entries := [entry for entry in plan.skipped if (entry.node in draining) == on_drained_node]:
+            line()
+            line(title, "bold")
+        for entry in entries:
+            line(f"  {entry.sid} on {entry.node}: {entry.refusal}")
     line()
     if plan.moves:
         change = f"from {plan.imbalance:.1f}% to {plan.imbalance_after:.1f}%"

@@ -1,6 +1,6 @@
 """`crsd status` for people: who leads, the loads, what it does and why, then whatever else there is to know."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -11,10 +11,10 @@ from crsd.model.moves import Reason, Skipped
 from crsd.model.text import count
 from crsd.model.units import show_duration
 from crsd.protocol.operator import Drain, InFlight, Status
+from crsd.scheduler.rules.names import listed
 from crsd.settings.schema import LEADER_PREFIX, Settings
 
 MOST_ROWS = 12
-_MOST_NAMES = 6
 _MODES = {"advise": "moves guests only for a drain", "rules": "repairs rules, but does not balance"}
 _PHASES = {"running": ("running", "cyan"), "settling": ("ended", "dim"), "unknown": ("outcome unknown", "red")}
 _TROUBLED = (Reason.PARKED, Reason.FROZEN)
@@ -45,16 +45,10 @@ def skipped_rows(skipped: Iterable[Skipped]) -> Iterator[Row]:
         yield cell(entry.sid), cell(f"on {entry.node}"), cell(entry.refusal, style)
 
 
-def some(names: Sequence[str]) -> str:
-    """'a, b, c', or the first few and how many more."""
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names) if more <= 1 else f"{', '.join(names[:_MOST_NAMES])} and {more} more"
-
-
 def _heading(status: Status) -> Text:
     others = (member.name.removeprefix(LEADER_PREFIX) for member in status.candidates if member.live)
     standby = [name for name in others if name != status.leader]
-    rest = f"is led by {status.leader} (epoch {status.epoch}), with {some(standby) or 'no one'} standing by"
+    rest = f"is led by {status.leader} (epoch {status.epoch}), with {listed(standby) or 'no one'} standing by"
     return Text.assemble("Cluster ", cell(status.cluster, "bold"), " ", cell(rest))
 
 
@@ -65,21 +59,21 @@ def _facts(status: Status) -> Listing:
     if status.nodes:
         facts["Imbalance"] = cell(f"{status.imbalance:.1f}%")
     if lacking := [node for node, room in status.headroom.items() if not room]:
-        facts["Headroom"] = cell(f"the others could not hold the guests of {some(lacking)}", "yellow")
+        facts["Headroom"] = cell(f"the others could not hold the guests of {listed(lacking)}", "yellow")
     elif status.headroom:
-        facts["Headroom"] = cell("the others could hold the guests of any one node")
+        facts["Headroom"] = cell("the others could hold the movable guests of any one node")
     if cooling := [entry.sid for entry in status.resting if entry.refusal.reason == Reason.COOLDOWN]:
-        facts["Cooldown"] = cell(some(cooling))
+        facts["Cooldown"] = cell(listed(cooling))
     facts["Now"] = cell(status.summary, "bold")
     return Listing(((cell(name, "dim"), text) for name, text in facts.items()), indent=0)
 
 
 def _section(title: str, rows: Iterable[Row], *, always: bool = False) -> list[RenderableType]:
-    if not (listed := list(rows)) and not always:
+    if not (every := list(rows)) and not always:
         return []
-    parts: list[RenderableType] = ["", cell(title, "bold"), Listing(listed[:MOST_ROWS])]
-    if len(listed) > MOST_ROWS:
-        parts.append(cell(f"  and {len(listed) - MOST_ROWS} more, which --json lists", "dim"))
+    parts: list[RenderableType] = ["", cell(title, "bold"), Listing(every[:MOST_ROWS])]
+    if len(every) > MOST_ROWS:
+        parts.append(cell(f"  and {len(every) - MOST_ROWS} more, which --json lists", "dim"))
     return parts
 
 

@@ -64,7 +64,9 @@ def test_a_pause_holds_a_drain_and_a_ceiling_lets_it_through(stage):
     assert [entry["code"] for entry in held["skipped"]] == ["paused"]
     assert "paused" in held["warnings"][0]
 
-    assert "limits.memory_ceiling" in stage.crsd("drain", "n1", "--wait", status=3).stdout
+    assert "Left behind\n  vm:1 on n1" in stage.crsd("drain", "n1", "--dry-run", status=3).stdout
+    tight = stage.crsd("drain", "n1", "--wait", status=3).stdout
+    assert ("limits.memory_ceiling" in tight, "With --ceiling" in tight) == (True, True)
     for _ in range(2):
         stage.crsd("resume")
     assert stage.places()["vm:1"] == "n1"
@@ -80,6 +82,7 @@ def test_a_wait_can_time_out_be_interrupted_or_be_called_off(stage):
     assert "The drain goes on" in interrupted.communicate()[0]
     assert interrupted.returncode == 130
 
+    assert "1 move planned, besides 1 under way" in stage.crsd("drain", "n1").stdout
     result = stage.json("drain", "n1", "--timeout", "1s", status=3)
     assert result["state"] == "timeout"
     assert sorted(entry["code"] for entry in result["skipped"]) == ["migrating", "moves_per_node"]

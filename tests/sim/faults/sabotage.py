@@ -44,7 +44,7 @@ def the_agent_acts_although_its_journal_is_not_written(patch):
     patch(Agent, "saved", lambda self, trouble, now_s: saved(self, "", now_s))
 
 
-@caught_by(common.DEPOSED, faults.freeze)
+@caught_by(common.DEPOSED, faults.etcd_outage)
 def a_leader_outstays_its_lease(patch):
     patch(Timing, "office_s", property(lambda self: 10 * self.lease_s))
 

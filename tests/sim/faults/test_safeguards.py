@@ -5,7 +5,7 @@ import pytest
 from crsd.sim.faults.run import run_seed
 from tests.sim.faults.sabotage import SABOTAGE
 
-MAX_SEEDS = 600
+MAX_SEEDS = 400
 """The search stops at the first catch. No seed is named, since any change to the planner reshuffles them."""
 
 

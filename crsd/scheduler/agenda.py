@@ -9,13 +9,14 @@ from crsd.scheduler.board import Forecast, GatedBoard
 from crsd.scheduler.candidates import overloaded
 from crsd.scheduler.dispatch import Dispatch
 from crsd.scheduler.drain import drain, left_behind
-from crsd.scheduler.gate import Gate, Terms
+from crsd.scheduler.gate import Gate
 from crsd.scheduler.mover import Effort, Mover
 from crsd.scheduler.permits import PAUSED
 from crsd.scheduler.policy import Proposal
 from crsd.scheduler.repair import broken_rules, heed_preferences, repair, unmended
 from crsd.scheduler.rules.names import describe
 from crsd.scheduler.standing import Round
+from crsd.scheduler.terms import Terms
 
 _MOST_ADVICE = 100
 """Chains. The advice goes out with every status."""

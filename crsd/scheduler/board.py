@@ -6,12 +6,13 @@ from functools import cached_property
 
 from crsd.model.moves import Chain, Move, NodeLoad, Refusal, Work
 from crsd.scheduler.candidates import Candidates
-from crsd.scheduler.gate import Gate, Terms
+from crsd.scheduler.gate import Gate
 from crsd.scheduler.mover import Effort, Mover, Step
 from crsd.scheduler.options import Options
 from crsd.scheduler.policy import Proposal
 from crsd.scheduler.standing import Standing
 from crsd.scheduler.survey import Layout
+from crsd.scheduler.terms import Terms
 from crsd.scheduler.usage import UsageModel, imbalance_of
 
 

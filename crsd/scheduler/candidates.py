@@ -7,9 +7,10 @@ from itertools import compress
 import numpy as np
 
 from crsd.model.moves import Skipped, Work
-from crsd.scheduler.gate import SOFT, Gate, Terms
+from crsd.scheduler.gate import Gate
 from crsd.scheduler.options import Flags, Floats, Indices, Options
 from crsd.scheduler.survey import Layout, Survey, Unit, footprint
+from crsd.scheduler.terms import SOFT, Terms
 
 _OVERLOAD, _EVENNESS = Terms(Work.OVERLOAD), Terms(Work.EVENNESS)
 _BLOCK = 2048

@@ -10,9 +10,10 @@ from dataclasses import replace
 
 from crsd.model.moves import Chain, Move, Reason, Refusal, Work
 from crsd.model.text import count
-from crsd.scheduler.gate import Gate, Terms, steps_of
+from crsd.scheduler.gate import Gate, steps_of
 from crsd.scheduler.permits import PAUSED, forbidden
 from crsd.scheduler.survey import Layout
+from crsd.scheduler.terms import Terms
 
 
 class Dispatch:

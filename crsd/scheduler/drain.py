@@ -10,11 +10,11 @@ import numpy as np
 
 from crsd.model.cluster import Guest, Rule
 from crsd.model.moves import Reason, Refusal, Skipped, Work
-from crsd.scheduler.gate import CROWDING, PREFERENCES, Terms
 from crsd.scheduler.mover import Mover
 from crsd.scheduler.rules.names import listed
 from crsd.scheduler.search import Goal, search
 from crsd.scheduler.survey import Unit, footprint
+from crsd.scheduler.terms import CROWDING, PREFERENCES, Terms
 
 _NO_ORDER = Refusal(Reason.NO_TARGET, "no safe order of moves was found")
 

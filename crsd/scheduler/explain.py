@@ -9,12 +9,12 @@ from crsd.model.errors import InputError
 from crsd.model.moves import Explanation, Move, Reason, Refusal, Verdict, Work
 from crsd.scheduler.agenda import Agenda
 from crsd.scheduler.candidates import overloaded
-from crsd.scheduler.gate import PREFERENCES, Kind, Terms
 from crsd.scheduler.mover import Effort, Mover
 from crsd.scheduler.policy import Policy
 from crsd.scheduler.repair import broken_rules
 from crsd.scheduler.rules.names import describe, listed, nearest
 from crsd.scheduler.survey import Layout, Survey, Unit
+from crsd.scheduler.terms import PREFERENCES, Kind, Terms
 
 
 def explain(agenda: Agenda, policy: Policy, sid: str) -> Explanation:

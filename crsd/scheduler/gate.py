@@ -6,15 +6,14 @@ that list, so they cannot disagree.
 """
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, replace
-from enum import Enum, auto
+from dataclasses import replace
 from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from crsd.model.cluster import Guest, Rule
-from crsd.model.moves import Chain, Move, Reason, Refusal, Work
+from crsd.model.moves import Chain, Reason, Refusal, Work
 from crsd.model.text import count
 from crsd.model.units import show_size
 from crsd.scheduler.options import Flags, Floats
@@ -22,6 +21,7 @@ from crsd.scheduler.permits import WORK_TABLE
 from crsd.scheduler.rules.names import describe, listed
 from crsd.scheduler.standing import Rest, Standing
 from crsd.scheduler.survey import LARGE_RULE, Layout, Survey, Unit, footprint
+from crsd.scheduler.terms import Kind, Kinds, Terms
 
 HIGHEST_CEILING = 0.97
 """How far a drain's own ceiling, or the relief of a node that is out of memory, may fill a target."""
@@ -34,60 +34,12 @@ _RESTING = {
 }
 
 
-class Kind(Enum):
-    """What it would take to get past a barrier."""
-
-    FIXED = auto()
-    VENDOR = auto()
-    """Binds a migration, but not a restart."""
-    MEMORY = auto()
-    PARTNER = auto()
-    """A guest that must be kept apart would have to leave."""
-    BROKEN = auto()
-    """The move would leave a strict rule as broken as it is."""
-    FAILBACK = auto()
-    SOFT = auto()
-    SOFT_PARTNER = auto()
-
-
-Kinds = frozenset[Kind]
-SOFT: Kinds = frozenset({Kind.SOFT, Kind.SOFT_PARTNER})
-PREFERENCES: Kinds = SOFT | {Kind.BROKEN, Kind.FAILBACK}
-"""The barriers that a drain or a repair passes when it must."""
-CROWDING: Kinds = frozenset({Kind.MEMORY, Kind.PARTNER, Kind.SOFT_PARTNER})
-"""The barriers that moving other guests could lift."""
-
-
 class Barrier(NamedTuple):
     """One check: the nodes that it closes to a unit, and why for any one of them."""
 
     kind: Kind
     closed: Flags
     why: Callable[[int], Refusal]
-
-
-@dataclass(frozen=True, slots=True)
-class Terms:
-    """On what terms a unit asks to move."""
-
-    work: Work
-    ceiling: float | None = None
-    """In place of `memory_ceiling`."""
-    waived: Kinds = frozenset()
-    makes_room: bool = False
-    begun: bool = False
-    """The rest of a chain, which cooldowns no longer stop."""
-    returning: bool = False
-    """Members of a bundle that go back to one that is parked, even on a node that is draining."""
-
-    def waiving(self, kinds: Kinds) -> "Terms":
-        """The same terms, with these barriers ignored too."""
-        return replace(self, waived=self.waived | kinds)
-
-    @classmethod
-    def of(cls, move: Move) -> "Terms":
-        """The terms on which a move was planned. Its planner has weighed all preferences already."""
-        return cls(move.work, move.ceiling, PREFERENCES, move.makes_room)
 
 
 def vendor_bound(guest: Guest) -> bool:

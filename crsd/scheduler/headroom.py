@@ -10,9 +10,10 @@ from collections.abc import Hashable
 import numpy as np
 
 from crsd.model.moves import Work
-from crsd.scheduler.gate import PREFERENCES, Gate, Kind, Terms
+from crsd.scheduler.gate import Gate
 from crsd.scheduler.options import Flags, Floats
 from crsd.scheduler.survey import Layout, Unit, footprint
+from crsd.scheduler.terms import PREFERENCES, Kind, Terms
 
 _WAIVED = PREFERENCES | {Kind.VENDOR}
 """The guests of a failed node start afresh, so any CPU will do, and no preference counts."""

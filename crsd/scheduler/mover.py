@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from crsd.model.moves import Chain, Move
-from crsd.scheduler.gate import CROWDING, PREFERENCES, SOFT, Gate, Kind, Terms
+from crsd.scheduler.gate import Gate
 from crsd.scheduler.options import Flags, Floats
 from crsd.scheduler.rules.names import listed
 from crsd.scheduler.survey import Layout, Unit, footprint
+from crsd.scheduler.terms import CROWDING, PREFERENCES, SOFT, Kind, Terms
 
 _TARGETS_TRIED = 8
 _TRIALS_PER_TARGET = 5

@@ -8,9 +8,10 @@ from crsd.model.cluster import Cluster
 from crsd.model.errors import InputError
 from crsd.model.moves import Work
 from crsd.model.units import MAX_BYTES, show_size
-from crsd.scheduler.gate import Gate, Terms
+from crsd.scheduler.gate import Gate
 from crsd.scheduler.standing import Standing
 from crsd.scheduler.survey import Layout, Survey
+from crsd.scheduler.terms import Terms
 from crsd.scheduler.topsis import TIE, Ranking, fill_costs
 from crsd.scheduler.usage import UsageModel, Use
 from crsd.settings.schema import Settings

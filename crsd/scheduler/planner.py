@@ -13,7 +13,7 @@ from crsd.scheduler.dispatch import Dispatch
 from crsd.scheduler.drain import drain as drain_nodes
 from crsd.scheduler.drain import left_behind
 from crsd.scheduler.explain import explain
-from crsd.scheduler.gate import HIGHEST_CEILING, Gate, Terms
+from crsd.scheduler.gate import HIGHEST_CEILING, Gate
 from crsd.scheduler.headroom import headroom
 from crsd.scheduler.history import History
 from crsd.scheduler.mover import Effort, Mover
@@ -24,6 +24,7 @@ from crsd.scheduler.rules.names import describe, listed
 from crsd.scheduler.standing import Round, Standing
 from crsd.scheduler.steady.policy import SteadyPolicy
 from crsd.scheduler.survey import Layout, Survey
+from crsd.scheduler.terms import Terms
 from crsd.scheduler.wary import Wary
 from crsd.settings.schema import Settings
 

@@ -12,13 +12,13 @@ import numpy as np
 
 from crsd.model.cluster import Rule
 from crsd.model.moves import Reason, Refusal, Skipped, Work
-from crsd.scheduler.gate import PREFERENCES, Kind, Terms
 from crsd.scheduler.mover import Mover, Step, moves_in
 from crsd.scheduler.options import Flags
 from crsd.scheduler.rules.book import faults
 from crsd.scheduler.rules.names import describe
 from crsd.scheduler.search import MOST_WANTED, Goal, search
 from crsd.scheduler.survey import Layout, Unit, footprint
+from crsd.scheduler.terms import PREFERENCES, Kind, Terms
 
 _CAREFUL = Terms(Work.REPAIR, waived=frozenset({Kind.BROKEN}))
 _YIELDING = Terms(Work.REPAIR, waived=PREFERENCES)

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from crsd.model.cluster import Rule
-from crsd.scheduler.gate import CROWDING, PREFERENCES, Kind, Kinds, Terms
 from crsd.scheduler.mover import Mover, Step, moves_in
 from crsd.scheduler.rules.book import faults
 from crsd.scheduler.survey import Unit, footprint
+from crsd.scheduler.terms import CROWDING, PREFERENCES, Kind, Kinds, Terms
 
 MOST_WANTED = 12
 """The search is not tried for more guests than these."""

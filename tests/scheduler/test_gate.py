@@ -8,11 +8,12 @@ from crsd.model.moves import Reason, Refusal, Work
 from crsd.model.units import GIB
 from crsd.scheduler.board import GatedBoard
 from crsd.scheduler.candidates import Candidates
-from crsd.scheduler.gate import Gate, Terms
+from crsd.scheduler.gate import Gate
 from crsd.scheduler.planner import plan
 from crsd.scheduler.policy import Proposal
 from crsd.scheduler.standing import Rest, Standing
 from crsd.scheduler.survey import Layout, Survey
+from crsd.scheduler.terms import Terms
 from tests.scheduler.world import ballast, cluster, node, random_cluster, route, rule, vm
 from tests.support import settings
 

@@ -91,7 +91,7 @@ class Balancer:
 
     def act(self, situation: Situation, decision: Round, now_s: float) -> list[Flight]:
         """Enter a decision in the ledger, as far as it still holds, and give the migrations to start."""
-        self.commentary.on_round(decision, situation.picture.frozen)
+        self.commentary.on_round(decision, situation.picture.frozen, moving=bool(situation.standing.migrations))
         if not situation.standing.migrations:
             self.books.measure(decision.imbalance)
         for name, refusal in decision.stuck.items():

@@ -34,7 +34,7 @@ class Commentary:
         self._said[kind] = set(present)
         return [item for key, item in present.items() if key not in said]
 
-    def on_round(self, decision: Round, frozen: Mapping[str, tuple[str, str]]) -> None:
+    def on_round(self, decision: Round, frozen: Mapping[str, tuple[str, str]], *, moving: bool) -> None:
         if self._last and self._last[0] is decision and self._last[1] is frozen:
             return
         self._last, note = (decision, frozen), self._out.note
@@ -44,7 +44,8 @@ class Commentary:
         self.refusals.update(skipped.refusal.reason for skipped in held)
         for skipped in held[:MAX_LINES]:
             note("info", "guest stays", sid=skipped.sid, node=skipped.node, why=str(skipped.refusal))
-        for idle in self._new("idle", [(decision.idle.reason, decision.idle)] if decision.idle else []):
+        resting = not (moving or decision.start or decision.resume)
+        for idle in self._new("idle", [(decision.idle.reason, decision.idle)] if decision.idle and resting else []):
             self.refusals[idle.reason] += 1
             note("info", "not acting", reason=str(idle.reason), why=str(idle), imbalance=round(decision.imbalance, 2))
         for rule in self._new("rules", ((text, text) for text in decision.broken_rules))[:MAX_LINES]:

@@ -236,3 +236,12 @@ def test_a_question_fails_soon_if_the_leader_dies_while_it_thinks_and_waits_if_i
     with pytest.raises(UnavailableError, match="fell silent"):
         rig.ask("plan")
     assert 100 < rig.now - asked_s < 140
+
+
+def test_the_log_does_not_say_that_crsd_is_idle_while_a_guest_moves():
+    rig = lopsided()
+    rig.until(lambda: rig.started)
+    rig.notes.clear()
+    rig.run(rig.migration_s - 1)
+    assert "not acting" not in [event for _, event, _ in rig.notes]
+    rig.until(lambda: "not acting" in [event for _, event, _ in rig.notes])

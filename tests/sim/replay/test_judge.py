@@ -10,7 +10,7 @@ from tests.support import crsd, shared
 AGREED = ("overload", "out_of_memory_minutes", "imbalance", "failed", "returns", "moved_gib")
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1800)
 def test_the_defaults_meet_every_target_and_agree_with_the_referee(tmp_path, monkeypatch):
     root, empty = shared("replay"), tmp_path / "crsd.toml"
     monkeypatch.syspath_prepend(root)

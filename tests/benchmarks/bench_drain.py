@@ -82,6 +82,14 @@ def round_row(nodes, guests, rules):
     return row(f"{nodes:,} x {guests:,}, {rules:,} rules", *times, f"{unchanged * 1e6:.0f} µs")
 
 
+def huge_rule_row(what, kind, guests, **fields):
+    """One rule over thousands of guests, as a tag that clones inherit would make."""
+    cluster = ruled_cluster(200, 10_000, 0)
+    chosen = random.Random(1).sample(cluster.guests, guests)
+    cluster = replace(cluster, rules=(Rule(kind, tuple(guest.sid for guest in chosen), **fields),))
+    return row(what, show(timed(lambda: Planner(UNBALANCED, History()).round(cluster, Standing(), 0), repeats=1)[0]))
+
+
 def main():
     usual, full = ruled_cluster(200, 10_000, 1_000), ruled_cluster(200, 10_000, 1_000, fullness=0.88)
     print(
@@ -100,6 +108,11 @@ def main():
     print("", row(*headings), "|---" * 6 + "|", sep="\n")
     for size in [(16, 420, 0), (200, 10_000, 1_000), (1_000, 50_000, 1_000)]:
         print(round_row(*size))
+    print("", row("One huge rule at 200 x 10,000", "First round, less the policy"), "|---" * 2 + "|", sep="\n")
+    print(huge_rule_row("Soft `apart`, 3,000 guests", "apart", 3_000, strict=False))
+    print(huge_rule_row("Strict `apart`, all guests", "apart", 10_000))
+    print(huge_rule_row("Strict `together`, all guests", "together", 10_000))
+    print(huge_rule_row("All guests pinned to one node", "nodes", 10_000, nodes={"n0000": 0}))
 
 
 if __name__ == "__main__":

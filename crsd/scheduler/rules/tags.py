@@ -36,6 +36,7 @@ def read_tags(guests: Iterable[Guest], nodes: Sequence[str]) -> Tagged:
     """Rules and automation levels from tags. Letter case is ignored, as Proxmox may fold it."""
     found = Tagged()
     groups: dict[tuple[Literal["together", "apart"], str], list[tuple[str, str]]] = defaultdict(list)
+    pinned: dict[tuple[tuple[str, str], ...], list[str]] = defaultdict(list)
     strange: dict[str, str] = {}
     lost: dict[str, list[str]] = {}
     spelling = {name.casefold(): name for name in nodes} | {name: name for name in nodes}
@@ -61,8 +62,10 @@ def read_tags(guests: Iterable[Guest], nodes: Sequence[str]) -> Tagged:
             found.frozen[guest.sid] = Refusal(Reason.RULE, detail, f"tag {unknown[0]}")
             lost.setdefault(node, []).append(guest.sid)
         elif pins:
-            name = "tag " + ", ".join(pins)
-            found.rules.append(Rule("nodes", (guest.sid,), nodes=dict.fromkeys(pins.values(), 0), name=name))
+            pinned[tuple(pins.items())].append(guest.sid)
+    for tags, sids in pinned.items():
+        name = "tag " + ", ".join(written for written, _ in tags)
+        found.rules.append(Rule("nodes", tuple(sids), nodes={node: 0 for _, node in tags}, name=name))
     for (kind, _), members in sorted(groups.items()):
         found.rules.append(Rule(kind, tuple(sid for sid, _ in members), name=f"tag {members[0][1]}"))
     for node, sids in lost.items():

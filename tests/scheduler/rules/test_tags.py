@@ -2,7 +2,7 @@ import pytest
 
 from crsd.model.moves import Reason
 from crsd.scheduler.planner import plan
-from tests.scheduler.world import cluster, reasons, route, unbalanced_plan, vm
+from tests.scheduler.world import cluster, node, reasons, route, unbalanced_plan, vm
 
 
 def tagged(number, on, *tags, **fields):
@@ -58,3 +58,9 @@ def test_a_pin_to_an_unknown_node_holds_the_guest_where_it_is(tags):
 def test_a_misspelt_tag_of_ours_is_warned_of_and_other_tags_are_not():
     (warning,) = unbalanced_plan(cluster("ab", tagged(1, "a", "crsd-nevr", "plb_other", "backup"))).warnings
     assert warning.endswith("did you mean 'crsd-never'?")
+
+
+def test_guests_with_the_same_pins_share_a_rule_and_so_one_warning():
+    guests = [vm(number, "a", 40, tags=("plb_pin_b",)) for number in range(5)]
+    made = unbalanced_plan(cluster([node("a", 400), "b"], *guests))
+    assert (len(made.moves), len(made.skipped), len(made.warnings)) == (2, 3, 1)

@@ -112,7 +112,7 @@ class Fleet:
         moves = [flight.move for flight in flights.values() if flight.id not in stalled]
         disturbed = frozenset(name for move in moves for name in (move.source, move.target))
         self._own_use = {name: use for name, use in self._own_use.items() if name in disturbed}
-        flying = {flight.move.sid: _on_its_way(flight) for flight in flights.values()}
+        flying = {flight.move.sid: self._on_its_way(flight, fresh) for flight in flights.values()}
         self._travelled_cpu = {sid: guest.cpu_used for sid, guest in flying.items()}
         guests, frozen = self._locate(fresh, flying), self._frozen()
         for sid in {sid for sid, _, _ in self._doubled} - frozen.keys():
@@ -134,6 +134,18 @@ class Fleet:
         rivals = (sample.other_balancer for sample in samples if sample.node.name in fresh)
         cluster = Cluster(nodes, tuple(guests.values()), tuple(rules))
         return Picture(cluster, guests, fresh, frozen, disturbed, next(filter(None, rivals), ""))
+
+    def _on_its_way(self, flight: Flight, fresh: frozenset[str]) -> Guest:
+        move = flight.move
+        listed = (
+            view.guests[move.sid] for name, view in self.views.items() if move.sid in view.guests and name in fresh
+        )
+        running = {guest.node: guest for guest in listed if guest.state == "running"}
+        # If its source has died, a failover manager may have started it on a third node, where its rules now bind.
+        if running and running.keys().isdisjoint((move.source, move.target)):
+            return replace(running[min(running)], migrating_to=move.target)
+        # It stays `running` even if its source falls silent: the target must go on counting it.
+        return replace(flight.guest, node=move.source, migrating_to=move.target)
 
     def _frozen(self) -> dict[str, tuple[str, str]]:
         """Two samples taken either side of someone's migration also list a guest twice, but the next two do not."""
@@ -177,11 +189,6 @@ class Fleet:
         cpu = own_cpu + math.fsum(guest.cpu_used for guest in guests)
         mem = own_mem + sum(guest.footprint for guest in guests)
         return replace(node, cpu=max(cpu, 0.0), mem=max(mem, 0) + node.arcsize)
-
-
-def _on_its_way(flight: Flight) -> Guest:
-    # It stays `running` even if its source falls silent: the target must go on counting it.
-    return replace(flight.guest, node=flight.move.source, migrating_to=flight.move.target)
 
 
 def _own_use(view: NodeView) -> tuple[float, int]:

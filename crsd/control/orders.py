@@ -25,7 +25,7 @@ def carry_out(order: Request, balancer: Balancer, now_s: float, wall_s: float) -
         if order.sid not in guests and order.sid not in books.ledger.guests:
             require(order.sid, named if word and named else guests, "guest")
         balancer.retry(order.sid, now_s)
-        return f"{order.sid} has no failures against it, and may be moved again."
+        return f"{order.sid} has no failures against it."
     if not order.nodes:
         raise InputError(f"{order.verb} needs a node")
     for node in order.nodes:

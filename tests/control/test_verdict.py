@@ -43,3 +43,12 @@ def test_a_guest_that_is_listed_twice_is_left_alone_and_frozen_only_if_both_node
     assert not fleet.picture(10, {}, frozenset()).frozen
     report(fleet, "b", 15, vm(1, "b"))
     assert fleet.picture(15, {}, frozenset()).frozen == {"vm:1": ("a", "b")}
+
+
+def test_a_guest_in_flight_counts_on_a_third_node_that_has_taken_it_over():
+    fleet = Fleet()
+    report(fleet, "a", 0, vm(1, "a", lock="migrate"))
+    report(fleet, "b", 100)
+    report(fleet, "c", 100, vm(1, "c"))
+    guest = fleet.picture(100, {"1-a": GIVEN_UP}, frozenset({"1-a"})).guests["vm:1"]
+    assert (guest.node, guest.migrating_to) == ("c", "b")

@@ -23,7 +23,7 @@ test: $(VENV)/.dev
 
 test-system: $(VENV)/.dev system-packages
 	$(BIN)/pip install -q -e ".[libvirt]"
-	$(BIN)/pytest -m system $(PYTEST_FLAGS)
+	$(BIN)/pytest -m system -n 3 --dist worksteal $(PYTEST_FLAGS)
 
 test-faults:
 	CRSD_ALL_FAULTS=1 $(MAKE) test-system PYTEST_FLAGS="tests/system/test_real_faults.py $(PYTEST_FLAGS)"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from crsd.model.moves import Chain, Move, NodeLoad, Refusal, Work
+from crsd.model.moves import Chain, Move, NodeLoad, Reason, Refusal, Work
 from crsd.scheduler.candidates import Candidates
 from crsd.scheduler.gate import Gate
 from crsd.scheduler.mover import Effort, Mover, Step
@@ -66,7 +66,10 @@ class GatedBoard:
         refusals = []
         for terms in self.terms(sid, work):
             unit = self.layout.unit(sid, soft=not terms.waived)
-            if not (refusal := self.gate.refusal(layout, unit, target, terms)):
+            refusal = self.gate.refusal(layout, unit, target, terms)
+            if not refusal and any(guest.sid in self.layout.moved for guest in unit):
+                refusal = Refusal(Reason.COOLDOWN, "a guest that it stays with has just moved", "limits.cooldown")
+            if not refusal:
                 return Step(unit, layout.node_of(sid), target, terms)
             refusals.append(refusal)
         return refusals[-1]

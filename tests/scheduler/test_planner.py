@@ -219,3 +219,10 @@ def test_a_plan_moves_no_guest_twice_for_balance_and_then_is_content():
     assert made.imbalance > made.imbalance_after == made.moves[-1].imbalance_after
     after = (replace(g, node=where[g.sid], resting="cooldown") if g.sid in where else g for g in given.guests)
     assert plan(replace(given, guests=tuple(after))).moves == ()
+
+
+def test_relief_does_not_take_along_a_soft_partner_that_the_plan_has_already_moved():
+    partners = vm(1, "a", 1), vm(2, "b", 10, cpu=5), rule("together", 1, 2, strict=False)
+    moves = plan(cluster("abc", *partners, ballast("b", 10, cpu=10)), drain=["a"]).moves
+    assert "vm:2" in {move.sid for move in moves}
+    assert [move.sid for move in moves].count("vm:1") == 1

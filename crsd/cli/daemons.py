@@ -14,7 +14,7 @@ def agent(config: ConfigOption = None) -> None:
     from crsd.daemon.agent import AgentDaemon
     from crsd.daemon.process import run_process
 
-    run_process(AgentDaemon, config)
+    run_process("agent", AgentDaemon, config)
 
 
 def leader(config: ConfigOption = None) -> None:
@@ -22,7 +22,7 @@ def leader(config: ConfigOption = None) -> None:
     from crsd.daemon.leader import LeaderDaemon
     from crsd.daemon.process import run_process
 
-    run_process(LeaderDaemon, config)
+    run_process("leader", LeaderDaemon, config)
 
 
 def check_config(

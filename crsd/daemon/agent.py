@@ -34,7 +34,7 @@ class AgentDaemon(Daemon):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, "agent", settings.agent.listen)
         self.driver = open_driver(settings)
-        journal = self.store.load(lambda chunks: Journal.model_validate_json(b"".join(chunks))) or Journal()
+        journal = self.store.load_document(Journal)
         self.machine = Agent(settings, journal, random.SystemRandom(), now(), driver_name(settings))
         self._next_driver: Driver | None = None
 

@@ -36,7 +36,7 @@ class LeaderDaemon(Daemon):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, "leader", settings.leader.listen)
         self._history_store = Store(settings.state_dir / "history.db")
-        ledger = self.store.load(lambda chunks: Ledger.model_validate_json(b"".join(chunks))) or Ledger()
+        ledger = self.store.load_document(Ledger)
         history = self._history_store.load(History.load) or History()
         self.machine = Leader(settings, ledger, history, random.SystemRandom(), now())
         self._etcd = Etcd(settings) if settings.leader.election == "etcd" else None

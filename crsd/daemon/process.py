@@ -12,6 +12,7 @@ import uvloop
 
 from crsd.daemon.clock import now
 from crsd.daemon.connection import quiet_leftovers
+from crsd.daemon.credentials import Kind
 from crsd.daemon.logs import configure_logging
 from crsd.daemon.shell import Daemon
 from crsd.daemon.systemd import notify, notify_reloading
@@ -24,7 +25,7 @@ from crsd.version import VERSION
 NOTIFY_EVERY_S = 1.0
 
 
-def run_process(make: Callable[[Settings], Daemon], config: Path | None) -> None:
+def run_process(kind: Kind, make: Callable[[Settings], Daemon], config: Path | None) -> None:
     """Run until SIGTERM or SIGINT."""
     # A reload that comes before the loop runs would otherwise end the process.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
@@ -32,9 +33,9 @@ def run_process(make: Callable[[Settings], Daemon], config: Path | None) -> None
     configure_logging(settings.log)
     # The loop gives up the interpreter at each system call, and must get it back from a busy job quickly.
     sys.setswitchinterval(0.0002)
-    daemon = make(settings)
-    with _alone(daemon.store.path.with_suffix(".lock")):
-        uvloop.run(_run(daemon, config))
+    # The state is read under the lock, or a predecessor that is still stopping could write after we have read.
+    with _alone(settings.state_dir / f"{kind}.lock"):
+        uvloop.run(_run(make(settings), config))
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Durable state: a list of chunks in one SQLite file, replaced whole or not at all."""
 
 import contextlib
+import json
 import os
 import sqlite3
 import time
@@ -12,6 +13,7 @@ from typing import TypeVar
 import structlog
 
 from crsd.model.errors import InputError, UnavailableError
+from crsd.protocol.base import Message
 
 SCHEMA = 1
 """The file's `user_version`. It covers the chunks too: raise it whenever an older release would misread them."""
@@ -19,6 +21,7 @@ SCHEMA = 1
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 State = TypeVar("State")
+Document = TypeVar("Document", bound=Message)
 log = structlog.get_logger()
 
 
@@ -35,21 +38,36 @@ class Store:
     def load(self, parse: Callable[[Iterator[bytes]], State]) -> State | None:
         """What was saved last; None if nothing was, or if the file is damaged, which is then set aside.
 
-        Raises InputError for a newer schema and UnavailableError for a file that cannot be read: to start afresh
-        beside either would forget what it holds.
+        Raises InputError for a newer schema, or if `parse` raises it for a newer format, and UnavailableError for a
+        file that cannot be read: to start afresh beside either would forget what it holds.
         """
         try:
             if not self.path.exists():
                 return None
             with self._opened() as database:
                 return parse(self._chunks(database)) if self._schema(database) else None
-        except InputError:
-            raise
+        except InputError as error:
+            raise InputError(f"{error.cause}: upgrade crsd, or move it away", file=self.path) from None
         except (OSError, sqlite3.Error, ValueError) as error:
             if not _is_damage(error):
                 raise UnavailableError(f"{self.path}: cannot be read: {error}; check state_dir") from None
             self._set_aside(error)
             return None
+
+    def load_document(self, kind: type[Document]) -> Document:
+        """As `load`, for one versioned document. An empty one stands for None."""
+
+        def parse(chunks: Iterator[bytes]) -> Document:
+            stored, known = b"".join(chunks), kind().v
+            try:
+                return kind.model_validate_json(stored)
+            except ValueError:
+                data = json.loads(stored)
+                if isinstance(data, dict) and isinstance(version := data.get("v"), int) and version > known:
+                    raise InputError(f"it has version {version}, and this release reads up to {known}") from None
+                raise
+
+        return self.load(parse) or kind()
 
     def save(self, chunks: Iterable[bytes]) -> str:
         """Replace what is stored. Gives the reason if that failed, in which case the former state stays whole."""
@@ -79,8 +97,7 @@ class Store:
     def _schema(self, database: sqlite3.Connection) -> int:
         version: int = database.execute("PRAGMA user_version").fetchone()[0]
         if version > SCHEMA:
-            cause = f"it has schema {version}, and this release reads up to {SCHEMA}: upgrade crsd, or move it away"
-            raise InputError(cause, file=self.path)
+            raise InputError(f"it has schema {version}, and this release reads up to {SCHEMA}", file=self.path)
         return version
 
     def _chunks(self, database: sqlite3.Connection) -> Iterator[bytes]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from crsd.model.cluster import Cluster
+from crsd.model.errors import InputError
 from crsd.model.hypervisor import Series
 from crsd.model.units import GIB
 from crsd.scheduler.ring import Ring
@@ -181,10 +182,13 @@ class History:
 
     @classmethod
     def load(cls, chunks: Iterable[bytes]) -> Self:
-        """The history that `dump` gave. Raises ValueError if chunks are damaged, incomplete or of a later format."""
+        """The history that `dump` gave. Raises ValueError if it is damaged, and InputError for a later format."""
         contents = (_unseal(chunk, place) for place, chunk in enumerate(chunks))
         data = json.loads(next(contents, b"{}"))
-        if not isinstance(data, dict) or data.get("format") != FORMAT:
+        found = data.get("format") if isinstance(data, dict) else None
+        if isinstance(found, int) and found > FORMAT:
+            raise InputError(f"it has format {found}, and this release reads up to format {FORMAT}")
+        if found != FORMAT:
             raise ValueError(f"the history is not of format {FORMAT}")
         header, history = _Header.model_validate(data), cls()
         history._widen(len(header.ids))

@@ -8,8 +8,11 @@ import pytest
 
 from crsd.daemon.agent import AgentDaemon
 from crsd.daemon.leader import LeaderDaemon
+from crsd.daemon.store import Store
+from crsd.model.errors import InputError
 from crsd.model.units import GIB
 from crsd.protocol.codec import encode
+from crsd.scheduler.history import History
 from tests.support import settings
 
 
@@ -39,6 +42,17 @@ def test_the_ledger_and_the_history_of_format_1(first_release):
     assert is_whole(ledger, daemon)
     series = history.series("vm:2")
     assert (series.times, set(series.cpu), set(series.mem)) == (tuple(range(0, 1800, 300)), {3}, {12 * GIB})
+
+
+def test_a_history_of_a_later_format_is_refused_and_left_untouched(first_release, monkeypatch):
+    store = Store(first_release.state_dir / "history.db")
+    with monkeypatch.context() as later:
+        later.setattr("crsd.scheduler.history.FORMAT", 99)
+        assert store.save(History().dump()) == ""
+    before = store.path.read_bytes()
+    with pytest.raises(InputError, match=r"history\.db: it has format 99.*upgrade"):
+        LeaderDaemon(first_release)
+    assert store.path.read_bytes() == before
 
 
 def test_the_journal_of_format_1(first_release):

@@ -4,8 +4,10 @@ import sys
 
 import pytest
 
+from crsd.control.journal import Journal
 from crsd.daemon.store import Store
 from crsd.model.errors import InputError, UnavailableError
+from crsd.protocol.ledger import Ledger
 
 OLD = [b"first" * 2000, b"second"]
 
@@ -60,6 +62,22 @@ def test_a_newer_schema_is_refused_and_left_untouched(store):
         store.load(list)
     assert "schema 99" in store.save([b"new"])
     assert store.path.read_bytes() == before
+
+
+@pytest.mark.parametrize("kind", [Journal, Ledger])
+def test_a_document_of_a_later_version_is_refused_and_left_untouched(store, kind):
+    store.save([b'{"v": 2}'])
+    before = store.path.read_bytes()
+    with pytest.raises(InputError, match=r"leader\.db: it has version 2.*upgrade"):
+        store.load_document(kind)
+    assert store.path.read_bytes() == before
+
+
+@pytest.mark.parametrize("stored", [b"{", b"[2]", b'{"v": "2"}', b'{"v": 1, "epoch": -1}'])
+def test_a_document_that_makes_no_sense_is_set_aside(store, stored):
+    store.save([stored])
+    assert store.load_document(Journal) == Journal()
+    assert [".corrupt-" in file.name for file in store.path.parent.iterdir()] == [True]
 
 
 def test_a_file_that_cannot_be_read_is_not_taken_for_an_empty_one(tmp_path):

@@ -6,7 +6,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -131,21 +131,34 @@ class Daemon(ABC):
 
     def handle(self, event: Callable[[], list[Action]]) -> None:
         """Give the machine an event, and carry out what follows. A bug costs that event, not the daemon."""
-        try:
+        actions: list[Action] = []
+        with self._contained():
             actions = event()
-            while actions:
+        while actions:
+            # The machine waits for ever on a job or a migration that is dropped, so no action takes another with it.
+            with self._contained():
                 match action := actions.pop(0):
                     case Envelope():
                         self.publish(action)
                     case Save():
-                        trouble = self.store.save([encode(action.document)])
-                        actions += self.machine.saved(trouble, now())
+                        actions += self.machine.saved(self._save(action), now())
                     case Note():
                         self._note(action)
                     case _:
                         self.perform(action)
+
+    @contextlib.contextmanager
+    def _contained(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             self.report_bug(error)
+
+    def _save(self, save: Save) -> str:
+        """Why the document is not stored, if it is not. The machine must hear of a bug too, so as not to act."""
+        with self._contained():
+            return self.store.save([encode(save.document)])
+        return f"{self.store.path}: an internal error; see the log"
 
     def publish(self, envelope: Envelope) -> None:
         channel, topic, payload = envelope.channel, self.topics.of(envelope), encode(envelope.message)

@@ -1,0 +1,23 @@
+import pytest
+
+from crsd.control.actions import Note, Recall, Save
+from crsd.control.journal import Journal
+from crsd.daemon.agent import AgentDaemon
+from tests.support import settings
+
+
+@pytest.fixture
+def agent(tmp_path):
+    return AgentDaemon(settings(node="n1", state_dir=tmp_path, agent={"driver": "sim"}))
+
+
+def test_a_bug_in_one_action_does_not_drop_the_next(agent, monkeypatch):
+    performed = []
+    monkeypatch.setattr(agent, "perform", performed.append)
+    agent.handle(lambda: [Note("no such level", "text", {}), Recall()])
+    assert (performed, agent.errors["internal"]) == ([Recall()], 1)
+
+
+def test_a_document_that_cannot_be_encoded_counts_as_not_stored(agent):
+    agent.handle(lambda: [Save(Journal().model_copy(update={"holder": "\udc80"}))])
+    assert "agent.db" in agent.machine.storage_trouble

@@ -16,6 +16,7 @@ from crsd.settings.addresses import parse_broker
 MAX_UNSENT = 5000
 MAX_UNSENT_BYTES = 64 * 2**20
 KEEPALIVE_S = 10
+_GRANTED = (0, 1, 2)
 
 Deliver = Callable[[str, bytes, bool], None]
 """Takes a topic, its payload, and whether the broker had retained it."""
@@ -49,16 +50,21 @@ class Connection:
         return True
 
     async def _send(self, topic: str, payload: bytes, qos: int, retain: bool) -> None:
-        # A lost connection shows in `closed`, and the state machines repeat what matters.
-        with contextlib.suppress(aiomqtt.MqttError):
-            await self._client.publish(topic, payload, qos, retain)
-        self._unsent_bytes -= len(payload)
+        try:
+            # A lost connection shows in `closed`, and the state machines repeat what matters.
+            with contextlib.suppress(aiomqtt.MqttError):
+                await self._client.publish(topic, payload, qos, retain)
+        finally:
+            self._unsent_bytes -= len(payload)
 
     async def subscribe(self, filters: Iterable[str]) -> None:
         """Listen to exactly these filters from now on."""
         wanted = set(filters)
         if new := sorted(wanted - self._filters):
-            await self._client.subscribe([(topic, 1) for topic in new])
+            codes = await self._client.subscribe([(topic, 1) for topic in new])
+            # aiomqtt does not raise for a refusal, which would leave us connected and deaf.
+            if refused := [topic for topic, code in zip(new, codes, strict=False) if code not in _GRANTED]:
+                raise aiomqtt.MqttError(f"it refuses a subscription to {refused[0]}; check its access list")
         if old := sorted(self._filters - wanted):
             await self._client.unsubscribe(old)
         self._filters = wanted
@@ -121,7 +127,8 @@ async def connect(
 
 async def _hang_up(client: aiomqtt.Client) -> None:
     """End the connection even if the broker is frozen, or never answered: aiomqtt leaves the socket open then."""
-    with contextlib.suppress(aiomqtt.MqttError, TimeoutError):
+    # This raises whatever broke the connection, which need not be an MqttError.
+    with contextlib.suppress(Exception):
         async with asyncio.timeout(0.5):
             await client.__aexit__(None, None, None)
     if isinstance(sock := client._client.socket(), socket.socket):

@@ -17,6 +17,16 @@ def _encoded(text: str) -> str:
     return base64.b64encode(text.encode()).decode()
 
 
+def _answer(response: httpx.Response) -> dict[str, Any]:
+    """Raises ValueError with the member's own words, which say more than its status does."""
+    if response.status_code == httpx.codes.NOT_FOUND and not response.text.startswith("{"):
+        raise ValueError("it has no JSON gateway: use etcd 3.4 or later, with enable-grpc-gateway")
+    reply = response.json() if response.is_success else None
+    if not isinstance(reply, dict) or "error" in reply:
+        raise ValueError(f"status {response.status_code}: {' '.join(response.text[:200].split())}")
+    return reply
+
+
 class Etcd:
     """Stays with one member for as long as it answers, and then moves on to the next."""
 
@@ -70,11 +80,9 @@ class Etcd:
         failures = []
         for url in list(self._endpoints):
             try:
-                reply = (await self._http.post(f"{url}/v3/{path}", json=body)).raise_for_status().json()
-                if "error" not in reply:
-                    return reply
-                failures.append(f"{url}: {str(reply['error'])[:200]}")
-            except (httpx.HTTPError, ValueError) as error:
+                return _answer(await self._http.post(f"{url}/v3/{path}", json=body))
+            # httpx lets an SSLError through when a member refuses our certificate after a TLS 1.3 handshake.
+            except (httpx.HTTPError, ssl.SSLError, ValueError) as error:
                 failures.append(f"{url}: {str(error).partition(chr(10))[0] or type(error).__name__}")
             self._endpoints.sort(key=url.__eq__)
         raise UnavailableError("; ".join(sorted(failures)))

@@ -6,7 +6,7 @@ import os
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from crsd.model.documents import read_text
 from crsd.model.errors import InputError
@@ -71,13 +71,17 @@ def tls_context(
     return context
 
 
-def common_name(cert: Path) -> str | None:
-    """The name in a certificate, if it can be read."""
+def certificate_fields(cert: Path) -> dict[str, Any]:
+    """A certificate as `getpeercert` would describe it; empty if it cannot be read."""
     try:
         # The ssl module has no public way to read a certificate that a peer has not presented.
-        subject = ssl._ssl._test_decode_cert(str(cert))["subject"]  # type: ignore[attr-defined]
+        return dict(ssl._ssl._test_decode_cert(str(cert)))  # type: ignore[attr-defined]
     except (AttributeError, OSError):
-        return None
+        return {}
+
+
+def _common_name(cert: Path) -> str | None:
+    subject = certificate_fields(cert).get("subject", ())
     return next((str(value) for part in subject for key, value in part if key == "commonName"), None)
 
 
@@ -88,7 +92,7 @@ def login_for(settings: Settings, kind: Kind) -> Login:
         tls = tls_context(settings, table, settings.mqtt.ca_file, own.cert_file, own.key_file)
     username = _expanded(own.username, settings) if own.username else None
     cert = secret_path(own.cert_file, settings) if tls and own.cert_file else None
-    named = username or (common_name(cert) if cert else None)
+    named = username or (_common_name(cert) if cert else None)
     if kind == "operator":
         identity = named if named and named.startswith(OPERATOR_PREFIX) else OPERATOR_PREFIX + _user()
     else:

@@ -34,6 +34,8 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._damaged = False
+        """The file is yet to be set aside, and must not be written over."""
 
     def load(self, parse: Callable[[Iterator[bytes]], State]) -> State | None:
         """What was saved last; None if nothing was, or if the file is damaged, which is then set aside.
@@ -73,6 +75,8 @@ class Store:
         """Replace what is stored. Gives the reason if that failed, in which case the former state stays whole."""
         try:
             self.path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
+            if self._damaged:
+                self._rename()
             with self._opened() as database:
                 database.execute("PRAGMA synchronous = EXTRA")
                 database.execute("BEGIN IMMEDIATE")
@@ -107,11 +111,17 @@ class Store:
             yield data
 
     def _set_aside(self, error: Exception) -> None:
-        aside = f"{self.path}.corrupt-{time.strftime('%Y%m%dT%H%M%S')}-{os.urandom(2).hex()}"
+        self._damaged = True
         try:
-            self.path.rename(aside)
-            with contextlib.suppress(FileNotFoundError):
-                Path(f"{self.path}-journal").rename(f"{aside}-journal")
+            aside = self._rename()
         except OSError as refusal:
-            aside = f"{self.path} (it cannot be renamed: {refusal.strerror})"
+            aside = f"{self.path} (it cannot be renamed yet: {refusal.strerror})"
         log.error("damaged state set aside", file=aside, why=str(error)[:300])
+
+    def _rename(self) -> str:
+        aside = f"{self.path}.corrupt-{time.strftime('%Y%m%dT%H%M%S')}-{os.urandom(2).hex()}"
+        for suffix in ("", "-journal"):
+            with contextlib.suppress(FileNotFoundError):
+                Path(f"{self.path}{suffix}").rename(aside + suffix)
+        self._damaged = False
+        return aside

@@ -9,7 +9,7 @@ from collections.abc import Collection, Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
-from crsd.daemon.credentials import Kind, Login, login_for, secret_path
+from crsd.daemon.credentials import Kind, Login, certificate_fields, login_for, secret_path
 from crsd.model.errors import InputError
 from crsd.model.hypervisor import Finding
 from crsd.model.text import count
@@ -79,9 +79,7 @@ def check(settings: Settings, held: Collection[Kind]) -> Generator[Finding, None
 def _judge(settings: Settings, kind: Kind, login: Login) -> Iterator[Finding]:
     own, name = getattr(settings.mqtt, kind), f"{kind} credentials"
     if login.tls and own.cert_file:
-        with contextlib.suppress(AttributeError, OSError):
-            # The ssl module has no public way to read a certificate that a peer has not presented.
-            cert = ssl._ssl._test_decode_cert(str(secret_path(own.cert_file, settings)))  # type: ignore[attr-defined]
+        if cert := certificate_fields(secret_path(own.cert_file, settings)):
             yield validity(name, f"the certificate of {login.identity}", cert, f"crsd-certs {kind} NAME")
     elif login.password is not None:
         yield Finding(name, "ok", f"{login.identity} has a password")

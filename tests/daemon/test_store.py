@@ -84,3 +84,16 @@ def test_a_file_that_cannot_be_read_is_not_taken_for_an_empty_one(tmp_path):
     (tmp_path / "agent.db").mkdir()
     with pytest.raises(UnavailableError, match=r"agent\.db"):
         Store(tmp_path / "agent.db").load(list)
+
+
+def test_a_damaged_file_on_a_read_only_disk_is_set_aside_once_the_disk_is_back(store, monkeypatch):
+    def refuse(*_):
+        raise OSError(30, "Read-only file system")
+
+    store.path.write_bytes(damaged := store.path.read_bytes().replace(b"second", b"secund"))
+    with monkeypatch.context() as read_only:
+        read_only.setattr("pathlib.Path.rename", refuse)
+        assert store.load(list) is None
+        assert "Read-only" in store.save([b"new"])
+    assert store.save([b"new"]) == ""
+    assert [file.read_bytes() for file in store.path.parent.glob("*.corrupt-*")] == [damaged]

@@ -12,6 +12,7 @@ from crsd.scheduler.standing import Round
 
 MAX_LINES = 20
 """Of one kind in one round."""
+MAX_REMEMBERED = 10_000
 
 Item = TypeVar("Item")
 
@@ -29,16 +30,18 @@ class Commentary:
         self._said: dict[str, set[Hashable]] = {}
         self._last: tuple[Round, object] | None = None
 
-    def _new(self, kind: str, items: Iterable[tuple[Hashable, Item]]) -> list[Item]:
+    def _new(self, kind: str, items: Iterable[tuple[Hashable, Item]], *, wavers: bool = False) -> list[Item]:
+        """The items that were not there last time; if they `waver`, at no time since there were none."""
         present, said = dict(items), self._said.get(kind, set())
-        self._said[kind] = set(present)
+        self._said[kind] = said | present.keys() if wavers and present and len(said) < MAX_REMEMBERED else set(present)
         return [item for key, item in present.items() if key not in said]
 
     def on_round(self, decision: Round, frozen: Mapping[str, tuple[str, str]], *, moving: bool) -> None:
         if self._last and self._last[0] is decision and self._last[1] is frozen:
             return
         self._last, note = (decision, frozen), self._out.note
-        for move in self._new("advice", (((m.sid, m.target), m) for m in decision.advice))[:MAX_LINES]:
+        # Noise decides between moves that are nearly as good, so advice that is never taken changes in every round.
+        for move in self._new("advice", (((m.sid, m.target), m) for m in decision.advice), wavers=True)[:MAX_LINES]:
             note("info", "would move", **_about(move), why=move.reason, imbalance_after=round(move.imbalance_after, 2))
         held = self._new("refusals", (((s.sid, s.refusal.reason), s) for s in decision.refusals))
         self.refusals.update(skipped.refusal.reason for skipped in held)

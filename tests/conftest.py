@@ -1,4 +1,5 @@
 import signal
+from collections import Counter
 
 import pytest
 
@@ -24,3 +25,10 @@ def pytest_runtest_makereport(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
     return _fail_if_skipped((yield), collector.config)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Give each reason for skipping once."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+    for reason, tests in reasons.most_common():
+        terminalreporter.write_line(f"{reason} ({tests})")

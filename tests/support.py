@@ -18,7 +18,9 @@ def shared(path):
     """A path in the folder of outside data beside the checkout. Skips the test where that is absent."""
     found = ROOT.parent / "shared" / path
     if not found.exists():
-        pytest.skip(f"needs ../shared/{path}, which belongs to others and is not part of this repository")
+        pytest.skip(
+            f"needs ../shared/{Path(path).parts[0]}, which belongs to others and is not part of this repository"
+        )
     return found
 
 

@@ -1,16 +1,9 @@
 """What each of an operator's orders does to the ledger. Giving one twice is harmless."""
 
-from collections.abc import Collection
-
 from crsd.control.balancer import Balancer
-from crsd.model.errors import InputError, suggest
+from crsd.model.errors import InputError
 from crsd.protocol.operator import Request
-
-
-def require(name: str, known: Collection[str], kind: str) -> None:
-    """Raise InputError, naming the nearest known one, unless this node or guest is known."""
-    if name not in known:
-        raise InputError(f"there is no {kind} {name!r}{suggest(name, known)}")
+from crsd.scheduler.lookup import require_guest, require_node
 
 
 def carry_out(order: Request, balancer: Balancer, now_s: float, wall_s: float) -> str:
@@ -20,16 +13,14 @@ def carry_out(order: Request, balancer: Balancer, now_s: float, wall_s: float) -
         books.change(paused=order.verb == "pause")
         return "Paused: no new migration starts." if books.ledger.paused else "Resumed."
     if order.verb == "retry":
-        guests, word = balancer.situation(now_s, wall_s).picture.guests, order.sid.casefold()
-        named = [sid for sid, guest in guests.items() if word in (guest.name.casefold(), sid.partition(":")[2])]
-        if order.sid not in guests and order.sid not in books.ledger.guests:
-            require(order.sid, named if word and named else guests, "guest")
+        if order.sid not in books.ledger.guests:
+            require_guest(order.sid, balancer.situation(now_s, wall_s).picture.guests)
         balancer.retry(order.sid, now_s)
         return f"{order.sid} has no failures against it."
     if not order.nodes:
         raise InputError(f"{order.verb} needs a node")
     for node in order.nodes:
-        require(node, balancer.fleet.views.keys() | books.ledger.draining.keys(), "node")
+        require_node(node, balancer.fleet.views.keys() | books.ledger.draining.keys())
     if order.verb == "drain":
         books.change(draining=books.ledger.draining | dict.fromkeys(order.nodes, order.ceiling))
         return f"Draining {', '.join(order.nodes)}."

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import cast
 
 from crsd.control.balancer import Balancer, Situation
-from crsd.control.orders import require
 from crsd.model.cluster import Cluster, Guest, Resting
 from crsd.model.hypervisor import Series
 from crsd.model.moves import Reason
@@ -25,8 +24,6 @@ def answer(question: Request, balancer: Balancer, situation: Situation, records:
         own = tuple(record for record in records if record.move.sid == question.sid)
         return Reply(id=question.id, explanation=balancer.planner.explain(cluster, standing, question.sid), records=own)
     if question.verb == "plan":
-        for node in question.nodes:
-            require(node, [node.name for node in cluster.nodes], "node")
         moves = plan(
             cluster,
             balancer.settings,

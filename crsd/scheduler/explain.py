@@ -5,22 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from crsd.model.cluster import Guest
-from crsd.model.errors import InputError
 from crsd.model.moves import Explanation, Move, Reason, Refusal, Verdict, Work
 from crsd.scheduler.agenda import Agenda
 from crsd.scheduler.candidates import overloaded
+from crsd.scheduler.lookup import require_guest
 from crsd.scheduler.mover import Effort, Mover
 from crsd.scheduler.policy import Policy
 from crsd.scheduler.repair import broken_rules
-from crsd.scheduler.rules.names import describe, listed, nearest
-from crsd.scheduler.survey import Layout, Survey, Unit
+from crsd.scheduler.rules.names import describe, listed
+from crsd.scheduler.survey import Layout, Unit
 from crsd.scheduler.terms import PREFERENCES, Kind, Terms
 
 
 def explain(agenda: Agenda, policy: Policy, sid: str) -> Explanation:
     """What the next round means for one guest, with hold times taken as elapsed."""
     gate, survey = agenda.gate, agenda.gate.survey
-    guest = _find(survey, sid)
+    guest = require_guest(sid, survey.guests)
     rules = tuple(map(describe, survey.rulebook.of.get(sid, ())))
     if guest.migrating_to:
         refusal = Refusal(Reason.MIGRATING, f"it is on its way to {guest.migrating_to}")
@@ -44,15 +44,6 @@ def explain(agenda: Agenda, policy: Policy, sid: str) -> Explanation:
         or _outranked(verdicts, idle)
     )
     return Explanation(sid, guest.node, f"{sid} stays on {guest.node}: {refusal}", refusal, verdicts, rules)
-
-
-def _find(survey: Survey, sid: str) -> Guest:
-    if sid in survey.guests:
-        return survey.guests[sid]
-    word = sid.casefold()
-    named = [own for own, guest in survey.guests.items() if word in (guest.name.casefold(), own.partition(":")[2])]
-    hint = f"; did you mean {named[0]!r}?" if named and word else nearest(sid, survey.guests)
-    raise InputError(f"there is no guest {sid!r}{hint}")
 
 
 def _terms(agenda: Agenda, layout: Layout, guest: Guest, move: Move | None) -> Terms:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from crsd.model.cluster import Cluster
-from crsd.model.errors import InputError, suggest
+from crsd.model.errors import InputError
 from crsd.model.moves import Explanation, Move, Plan, Refusal, Skipped, Work
 from crsd.model.text import count
 from crsd.scheduler.agenda import Agenda, Patience, first_for_each
@@ -16,6 +16,7 @@ from crsd.scheduler.explain import explain
 from crsd.scheduler.gate import HIGHEST_CEILING, Gate
 from crsd.scheduler.headroom import headroom
 from crsd.scheduler.history import History
+from crsd.scheduler.lookup import require_node
 from crsd.scheduler.mover import Effort, Mover
 from crsd.scheduler.policy import Policy, Proposal
 from crsd.scheduler.proxmox.policy import ProxmoxPolicy
@@ -137,8 +138,7 @@ def _with_drains(survey: Survey, standing: Standing, nodes: Iterable[str], ceili
         raise InputError(f"a drain's ceiling must be above 0% and at most {HIGHEST_CEILING:.0%}, not {ceiling:.0%}")
     draining = dict(standing.draining)
     for node in [nodes] if isinstance(nodes, str) else nodes:
-        if node not in survey.number:
-            raise InputError(f"there is no node {node!r}{suggest(node, survey.names)}")
+        require_node(node, survey.number)
         draining[node] = ceiling
     return replace(standing, draining=draining)
 

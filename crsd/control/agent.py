@@ -151,10 +151,10 @@ class Agent:
         """This event's actions, after a `Save` if it has changed what must be remembered."""
         if self._admission.holds != self.journal.holds:
             self.journal = self.journal.model_copy(update={"holds": self._admission.holds})
-        if self.journal is self._stored:
-            return self._out.take()
-        self._stored = self.journal
-        return [Save(self.journal), *self._out.take()]
+        if self.journal is not self._stored:
+            self._stored = self.journal
+            self._out.add(Save(self.journal))
+        return self._out.take()
 
     def _follow(self, term: Term) -> bool:
         """Whether this is the highest term known, which from now on it may be."""

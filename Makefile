@@ -51,7 +51,7 @@ bench: $(VENV)/.dev
 		$(BIN)/python -m tests.benchmarks.$$name || exit; echo; done
 
 soak: $(VENV)/.dev
-	$(BIN)/python -m crsd.sim.faults --seeds 10000 $(SOAK_FLAGS)
+	$(BIN)/python -m tests.simulator --seeds 10000 $(SOAK_FLAGS)
 
 fuzz: $(VENV)/.dev $(VENV)/.fuzz
 	$(BIN)/python -m tests.fuzz $(FUZZ_FLAGS)

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 from crsd.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from crsd.files.cluster_file import dump_cluster, load_cluster, parse_cluster
     from crsd.model.cluster import Cluster, Guest, Node, Rule
-    from crsd.model.cluster_file import dump_cluster, load_cluster, parse_cluster
     from crsd.model.errors import InputError
     from crsd.model.moves import Move, NodeLoad, Plan, Reason, Refusal, Skipped, Work
     from crsd.scheduler.placement import Placement, place, rank_nodes
     from crsd.scheduler.planner import plan
-    from crsd.scheduler.usage import UsageModel, Use
+    from crsd.scheduler.state.usage import UsageModel, Use
     from crsd.settings.load import load_settings, parse_settings
     from crsd.settings.schema import Settings
 else:
@@ -33,9 +33,9 @@ _MODULES = (
     "model.errors",
     "model.moves",
     "model.cluster",
-    "model.cluster_file",
+    "files.cluster_file",
     "settings.load",
-    "scheduler.usage",
+    "scheduler.state.usage",
     "scheduler.placement",
     "scheduler.planner",
 )

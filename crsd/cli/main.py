@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from crsd.cli import daemons, demo, doctor, orders, planning, questions, simulate, snapshot
+from crsd.cli.commands import daemons, demo, doctor, orders, planning, questions, simulate, snapshot
 from crsd.model.errors import InputError, UnavailableError
 from crsd.model.text import printable
 from crsd.version import VERSION

@@ -1,1 +1,1 @@
-"""The agent and leader processes: MQTT, storage, metrics and systemd."""
+"""The agent and leader processes: storage, metrics, signals and systemd."""

@@ -7,10 +7,9 @@ from functools import partial
 
 from prometheus_client import Metric
 
-from crsd.control.actions import Action, Migrate, Recall, SwitchBroker
-from crsd.control.agent import Agent
-from crsd.control.journal import Journal
-from crsd.daemon.clock import now
+from crsd.actions import Action, Migrate, SendHistory, SwitchBroker
+from crsd.agent.journal import Journal
+from crsd.agent.machine import Agent
 from crsd.daemon.metrics.agent import agent_metrics
 from crsd.daemon.metrics.common import daemon_metrics
 from crsd.daemon.shell import Daemon
@@ -20,9 +19,10 @@ from crsd.drivers.choose import driver_name, open_driver
 from crsd.model.hypervisor import Outcome
 from crsd.model.text import count
 from crsd.model.units import show_duration
-from crsd.protocol.agent import Past
+from crsd.protocol.agent import HistoryPart
 from crsd.protocol.topics import Envelope
 from crsd.settings.schema import Settings
+from crsd.transport.clock import now
 
 PAST_GAP_S = 0.05
 """Between the messages of a recall, which keeps them well within a node's rate."""
@@ -61,7 +61,7 @@ class AgentDaemon(Daemon):
         match action:
             case Migrate():
                 self.spawn(self._migrate(action))
-            case Recall():
+            case SendHistory():
                 self.spawn(self._recall())
             case SwitchBroker():
                 self.links[0].switch()
@@ -69,9 +69,12 @@ class AgentDaemon(Daemon):
     async def _keep_sampling(self) -> None:
         while True:
             if self._next_driver and not self.machine.journal.running:
-                old, self.driver, self._next_driver = self.driver, self._next_driver, None
+                old = self.driver
+                self.driver = self._next_driver
+                self._next_driver = None
                 aside(old.close)
-            began_s, interval_s = now(), self.settings.agent.interval
+            began_s = now()
+            interval_s = self.settings.agent.interval
             sampling = aside(self.driver.sample)
             # A call that hangs is waited for, not repeated, so that threads cannot pile up.
             while not (await asyncio.wait([sampling], timeout=max(2 * interval_s, 2)))[0]:
@@ -93,7 +96,9 @@ class AgentDaemon(Daemon):
 
     async def _migrate(self, order: Migrate) -> None:
         """See a migration to its end. If the driver loses track of it, it is never started again, only asked about."""
-        call, outcome, said = self.driver.recover if order.recover else self.driver.migrate, None, ""
+        call = self.driver.recover if order.recover else self.driver.migrate
+        outcome = None
+        said = ""
         while outcome is None:
             try:
                 outcome = await aside(partial(call, order.migration))
@@ -109,9 +114,9 @@ class AgentDaemon(Daemon):
 
     async def _recall(self) -> None:
         try:
-            past = await aside(self.driver.past)
+            past = await aside(self.driver.history)
             while series := await aside(lambda: next(past, None)):
-                self.publish(Envelope(self.settings.node, Past(series=series)))
+                self.publish(Envelope(self.settings.node, HistoryPart(series=series)))
                 await asyncio.sleep(PAST_GAP_S)
         except DriverError as error:
             self.log.warning("the hypervisor's history cannot be read", why=str(error))

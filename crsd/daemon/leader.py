@@ -10,19 +10,19 @@ from functools import partial
 
 from prometheus_client import Metric
 
-from crsd.control.actions import Action, AskEtcd, Think
-from crsd.control.leader import Leader
-from crsd.daemon.clock import now
-from crsd.daemon.etcd import Etcd
+from crsd.actions import Action, AskEtcd, Job
 from crsd.daemon.metrics.common import daemon_metrics
 from crsd.daemon.metrics.leader import leader_metrics, round_histogram
 from crsd.daemon.shell import Daemon
 from crsd.daemon.store import Store
 from crsd.daemon.threads import aside
+from crsd.leader.candidate import Leader
 from crsd.model.errors import InputError, UnavailableError
 from crsd.protocol.ledger import Ledger
-from crsd.scheduler.history import History
+from crsd.scheduler.state.history import History
 from crsd.settings.schema import Settings
+from crsd.transport.clock import now
+from crsd.transport.etcd import Etcd
 
 SAVE_HISTORY_EVERY_S = 900.0
 MUTE_S = 60.0
@@ -40,7 +40,9 @@ class LeaderDaemon(Daemon):
         history = self._history_store.load(History.load) or History()
         self.machine = Leader(settings, ledger, history, random.SystemRandom(), now())
         self._etcd = Etcd(settings) if settings.leader.election == "etcd" else None
-        self._etcd_calls, self._etcd_trouble, self._history_trouble = 0, "", ""
+        self._etcd_calls = 0
+        self._etcd_trouble = ""
+        self._history_trouble = ""
         self._etcd_failed_s = -math.inf
         self._rounds = round_histogram()
         self._turn = asyncio.Lock()
@@ -70,13 +72,13 @@ class LeaderDaemon(Daemon):
 
     def perform(self, action: Action) -> None:
         match action:
-            case Think():
+            case Job():
                 self.spawn(self._think(action))
             case AskEtcd() if self._etcd and self._etcd_calls < MAX_ETCD_CALLS:
                 self._etcd_calls += 1
                 self.spawn(self._ask_etcd(self._etcd, action))
 
-    async def _in_turn(self, think: Think) -> object:
+    async def _in_turn(self, think: Job) -> object:
         async with self._turn:
             began_s, self._job = now(), aside(think.job)
             await asyncio.wait([self._job])
@@ -87,14 +89,14 @@ class LeaderDaemon(Daemon):
                 self.report_bug(error)
             return error or self._job.result()
 
-    async def _think(self, think: Think) -> None:
+    async def _think(self, think: Job) -> None:
         result = await self._in_turn(think)
-        self.handle(lambda: self.machine.thought(think, result, now()))
+        self.handle(lambda: self.machine.job_done(think, result, now()))
 
     async def _keep_history(self) -> None:
         while True:
             await asyncio.sleep(SAVE_HISTORY_EVERY_S)
-            await self._in_turn(Think("save", self._save_history))
+            await self._in_turn(Job("save", self._save_history))
 
     def _save_history(self) -> None:
         self._history_trouble = self._history_store.save(self.machine.balancer.history.dump())
@@ -107,7 +109,8 @@ class LeaderDaemon(Daemon):
         except UnavailableError as error:
             if not self._etcd_trouble:
                 self.log.warning("waiting for etcd", why=str(error))
-            self._etcd_trouble, self._etcd_failed_s = f"etcd does not answer: {error}", now()
+            self._etcd_trouble = f"etcd does not answer: {error}"
+            self._etcd_failed_s = now()
         else:
             if self._etcd_trouble:
                 self.log.info("etcd answers")
@@ -119,7 +122,7 @@ class LeaderDaemon(Daemon):
     def _filters(self) -> list[str]:
         nodes = [self.topics.from_speaker("node")]
         if self._muted:
-            each = (self.topics.from_speaker("node", node) for node in self.machine.reports.speakers)
+            each = (self.topics.from_speaker("node", node) for node in self.machine.receiver.speakers)
             nodes = [topic for topic in each if topic.split("/")[-2] not in self._muted]
         return [*self.topics.for_candidate(), self.topics.from_speaker("operator"), *nodes]
 
@@ -129,7 +132,8 @@ class LeaderDaemon(Daemon):
         self.inbox.flooding.clear()
         if flooding:
             self.log.warning("node muted for flooding", nodes=sorted(flooding)[:20], for_s=MUTE_S)
-            self._muted, self._unmute_s = self._muted | flooding, min(self._unmute_s, now() + MUTE_S)
+            self._muted = self._muted | flooding
+            self._unmute_s = min(self._unmute_s, now() + MUTE_S)
         elif now() >= self._unmute_s:
             self._muted, self._unmute_s = set(), math.inf
         else:

@@ -8,7 +8,7 @@ import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
 from crsd.model.text import printable
-from crsd.settings.schema import Log
+from crsd.settings.schema import LogSettings
 
 _PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3, "critical": 2}
 _as_pairs = structlog.processors.LogfmtRenderer(bool_as_flag=False)
@@ -45,13 +45,11 @@ class _StandardError:
     debug = info = warning = error = critical = exception = _write
 
 
-def configure_logging(settings: Log) -> None:
+def configure_logging(settings: LogSettings) -> None:
     """Send the log to standard error."""
-    level, stamp, error = (
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper,
-        structlog.processors.format_exc_info,
-    )
+    level = structlog.processors.add_log_level
+    stamp = structlog.processors.TimeStamper
+    error = structlog.processors.format_exc_info
     processors: list[Processor]
     match _detected_format() if settings.format == "auto" else settings.format:
         case "console":

@@ -10,9 +10,6 @@ from pathlib import Path
 
 import uvloop
 
-from crsd.daemon.clock import now
-from crsd.daemon.connection import quiet_leftovers
-from crsd.daemon.credentials import Kind
 from crsd.daemon.logs import configure_logging
 from crsd.daemon.shell import Daemon
 from crsd.daemon.systemd import notify, notify_reloading
@@ -20,6 +17,9 @@ from crsd.model.errors import InputError, UnavailableError
 from crsd.settings.load import load_settings
 from crsd.settings.reload import reloaded
 from crsd.settings.schema import Settings
+from crsd.transport.clock import now
+from crsd.transport.credentials import Kind
+from crsd.transport.mqtt import quiet_leftovers
 from crsd.version import VERSION
 
 NOTIFY_EVERY_S = 1.0
@@ -53,7 +53,8 @@ def _alone(path: Path) -> Iterator[None]:
 
 
 async def _run(daemon: Daemon, config: Path | None) -> None:
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
     loop.add_signal_handler(signal.SIGHUP, _reload, daemon, config)

@@ -13,17 +13,17 @@ from typing import Any, Protocol
 import structlog
 from prometheus_client import Metric
 
-from crsd.control.actions import Action, Note, Save
-from crsd.control.timing import Timing
-from crsd.daemon.clock import now
-from crsd.daemon.credentials import Kind, login_for
-from crsd.daemon.inbox import Inbox
-from crsd.daemon.link import Link
+from crsd.actions import Action, LogLine, Save
+from crsd.daemon.http import serving
 from crsd.daemon.store import Store
-from crsd.daemon.web import serving
 from crsd.protocol.codec import encode
+from crsd.protocol.timing import Timing
 from crsd.protocol.topics import Envelope, Topics
 from crsd.settings.schema import Settings
+from crsd.transport.clock import now
+from crsd.transport.credentials import Kind, login_for
+from crsd.transport.inbox import Inbox
+from crsd.transport.link import Link
 
 LOG_LINES_PER_S = 200
 LOG_BUG_EVERY_S = 10.0
@@ -45,7 +45,9 @@ class Daemon(ABC):
     machine: Machine
 
     def __init__(self, settings: Settings, kind: Kind, listen: str) -> None:
-        self.settings, self.kind, self.listen = settings, kind, listen
+        self.settings = settings
+        self.kind = kind
+        self.listen = listen
         self.topics = Topics(settings.cluster)
         self.inbox = Inbox(self.topics)
         self.store = Store(settings.state_dir / f"{kind}.db")
@@ -142,7 +144,7 @@ class Daemon(ABC):
                         self.publish(action)
                     case Save():
                         actions += self.machine.saved(self._save(action), now())
-                    case Note():
+                    case LogLine():
                         self._note(action)
                     case _:
                         self.perform(action)
@@ -161,16 +163,18 @@ class Daemon(ABC):
         return f"{self.store.path}: an internal error; see the log"
 
     def publish(self, envelope: Envelope) -> None:
-        channel, topic, payload = envelope.channel, self.topics.of(envelope), encode(envelope.message)
+        channel = envelope.channel
+        topic = self.topics.of(envelope)
+        payload = encode(envelope.message)
         if len(payload) > channel.max_bytes:
             self.errors["unsent"] += 1
-            self._note(Note("error", "message too large to send", {"topic": topic, "bytes": len(payload)}))
+            self._note(LogLine("error", "message too large to send", {"topic": topic, "bytes": len(payload)}))
             return
         for link in self.links:
             if link.connection and not link.connection.publish(topic, payload, channel.qos, channel.retained):
                 self.errors["unsent"] += 1
 
-    def _note(self, note: Note) -> None:
+    def _note(self, note: LogLine) -> None:
         self._log_credit_s = max(self._log_credit_s, now() - 5)
         if self._log_credit_s > now():
             self.errors["unlogged"] += 1

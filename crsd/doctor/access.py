@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from paho.mqtt.client import topic_matches_sub
 
-from crsd.daemon.credentials import Kind
 from crsd.doctor.session import Session
 from crsd.model.hypervisor import Finding
 from crsd.protocol.topics import CHANNELS, Channel, Envelope, Topics, role_of
 from crsd.settings.schema import LEADER_PREFIX, OPERATOR_PREFIX, Settings
+from crsd.transport.credentials import Kind
 
 DELIVERY_S = 2.0
 
@@ -22,7 +22,8 @@ class _Probes:
     """The topics to try, and what the protocol needs of each."""
 
     def __init__(self, settings: Settings, operator: str | None) -> None:
-        self._topics, self._node = Topics(settings.cluster), settings.node
+        self._topics = Topics(settings.cluster)
+        self._node = settings.node
         self._nobody = f"doctor-{secrets.token_hex(4)}"
         self._operator = operator or OPERATOR_PREFIX + self._nobody
 
@@ -77,7 +78,8 @@ def check(url: str, settings: Settings, sessions: Mapping[Kind, Session]) -> Ite
 
     open_to_all = False
     for kind, session in sessions.items():
-        forged, needed = session.allowed(probes.others()), probes.needed(kind, set().union(*sent.values()))
+        forged = session.allowed(probes.others())
+        needed = probes.needed(kind, set().union(*sent.values()))
         heard = session.heard(needed, DELIVERY_S)
         # Who leads is no secret, and a pattern cannot tell it to agents alone.
         leaked = {topic for topic in heard - probes.needed(kind, heard) if not topic.endswith("/lease")}
@@ -88,7 +90,8 @@ def check(url: str, settings: Settings, sessions: Mapping[Kind, Session]) -> Ite
         if session.login.username:
             faults.append((forged, "may publish {} in another's name"))
         else:
-            open_to_all, leaked = open_to_all or bool(forged), set()
+            open_to_all = open_to_all or bool(forged)
+            leaked = set()
         who = f"on {url}, {session.login.identity}"
         if errors := [text.format(probes.named(topics)) for topics, text in faults if topics]:
             yield Finding("access list", "error", f"{who} {' and '.join(errors)}", fix)

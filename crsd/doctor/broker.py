@@ -8,16 +8,16 @@ from collections.abc import Generator, Iterator
 
 from paho.mqtt.client import topic_matches_sub
 
-from crsd.control.timing import Timing
-from crsd.daemon.credentials import Kind, Login, tls_context
 from crsd.doctor import access
 from crsd.doctor.credentials import Logins, validity
 from crsd.doctor.session import Session, SessionError, SilenceError
 from crsd.model.hypervisor import Finding
 from crsd.model.units import show_duration
+from crsd.protocol.timing import Timing
 from crsd.protocol.topics import Topics
 from crsd.settings.addresses import Broker, is_loopback, parse_broker
 from crsd.settings.schema import Settings
+from crsd.transport.credentials import Kind, Login, tls_context
 
 NO_LEADER_FIX = (
     "systemctl enable --now crsd-leader  # on two or three nodes; an election takes a lease\n"
@@ -30,7 +30,8 @@ _WRONG_NAME = (62, 64)
 
 def check(url: str, settings: Settings, logins: Logins) -> Generator[Finding, None, bool]:
     """Returns whether it is worth asking the leader for its status here."""
-    broker, sessions = parse_broker(url), dict[Kind, Session]()
+    broker = parse_broker(url)
+    sessions = dict[Kind, Session]()
     with contextlib.ExitStack() as stack:
         for kind, login in logins.items():
             try:

@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Literal
 
-from crsd.daemon.client import Client
-from crsd.daemon.etcd import Etcd
+from crsd.client.session import Client
 from crsd.doctor.broker import NO_LEADER_FIX
 from crsd.model.errors import InputError, UnavailableError
 from crsd.model.hypervisor import Finding
@@ -14,6 +13,7 @@ from crsd.model.text import count
 from crsd.protocol.operator import Member, Status
 from crsd.settings.digest import shared_settings
 from crsd.settings.schema import Settings
+from crsd.transport.etcd import Etcd
 from crsd.version import VERSION
 
 NAMES_SHOWN = 8
@@ -115,7 +115,8 @@ def _settings(digests: Mapping[str, Mapping[str, str]]) -> Iterator[Finding]:
 
 def check_etcd(settings: Settings) -> Iterator[Finding]:
     """Read the leader's key through each member in turn."""
-    endpoints, failures = settings.leader.etcd.endpoints, []
+    endpoints = settings.leader.etcd.endpoints
+    failures = []
     try:
         for url in endpoints:
             try:

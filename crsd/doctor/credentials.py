@@ -9,11 +9,11 @@ from collections.abc import Collection, Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
-from crsd.daemon.credentials import Kind, Login, certificate_fields, login_for, secret_path
 from crsd.model.errors import InputError
 from crsd.model.hypervisor import Finding
 from crsd.model.text import count
 from crsd.settings.schema import Credentials, Settings
+from crsd.transport.credentials import Kind, Login, certificate_fields, login_for, secret_path
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 EXPIRY_WARNING_DAYS = 30
@@ -41,7 +41,8 @@ def _is_withheld(file: Path) -> bool:
 
 def _absence(settings: Settings, kind: Kind) -> Finding | None:
     """Why this identity cannot be used here. One file serves all machines, so it names more than most of them hold."""
-    check, files = f"{kind} credentials", _files(settings, kind)
+    check = f"{kind} credentials"
+    files = _files(settings, kind)
     if not is_configured(settings, kind) and any(is_configured(settings, other) for other in KINDS):
         return Finding(check, "ok", f"not checked, as [mqtt.{kind}] is empty")
     if withheld := next(filter(_is_withheld, files), None):
@@ -77,7 +78,8 @@ def check(settings: Settings, held: Collection[Kind]) -> Generator[Finding, None
 
 
 def _judge(settings: Settings, kind: Kind, login: Login) -> Iterator[Finding]:
-    own, name = getattr(settings.mqtt, kind), f"{kind} credentials"
+    own = getattr(settings.mqtt, kind)
+    name = f"{kind} credentials"
     if login.tls and own.cert_file:
         if cert := certificate_fields(secret_path(own.cert_file, settings)):
             yield validity(name, f"the certificate of {login.identity}", cert, f"crsd-certs {kind} NAME")
@@ -93,10 +95,12 @@ def _judge(settings: Settings, kind: Kind, login: Login) -> Iterator[Finding]:
 def validity(name: str, what: str, cert: Mapping[str, Any], renewal: str) -> Finding:
     """Whether a certificate, as the ssl module describes it, is valid now and will stay so for a while."""
     start, end = (ssl.cert_time_to_seconds(cert[key]) for key in ("notBefore", "notAfter"))
-    now, fix = time.time(), f"make a new one with `{renewal}`, install it, and restart what uses it"
+    now = time.time()
+    fix = f"make a new one with `{renewal}`, install it, and restart what uses it"
     if now < start:
         return Finding(name, "error", f"{what} is not valid before {cert['notBefore']}", "check this machine's clock")
-    day, days = time.strftime("%Y-%m-%d", time.gmtime(end)), round((end - now) / 86400)
+    day = time.strftime("%Y-%m-%d", time.gmtime(end))
+    days = round((end - now) / 86400)
     if now > end:
         return Finding(name, "error", f"{what} expired on {day}", fix)
     if days < EXPIRY_WARNING_DAYS:

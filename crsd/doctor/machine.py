@@ -8,7 +8,6 @@ from pathlib import Path
 
 import httpx
 
-from crsd.daemon.credentials import Kind
 from crsd.daemon.store import SCHEMA
 from crsd.doctor.credentials import is_configured
 from crsd.drivers.choose import open_driver
@@ -17,10 +16,12 @@ from crsd.model.hypervisor import Finding
 from crsd.model.units import MIB, show_size
 from crsd.settings.addresses import parse_listen
 from crsd.settings.schema import Settings
+from crsd.transport.credentials import Kind
 
 LOW_SPACE = 64 * MIB
 _STATE_FILES = ("agent.db", "leader.db", "history.db")
-_SQLITE_MAGIC, _SQLITE_USER_VERSION = b"SQLite format 3\0", slice(60, 64)
+_SQLITE_MAGIC = b"SQLite format 3\0"
+_SQLITE_USER_VERSION = slice(60, 64)
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -52,7 +53,9 @@ def _free(folder: Path) -> int:
 
 
 def _state_troubles(folder: Path) -> Iterator[Finding]:
-    files, facts, quoted = sorted(folder.iterdir()), folder.stat(), shlex.quote(str(folder))
+    files = sorted(folder.iterdir())
+    facts = folder.stat()
+    quoted = shlex.quote(str(folder))
     if os.statvfs(folder).f_flag & os.ST_RDONLY:
         yield Finding(
             "state", "error", f"{folder} is on a read-only disk, so nothing moves", "see `dmesg`, and remount"
@@ -87,7 +90,8 @@ def check_services(settings: Settings, held: Collection[Kind]) -> Iterator[Findi
         if (address := parse_listen(listen)) is None:
             continue
         name, unit = f"{kind} service", f"crsd-{kind}"
-        host, port = _LOOPBACK_OF.get(address[0], address[0]), address[1]
+        host = _LOOPBACK_OF.get(address[0], address[0])
+        port = address[1]
         try:
             reply = httpx.get(
                 httpx.URL(scheme="http", host=host, port=port, path="/healthz"), timeout=6, trust_env=False

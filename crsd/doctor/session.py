@@ -11,8 +11,8 @@ from paho.mqtt.client import MQTT_LOG_ERR, Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
-from crsd.daemon.credentials import Login
 from crsd.settings.addresses import Broker
+from crsd.transport.credentials import Login
 
 ANSWER_S = 4.0
 KEEPALIVE_S = 6
@@ -35,7 +35,9 @@ class Session:
         self._heard: set[str] = set()
         self._messages: set[str] = set()
         self._answers: dict[int, bool] = {}
-        self._accepted, self._ended, self._cause = False, False, ""
+        self._accepted = False
+        self._ended = False
+        self._cause = ""
         self._news = threading.Condition()
         client = self._client = Client(
             CallbackAPIVersion.VERSION2,
@@ -43,8 +45,12 @@ class Session:
             protocol=MQTTProtocolVersion.MQTTv5 if mqtt5 else MQTTProtocolVersion.MQTTv311,
             reconnect_on_failure=False,
         )
-        client.on_connect, client.on_disconnect, client.on_log = self._on_connect, self._on_disconnect, self._on_log
-        client.on_publish, client.on_subscribe, client.on_message = self._on_ack, self._on_ack, self._on_message
+        client.on_connect = self._on_connect
+        client.on_disconnect = self._on_disconnect
+        client.on_log = self._on_log
+        client.on_publish = self._on_ack
+        client.on_subscribe = self._on_ack
+        client.on_message = self._on_message
         client.connect_timeout = ANSWER_S
         client.username_pw_set(login.username, login.password)
         if broker.tls:
@@ -97,7 +103,8 @@ class Session:
         with self._news:
             self._accepted = not reason.is_failure
             if reason.is_failure:
-                self._ended, self._cause = True, str(reason).lower()
+                self._ended = True
+                self._cause = str(reason).lower()
             self._news.notify_all()
 
     def _on_disconnect(self, *_: object) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from crsd.model.errors import UnavailableError
-from crsd.model.hypervisor import Finding, Migration, Outcome, Sample, Series
+from crsd.model.hypervisor import Finding, MigrationSpec, Outcome, Sample
+from crsd.model.series import Series
 
 
 class DriverError(UnavailableError):
@@ -21,19 +22,19 @@ class Driver(Protocol):
     def sample(self) -> Sample:
         """Measure the node and its guests, or raise DriverError."""
 
-    def migrate(self, migration: Migration) -> Outcome:
+    def migrate(self, migration: MigrationSpec) -> Outcome:
         """Check that the guest is here, unlocked and not migrating; move it; and return when that has ended.
 
         The process may exit at any moment during this call, and that must not harm the guest.
         """
 
-    def recover(self, migration: Migration) -> Outcome:
+    def recover(self, migration: MigrationSpec) -> Outcome:
         """Find out how a migration begun earlier ended, waiting if it still runs. Never starts one.
 
         Raises DriverError if the hypervisor cannot be asked; the agent then asks again.
         """
 
-    def past(self) -> Iterator[Series]:
+    def history(self) -> Iterator[Series]:
         """The hypervisor's own record of this node's guests over the last week, if it keeps one."""
 
     def diagnose(self) -> list[Finding]:

@@ -1,1 +1,1 @@
-"""Nodes, guests, rules, moves, units and the cluster file."""
+"""Nodes, guests, rules, moves and units."""

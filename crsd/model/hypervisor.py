@@ -2,14 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field
-
-from crsd.model.cluster import Cores, Guest, GuestState, Name, Node, Rule
+from crsd.model.cluster import Guest, GuestState, Name, Node, Rule
 from crsd.model.moves import Reason
-
-MAX_SERIES_POINTS = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +31,7 @@ class Sample:
 
 
 @dataclass(frozen=True, slots=True)
-class Migration:
+class MigrationSpec:
     """A command to move a guest from this node. `state` is the state in which it must arrive."""
 
     id: Name
@@ -53,20 +49,6 @@ class Outcome:
     result: Literal["succeeded", "failed", "refused", "unknown"]
     detail: str = ""
     reason: Reason = Reason.HYPERVISOR
-
-
-@dataclass(frozen=True, slots=True)
-class Series:
-    """The past of one guest, or of `node:NAME` without its guests: Unix times, cores and bytes on the host."""
-
-    id: Name
-    times: Annotated[tuple[Annotated[float, Field(ge=0, le=1e11)], ...], Field(max_length=MAX_SERIES_POINTS)]
-    cpu: tuple[Cores, ...]
-    mem: tuple[Annotated[float, Field(ge=0, le=2.0**62)], ...]
-
-    def __post_init__(self) -> None:
-        if not len(self.times) == len(self.cpu) == len(self.mem):
-            raise ValueError("times, cpu and mem differ in length")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,9 @@
-"""Other people's text, made harmless for a terminal or a log."""
+"""Words for messages: counts, lists, and other people's text made harmless for a terminal or a log."""
+
+from collections.abc import Collection
+from itertools import islice
+
+_SHOWN = 4
 
 
 def printable(text: object) -> str:
@@ -12,3 +17,9 @@ def printable(text: object) -> str:
 def count(number: int, noun: str) -> str:
     """'1 guest', '2 guests'."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Collection[str]) -> str:
+    """'a, b, c, d and 7 more'."""
+    shown = ", ".join(islice(names, _SHOWN))
+    return f"{shown} and {len(names) - _SHOWN} more" if len(names) > _SHOWN else shown

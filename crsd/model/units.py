@@ -7,7 +7,10 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
+KIB = 2**10
+MIB = 2**20
+GIB = 2**30
+TIB = 2**40
 MAX_BYTES = 2**62
 MAX_SECONDS = 3650 * 86400
 

@@ -6,8 +6,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from crsd.model.cluster import Bytes, Cores, Guest, GuestState, Label, Name, Node, Rule
-from crsd.model.hypervisor import Migration, Outcome, Series
+from crsd.model.hypervisor import MigrationSpec, Outcome
 from crsd.model.moves import Refusal
+from crsd.model.series import Series
 from crsd.protocol.base import MAX_DETAIL, NONCE, Ceiling, Counter, Detail, Holder, Message, Nonce, Seconds
 
 MAX_GUESTS_PER_NODE = 2000
@@ -19,7 +20,7 @@ _PER_GUEST = Field(max_length=MAX_GUESTS_PER_NODE)
 class Entry(Message):
     """A migration in the source's journal. It has no outcome while it runs."""
 
-    migration: Migration
+    migration: MigrationSpec
     epoch: Counter
     outcome: Outcome | None = None
     duration_s: Seconds | None = None
@@ -86,19 +87,19 @@ class Stats(Message):
         return self
 
 
-class Past(Message):
+class HistoryPart(Message):
     """Part of the hypervisor's own record, in answer to `recall`."""
 
     series: Series
 
 
-Step = Literal["admit", "hold", "prepare", "commit", "release", "recall"]
+CommandStep = Literal["admit", "hold", "prepare", "commit", "release", "recall"]
 
 
 class Command(Message):
     """A step of one migration, or `recall`. Each step reads only the fields that it needs."""
 
-    step: Step
+    step: CommandStep
     id: Nonce
     epoch: Counter
     boot: Nonce
@@ -116,7 +117,7 @@ class Command(Message):
 class Result(Message):
     """The answer to a step, or news of a migration's end. It names the term that the agent follows."""
 
-    step: Step
+    step: CommandStep
     id: Nonce
     epoch: Counter
     holder: Holder

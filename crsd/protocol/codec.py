@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from crsd.protocol.agent import Info, Past
+from crsd.protocol.agent import HistoryPart, Info
 from crsd.protocol.base import Message
 from crsd.protocol.topics import Envelope, Topics, role_of
 
@@ -50,6 +50,6 @@ def decode(topics: Topics, topic: str, payload: bytes, *, retained: bool = False
 def _nodes_spoken_for(message: Message) -> set[str]:
     if isinstance(message, Info):
         return {message.node.name, *(guest.node for guest in message.guests)}
-    if isinstance(message, Past) and message.series.id.startswith("node:"):
+    if isinstance(message, HistoryPart) and message.series.id.startswith("node:"):
         return {message.series.id.removeprefix("node:")}
     return set()

@@ -24,7 +24,7 @@ class Version(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Flight:
+class Migration:
     """A migration, from before its first command until reports show where the guest is."""
 
     id: Nonce
@@ -101,7 +101,7 @@ class Ledger(Message):
     clock_s: Seconds = 0
     paused: bool = False
     draining: dict[Name, Ceiling | None] = Field(default_factory=dict)
-    flights: dict[str, Flight] = Field(default_factory=dict)
+    flights: dict[str, Migration] = Field(default_factory=dict)
     chains: dict[str, ChainLog] = Field(default_factory=dict)
     guests: dict[str, GuestLog] = Field(default_factory=dict)
     targets: dict[str, TargetLog] = Field(default_factory=dict)
@@ -113,9 +113,11 @@ class Ledger(Message):
 
     @model_validator(mode="after")
     def _can_be_commanded(self) -> Self:
-        if any((key, flight.guest.sid) != (flight.id, flight.move.sid) for key, flight in self.flights.items()):
+        if any(
+            (key, migration.guest.sid) != (migration.id, migration.move.sid) for key, migration in self.flights.items()
+        ):
             raise ValueError("a migration is listed under another's id, or with another's guest")
-        moves = [flight.move for flight in self.flights.values()]
+        moves = [migration.move for migration in self.flights.values()]
         for move in moves + [move for chain in self.chains.values() for move in chain.todo + chain.done]:
             named = all(0 < len(name) <= 255 for name in (move.sid, move.source, move.target))
             if not (named and move.source != move.target and (move.ceiling is None or 0 < move.ceiling <= 1)):

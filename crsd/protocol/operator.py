@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from crsd.model.cluster import Cluster, Label, Name
-from crsd.model.hypervisor import Series
 from crsd.model.moves import Explanation, Move, NodeLoad, Plan, Refusal, Skipped
+from crsd.model.series import Series
 from crsd.protocol.base import Ceiling, Counter, Message, Nonce
 from crsd.protocol.ledger import Record
 
@@ -47,7 +47,7 @@ class Member:
 
 
 @dataclass(frozen=True, slots=True)
-class InFlight:
+class MigrationStatus:
     """A migration under way. 'settling' has ended and waits for reports; 'unknown' waits for a silent node."""
 
     id: str
@@ -84,7 +84,7 @@ class Status:
     idle: Refusal | None = None
     nodes: tuple[NodeLoad, ...] = ()
     headroom: dict[str, bool] = field(default_factory=dict)
-    migrations: tuple[InFlight, ...] = ()
+    migrations: tuple[MigrationStatus, ...] = ()
     advice: tuple[Move, ...] = ()
     drains: tuple[Drain, ...] = ()
     resting: tuple[Skipped, ...] = ()

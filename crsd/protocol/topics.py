@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from urllib.parse import quote, unquote
 
 from crsd.model.units import KIB, MIB
-from crsd.protocol.agent import Command, Info, Past, Result, Stats
+from crsd.protocol.agent import Command, HistoryPart, Info, Result, Stats
 from crsd.protocol.base import Message
 from crsd.protocol.ledger import Lease, Ledger, Presence
 from crsd.protocol.operator import Reply, Request
@@ -34,7 +34,7 @@ CHANNELS = {
         Channel("info", "node", Info, 1, True, 2 * MIB),
         Channel("stats", "node", Stats, 0, False, 256 * KIB),
         Channel("result", "node", Result, 1, False, 16 * KIB),
-        Channel("past", "node", Past, 1, False, MIB),
+        Channel("past", "node", HistoryPart, 1, False, MIB),
         Channel("lease", "leader", Lease, 1, False, 4 * KIB),
         Channel("presence", "leader", Presence, 0, False, 64 * KIB),
         Channel("ledger", "leader", Ledger, 1, True, 32 * MIB),

@@ -5,89 +5,92 @@ from dataclasses import replace
 import numpy as np
 
 from crsd.model.cluster import Guest
+from crsd.model.lookup import require_guest
 from crsd.model.moves import Explanation, Move, Reason, Refusal, Verdict, Work
-from crsd.scheduler.agenda import Agenda
-from crsd.scheduler.candidates import overloaded
-from crsd.scheduler.lookup import require_guest
-from crsd.scheduler.mover import Effort, Mover
-from crsd.scheduler.policy import Policy
-from crsd.scheduler.repair import broken_rules
-from crsd.scheduler.rules.names import describe, listed
-from crsd.scheduler.survey import Layout, Unit
-from crsd.scheduler.terms import PREFERENCES, Kind, Terms
+from crsd.model.text import listed
+from crsd.scheduler.constraints.overrides import PREFERENCES, BarrierKind, Overrides
+from crsd.scheduler.policies.base import Policy
+from crsd.scheduler.policies.movable import overloaded
+from crsd.scheduler.round import Round
+from crsd.scheduler.rules.describe import describe
+from crsd.scheduler.search.draft import Draft, SearchBudget
+from crsd.scheduler.state.assignment import Assignment, Unit
+from crsd.scheduler.strategies.repair import broken_rules
 
 
-def explain(agenda: Agenda, policy: Policy, sid: str) -> Explanation:
+def explain(round_: Round, policy: Policy, sid: str) -> Explanation:
     """What the next round means for one guest, with hold times taken as elapsed."""
-    gate, survey = agenda.gate, agenda.gate.survey
-    guest = require_guest(sid, survey.guests)
-    rules = tuple(map(describe, survey.rulebook.of.get(sid, ())))
+    gate, index = round_.gate, round_.gate.index
+    guest = require_guest(sid, index.guests)
+    rules = tuple(map(describe, index.rulebook.of.get(sid, ())))
     if guest.migrating_to:
         refusal = Refusal(Reason.MIGRATING, f"it is on its way to {guest.migrating_to}")
         return Explanation(sid, guest.node, f"{sid} is migrating to {guest.migrating_to}", refusal, (), rules)
 
-    dispatch, idle = agenda.dispatch(policy.propose(agenda.board))
-    planned = ((move, why) for moves, why in [(dispatch.launched, None), *dispatch.held_up()] for move in moves)
+    queue, idle = round_.queue(policy.propose(round_.view))
+    planned = ((move, why) for moves, why in [(queue.launched, None), *queue.held_up()] for move in moves)
     move, why = next(((move, why) for move, why in planned if move.sid == sid), (None, None))
-    held = next((entry.refusal for entry in agenda.held if entry.sid == sid), None)
+    held = next((entry.refusal for entry in round_.held if entry.sid == sid), None)
 
-    layout = Layout.at_present(survey)
-    terms = _terms(agenda, layout, guest, move)
-    unit = layout.unit(sid, soft=not terms.waived)
-    verdicts = _verdicts(agenda, policy, layout, unit, guest, terms)
+    assignment = Assignment.at_present(index)
+    overrides = _overrides(round_, assignment, guest, move)
+    unit = assignment.unit(sid, soft=not overrides.waived)
+    verdicts = _verdicts(round_, policy, assignment, unit, guest, overrides)
     if move:
         return Explanation(sid, guest.node, _intention(move, why), why, verdicts, rules)
     refusal = (
         held
-        or gate.holds(layout, unit, terms, guest)
-        or gate.nowhere(layout, unit, terms)
+        or gate.holds(assignment, unit, overrides, guest)
+        or gate.nowhere(assignment, unit, overrides)
         or _outranked(verdicts, idle)
     )
     return Explanation(sid, guest.node, f"{sid} stays on {guest.node}: {refusal}", refusal, verdicts, rules)
 
 
-def _terms(agenda: Agenda, layout: Layout, guest: Guest, move: Move | None) -> Terms:
+def _overrides(round_: Round, assignment: Assignment, guest: Guest, move: Move | None) -> Overrides:
     """The terms of the most urgent work that concerns the guest."""
-    gate, draining = agenda.gate, agenda.gate.standing.draining
+    gate = round_.gate
+    draining = round_.gate.leader_state.draining
     if move and move.work in (Work.DRAIN, Work.REPAIR):
-        return Terms.of(move)
+        return Overrides.of(move)
     if guest.node in draining:
-        return Terms(Work.DRAIN, draining[guest.node], PREFERENCES)
-    unmended = any(entry.sid == guest.sid for entry in agenda.held)
-    if unmended and any(guest.sid in rule.guests for rule in broken_rules(layout)):
-        return Terms(Work.REPAIR, waived=PREFERENCES - {Kind.BROKEN})
-    hot = overloaded(gate, layout)[layout.node_of(guest.sid)]
-    *_, easiest = agenda.board.terms(guest.sid, Work.OVERLOAD if hot else Work.EVENNESS)
+        return Overrides(Work.DRAIN, draining[guest.node], PREFERENCES)
+    unrepaired = any(entry.sid == guest.sid for entry in round_.held)
+    if unrepaired and any(guest.sid in rule.guests for rule in broken_rules(assignment)):
+        return Overrides(Work.REPAIR, waived=PREFERENCES - {BarrierKind.BROKEN})
+    hot = overloaded(gate, assignment)[assignment.node_of(guest.sid)]
+    *_, easiest = round_.view.overrides(guest.sid, Work.OVERLOAD if hot else Work.EVENNESS)
     return easiest
 
 
 def _verdicts(
-    agenda: Agenda, policy: Policy, layout: Layout, unit: Unit, guest: Guest, terms: Terms
+    round_: Round, policy: Policy, assignment: Assignment, unit: Unit, guest: Guest, overrides: Overrides
 ) -> tuple[Verdict, ...]:
     """One for each other node: first those that the gate admits."""
-    gate, names = agenda.gate, agenda.gate.survey.names
-    held, barriers = gate.holds(layout, unit, terms, guest), list(gate.barriers(layout, unit, terms))
-    cpu, mem = Mover(gate, layout, Effort()).shares(unit)
+    gate, names = round_.gate, round_.gate.index.names
+    held = gate.holds(assignment, unit, overrides, guest)
+    barriers = list(gate.barriers(assignment, unit, overrides))
+    cpu, mem = Draft(gate, assignment, SearchBudget()).shares(unit)
     admitted, refused = {}, []
-    for node in np.delete(np.arange(len(names)), layout.node_of(guest.sid)).tolist():
+    for node in np.delete(np.arange(len(names)), assignment.node_of(guest.sid)).tolist():
         if refusal := next((barrier.why(node) for barrier in barriers if barrier.closed[node]), held):
             refused.append(Verdict(names[node], refusal.detail, refusal))
         else:
             admitted[names[node]] = f"it fits: {names[node]} would be at CPU {cpu[node]:.0%}, memory {mem[node]:.0%}"
 
-    if terms.work in (Work.DRAIN, Work.REPAIR) or not admitted:
+    if overrides.work in (Work.DRAIN, Work.REPAIR) or not admitted:
         return (*(Verdict(name, detail) for name, detail in admitted.items()), *refused)
-    if not_balanced := _not_balanced(agenda, unit):
+    if not_balanced := _not_balanced(round_, unit):
         return (*(Verdict(name, detail, not_balanced) for name, detail in admitted.items()), *refused)
-    appraised = policy.appraise(agenda.board, tuple(member.sid for member in unit), tuple(admitted))
+    appraised = policy.appraise(round_.view, tuple(member.sid for member in unit), tuple(admitted))
     verdicts = [replace(verdict, detail=f"{admitted[verdict.target]}; {verdict.detail}") for verdict in appraised]
     return (*sorted(verdicts, key=lambda verdict: verdict.refusal is not None), *refused)
 
 
-def _not_balanced(agenda: Agenda, unit: Unit) -> Refusal | None:
+def _not_balanced(round_: Round, unit: Unit) -> Refusal | None:
     if all(guest.state != "running" for guest in unit):
         return Refusal(Reason.NO_GAIN, "it is not running, so only a drain or a rule moves it")
-    if not agenda.gate.in_service[agenda.gate.survey.number[unit[0].node]]:
+    if not round_.gate.in_service[round_.gate.index.number[unit[0].node]]:
         return Refusal(Reason.NODE_UNAVAILABLE, f"{unit[0].node} is in maintenance, and `crsd drain` would empty it")
     return None
 

@@ -10,35 +10,38 @@ from collections.abc import Hashable
 import numpy as np
 
 from crsd.model.moves import Work
-from crsd.scheduler.gate import Gate
-from crsd.scheduler.options import Flags, Floats
-from crsd.scheduler.survey import Layout, Unit, footprint
-from crsd.scheduler.terms import PREFERENCES, Kind, Terms
+from crsd.scheduler.constraints.gate import Gate
+from crsd.scheduler.constraints.overrides import PREFERENCES, BarrierKind, Overrides
+from crsd.scheduler.state.arrays import Flags, Floats
+from crsd.scheduler.state.assignment import Assignment, Unit, footprint
 
-_WAIVED = PREFERENCES | {Kind.VENDOR}
+_WAIVED = PREFERENCES | {BarrierKind.VENDOR}
 """The guests of a failed node start afresh, so any CPU will do, and no preference counts."""
 
 
-def headroom(gate: Gate, layout: Layout) -> dict[str, bool]:
+def headroom(gate: Gate, assignment: Assignment) -> dict[str, bool]:
     """For each node that is not offline. A yes rests on a packing that was found; a very tight one may be missed."""
-    survey = gate.survey
-    room = np.where(gate.in_service, gate.room(layout, Terms(Work.DRAIN)), -np.inf)
-    packer = _Packer(gate, layout, room)
-    return {node.name: packer.fits(number) for number, node in enumerate(survey.nodes) if node.state != "offline"}
+    index = gate.index
+    room = np.where(gate.in_service, gate.room(assignment, Overrides(Work.DRAIN)), -np.inf)
+    packer = _Packer(gate, assignment, room)
+    return {node.name: packer.fits(number) for number, node in enumerate(index.nodes) if node.state != "offline"}
 
 
 class _Packer:
     """Best-fit packing, largest first: guests that only some nodes can take, and then the others."""
 
-    def __init__(self, gate: Gate, layout: Layout, room: Floats) -> None:
-        self._gate, self._layout, self._room = gate, layout, room
-        self._fewest_cores = float(gate.survey.maxcpu.min(where=gate.in_service, initial=np.inf))
+    def __init__(self, gate: Gate, assignment: Assignment, room: Floats) -> None:
+        self._gate = gate
+        self._assignment = assignment
+        self._room = room
+        self._fewest_cores = float(gate.index.maxcpu.min(where=gate.in_service, initial=np.inf))
         self._known_homes: dict[Hashable, Flags] = {}
 
     def fits(self, failed: int) -> bool:
-        layout, rulebook = self._layout, self._gate.survey.rulebook
+        assignment = self._assignment
+        rulebook = self._gate.index.rulebook
         sizes, tied = [], []
-        for guest in layout.guests_on(failed):
+        for guest in assignment.guests_on(failed):
             if guest.state != "running" or guest.blockers:
                 continue
             if guest.sid in rulebook.of or guest.allowed_nodes is not None or guest.maxcpu > self._fewest_cores:
@@ -49,11 +52,13 @@ class _Packer:
         room = self._room.copy()
         room[failed] = -np.inf
         taken: dict[int, list[int]] = {}
-        for unit in sorted(layout.units(tied), key=footprint, reverse=True):
-            homes, size, cores = self._homes(unit), footprint(unit), max(guest.maxcpu for guest in unit)
+        for unit in sorted(assignment.units(tied), key=footprint, reverse=True):
+            homes = self._homes(unit)
+            size = footprint(unit)
+            cores = max(guest.maxcpu for guest in unit)
             if any(guest.blockers for guest in unit) or np.count_nonzero(homes) == int(homes[failed]):
                 continue
-            mask = homes & (self._gate.survey.maxcpu >= cores)
+            mask = homes & (self._gate.index.maxcpu >= cores)
             apart = [id(rule) for rule in rulebook.shared_by(unit) if rule.type == "apart" and rule.strict]
             if not apart and mask[self._gate.in_service].all():
                 sizes.append(size)
@@ -72,9 +77,9 @@ class _Packer:
 
     def _homes(self, unit: Unit) -> Flags:
         """The nodes that the unit's allowed nodes and strict rules leave it, whatever their state or size."""
-        like = self._gate.likeness(self._layout, unit)
+        like = self._gate.likeness(self._assignment, unit)
         if like not in self._known_homes:
-            self._known_homes[like] = self._gate.untied(self._layout, unit, _WAIVED)
+            self._known_homes[like] = self._gate.untied(self._assignment, unit, _WAIVED)
         return self._known_homes[like]
 
 

@@ -8,12 +8,13 @@ from crsd.model.cluster import Cluster
 from crsd.model.errors import InputError
 from crsd.model.moves import Work
 from crsd.model.units import MAX_BYTES, show_size
-from crsd.scheduler.gate import Gate
-from crsd.scheduler.standing import Standing
-from crsd.scheduler.survey import Layout, Survey
-from crsd.scheduler.terms import Terms
-from crsd.scheduler.topsis import TIE, Ranking, fill_costs
-from crsd.scheduler.usage import UsageModel, Use
+from crsd.scheduler.constraints.gate import Gate
+from crsd.scheduler.constraints.overrides import Overrides
+from crsd.scheduler.policies.proxmox.topsis import TIE, Ranking, fill_costs
+from crsd.scheduler.state.assignment import Assignment
+from crsd.scheduler.state.index import ClusterIndex
+from crsd.scheduler.state.leader_state import LeaderState
+from crsd.scheduler.state.usage import UsageModel, Use
 from crsd.settings.schema import Settings
 
 
@@ -41,7 +42,8 @@ def rank_nodes(usage: UsageModel, maxcpu: float, maxmem: int) -> dict[str, float
         return {}
     if usage.usage == "basic":
         counts = np.array([usage.use(name).cpu for name in names])
-        scores, tie = (counts.max() - counts) / max(np.ptp(counts), 1), TIE
+        scores = (counts.max() - counts) / max(np.ptp(counts), 1)
+        tie = TIE
     else:
         shares = np.array([usage.shares(name) for name in names]).T
         added = np.array([_added(usage, name, maxcpu, maxmem) for name in names]).T
@@ -51,7 +53,8 @@ def rank_nodes(usage: UsageModel, maxcpu: float, maxmem: int) -> dict[str, float
             fill_costs(pair, share, squares, share.max(keepdims=True), more[None, :])
         columns = costs.reshape(4, -1)
         ranking = Ranking((columns**2).sum(axis=1), columns.min(axis=1), columns.max(axis=1))
-        scores, tie = ranking.scores(columns), ranking.tie
+        scores = ranking.scores(columns)
+        tie = ranking.tie
     ranked, level = [], np.inf
     for score, name in sorted(zip(scores.tolist(), names, strict=True), reverse=True):
         level = level if score >= level - tie else score
@@ -61,19 +64,21 @@ def rank_nodes(usage: UsageModel, maxcpu: float, maxmem: int) -> dict[str, float
 
 def place(cluster: Cluster, maxcpu: float, maxmem: int, settings: Settings | None = None) -> tuple[Placement, ...]:
     """The online nodes for a new guest, best first. Those that it does not fit come last."""
-    survey = Survey(cluster, settings or Settings())
-    terms, gate = Terms(Work.EVENNESS), Gate(survey, Standing())
-    room = gate.room(Layout.at_present(survey), terms)
-    shown = UsageModel.from_cluster(cluster) if survey.usage.usage == "basic" else survey.usage
+    index = ClusterIndex(cluster, settings or Settings())
+    overrides = Overrides(Work.EVENNESS)
+    gate = Gate(index, LeaderState())
+    room = gate.room(Assignment.at_present(index), overrides)
+    shown = UsageModel.from_cluster(cluster) if index.usage.usage == "basic" else index.usage
     placements = []
-    for name, score in rank_nodes(survey.usage, maxcpu, maxmem).items():
-        number, reason = survey.number[name], ""
-        if maxcpu > survey.maxcpu[number]:
-            reason = f"has only {survey.maxcpu[number]:g} cores"
+    for name, score in rank_nodes(index.usage, maxcpu, maxmem).items():
+        number, reason = index.number[name], ""
+        if maxcpu > index.maxcpu[number]:
+            reason = f"has only {index.maxcpu[number]:g} cores"
         elif maxmem > room[number]:
             free = show_size(max(int(room[number]), 0))
-            reason = f"has {free} free below {100 * gate.ceiling(terms):g}% (limits.memory_ceiling)"
-        shares, added = shown.shares(name), _added(shown, name, maxcpu, maxmem)
+            reason = f"has {free} free below {100 * gate.ceiling(overrides):g}% (limits.memory_ceiling)"
+        shares = shown.shares(name)
+        added = _added(shown, name, maxcpu, maxmem)
         placements.append(Placement(name, score, not reason, shares.cpu + added.cpu, shares.mem + added.mem, reason))
     return tuple(sorted(placements, key=lambda placement: not placement.fits))
 

@@ -31,7 +31,8 @@ def _days(text: str) -> frozenset[int]:
     days = set[int]()
     for span in (text or "mon-sun").split(","):
         first, dash, last = span.partition("-")
-        start, end = _day(first), _day(last if dash else first)
+        start = _day(first)
+        end = _day(last if dash else first)
         days.update((start + step) % 7 for step in range((end - start) % 7 + 1))
     return frozenset(days)
 
@@ -44,7 +45,8 @@ def _parse(text: str) -> _Window:
         raise ValueError(f'{text!r} is not a window: write it like "Mon-Fri 01:00-04:00"')
     if match[2] is None:
         return _Window(_days(match[1]), 0, _DAY_MINUTES)
-    start, end = int(match[2]) * 60 + int(match[3]), int(match[4]) * 60 + int(match[5])
+    start = int(match[2]) * 60 + int(match[3])
+    end = int(match[4]) * 60 + int(match[5])
     if start >= _DAY_MINUTES or end > _DAY_MINUTES or start == end:
         raise ValueError(f'{text!r} needs two different times from 00:00 to 24:00; a whole day is "00:00-24:00"')
     return _Window(_days(match[1]), start, end - start if end > start else end + _DAY_MINUTES - start)
@@ -57,7 +59,8 @@ def active_blackout(windows: Iterable[str], timezone: str | None, wall_s: float)
     never is. A window that passes midnight belongs to the day on which it starts.
     """
     for text in windows:
-        window, local = _parse(text), datetime.fromtimestamp(wall_s, ZoneInfo(timezone) if timezone else None)
+        window = _parse(text)
+        local = datetime.fromtimestamp(wall_s, ZoneInfo(timezone) if timezone else None)
         days_ago, minutes_in = divmod(local.hour * 60 + local.minute - window.start_minute, _DAY_MINUTES)
         if minutes_in < window.minutes and (local.weekday() + days_ago) % 7 in window.days:
             return text

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from crsd.model.documents import read_document, validate
+from crsd.files.documents import read_document, validate
 from crsd.settings.schema import Settings
 
 DEFAULT_PATH = Path("/etc/crsd/crsd.toml")

@@ -6,9 +6,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from crsd.files.cluster_file import RuleEntry
+from crsd.files.validation import Count, Format
 from crsd.model.cluster import Automation, Name
-from crsd.model.cluster_file import RuleEntry
-from crsd.model.mistakes import Count, Format
 from crsd.model.units import Duration, Share, Size
 from crsd.settings.addresses import BrokerUrl, HttpUrl, ListenAddress, is_loopback, parse_broker
 from crsd.settings.blackout import BlackoutWindow, TimeZone
@@ -48,7 +48,7 @@ class Credentials(Section):
         return self
 
 
-class Mqtt(Section):
+class MqttSettings(Section):
     brokers: Annotated[tuple[BrokerUrl, ...], Field(min_length=1, max_length=9)] = ("mqtt://127.0.0.1:1883",)
     ca_file: str | None = None
     allow_plaintext: bool = False
@@ -65,13 +65,13 @@ class Mqtt(Section):
         return self
 
 
-class Migrations(Section):
+class MigrationSettings(Section):
     bandwidth: Size | None = None
     local_disks: bool = False
     timeout: Period = 3600.0
 
 
-class Libvirt(Section):
+class LibvirtSettings(Section):
     uri: str = "qemu:///system"
     peer_uri: str = "qemu+tls://{node}/system"
     peers: dict[Name, str] = Field(default_factory=dict)
@@ -79,7 +79,7 @@ class Libvirt(Section):
     shared_paths: tuple[Path, ...] = ()
 
 
-class Proxmox(Section):
+class ProxmoxSettings(Section):
     url: HttpUrl = "https://127.0.0.1:8006"
     token_file: str | None = None
     ca_file: str | None = None
@@ -91,59 +91,59 @@ class Proxmox(Section):
     requests_per_second: Annotated[float, Field(ge=0.1, le=10_000)] = 10.0
 
 
-class Sim(Section):
+class SimSettings(Section):
     cluster_file: Path | None = None
     world_dir: Path | None = None
     migration_time: Period = 1.0
     wander: Share = 0.05
 
 
-class Agent(Section):
+class AgentSettings(Section):
     driver: Literal["auto", "proxmox", "libvirt", "sim"] = "auto"
     interval: Period = 10.0
     listen: ListenAddress = "127.0.0.1:9741"
-    migration: Migrations = Field(default_factory=Migrations)
-    libvirt: Libvirt = Field(default_factory=Libvirt)
-    proxmox: Proxmox = Field(default_factory=Proxmox)
-    sim: Sim = Field(default_factory=Sim)
+    migration: MigrationSettings = Field(default_factory=MigrationSettings)
+    libvirt: LibvirtSettings = Field(default_factory=LibvirtSettings)
+    proxmox: ProxmoxSettings = Field(default_factory=ProxmoxSettings)
+    sim: SimSettings = Field(default_factory=SimSettings)
 
 
-class Etcd(Section):
+class EtcdSettings(Section):
     endpoints: Annotated[tuple[HttpUrl, ...], Field(min_length=1)] = ("http://127.0.0.1:2379",)
     ca_file: str | None = None
     cert_file: str | None = None
     key_file: str | None = None
 
 
-class Leader(Section):
+class LeaderSettings(Section):
     election: Literal["mqtt", "etcd"] = "mqtt"
     lease: Annotated[Duration, Field(ge=1)] = 15.0
     listen: ListenAddress = "127.0.0.1:9742"
     guest_metrics: bool = False
-    etcd: Etcd = Field(default_factory=Etcd)
+    etcd: EtcdSettings = Field(default_factory=EtcdSettings)
 
 
-class Steady(Section):
+class SteadySettings(Section):
     cpu_high: Limit = 0.8
     memory_high: Limit = 0.9
     hold: Duration = 60.0
     eagerness: Annotated[Count, Field(ge=1, le=5)] = 3
 
 
-class ProxmoxPolicy(Section):
+class ProxmoxPolicySettings(Section):
     method: Literal["bruteforce", "topsis"] = "bruteforce"
     threshold: Share = 0.3
     margin: Share = 0.1
     hold: Annotated[Count, Field(ge=0)] = 3
 
 
-class Balancer(Section):
+class BalancerSettings(Section):
     mode: Mode = "advise"
     interval: Period = 10.0
     policy: Literal["steady", "proxmox"] = "steady"
     usage: Usage = "dynamic"
-    steady: Steady = Field(default_factory=Steady)
-    proxmox: ProxmoxPolicy = Field(default_factory=ProxmoxPolicy)
+    steady: SteadySettings = Field(default_factory=SteadySettings)
+    proxmox: ProxmoxPolicySettings = Field(default_factory=ProxmoxPolicySettings)
 
 
 class Limits(Section):
@@ -166,7 +166,7 @@ class GuestSettings(Section):
     automation: Automation = "auto"
 
 
-class Log(Section):
+class LogSettings(Section):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["auto", "console", "json", "journal"] = "auto"
 
@@ -180,12 +180,12 @@ class Settings(Section):
         default_factory=lambda: os.uname().nodename.partition(".")[0], validate_default=True
     )
     state_dir: Path = Path("/var/lib/crsd")
-    mqtt: Mqtt = Field(default_factory=Mqtt)
-    agent: Agent = Field(default_factory=Agent)
-    leader: Leader = Field(default_factory=Leader)
-    balancer: Balancer = Field(default_factory=Balancer)
+    mqtt: MqttSettings = Field(default_factory=MqttSettings)
+    agent: AgentSettings = Field(default_factory=AgentSettings)
+    leader: LeaderSettings = Field(default_factory=LeaderSettings)
+    balancer: BalancerSettings = Field(default_factory=BalancerSettings)
     limits: Limits = Field(default_factory=Limits)
-    log: Log = Field(default_factory=Log)
+    log: LogSettings = Field(default_factory=LogSettings)
     nodes: dict[Name, NodeSettings] = Field(default_factory=dict)
     guests: dict[Name, GuestSettings] = Field(default_factory=dict)
     rules: tuple[RuleEntry, ...] = ()

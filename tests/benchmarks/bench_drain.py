@@ -6,17 +6,18 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from crsd.files.cluster_file import dump_cluster
 from crsd.model.cluster import Cluster, Guest, Node, Rule
-from crsd.model.cluster_file import dump_cluster
 from crsd.model.moves import Work
 from crsd.model.units import GIB
-from crsd.scheduler.candidates import Candidates
-from crsd.scheduler.gate import Gate
+from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.headroom import headroom
-from crsd.scheduler.history import History
 from crsd.scheduler.planner import Planner, plan
-from crsd.scheduler.standing import Standing
-from crsd.scheduler.survey import Layout, Survey
+from crsd.scheduler.policies.movable import MovableUnits
+from crsd.scheduler.state.assignment import Assignment
+from crsd.scheduler.state.history import History
+from crsd.scheduler.state.index import ClusterIndex
+from crsd.scheduler.state.leader_state import LeaderState
 from tests.benchmarks.bench_proxmox import command_seconds, mixed_cluster, row, show, timed
 from tests.support import settings
 
@@ -70,15 +71,15 @@ def command_row(cluster):
 
 def round_row(nodes, guests, rules):
     """With `basic` usage the policy does nothing, so that the rest of the round is what is measured."""
-    cluster, calm = ruled_cluster(nodes, guests, rules), Standing()
-    draining, planner = Standing({cluster.nodes[0].name: None}), Planner(UNBALANCED, History())
+    cluster, calm = ruled_cluster(nodes, guests, rules), LeaderState()
+    draining, planner = LeaderState({cluster.nodes[0].name: None}), Planner(UNBALANCED, History())
     fresh = [timed(lambda own=own: planner.round(replace(cluster), own, 0))[0] for own in (draining, calm)]
     planner.round(cluster, calm, 0)
     unchanged = timed(lambda: [planner.round(cluster, calm, 0) for _ in range(100)])[0] / 100
-    gate = Gate(Survey(cluster, UNBALANCED), calm)
-    layout = Layout(gate.survey)
-    options = timed(lambda: Candidates(gate, layout).options(Work.EVENNESS))[0]
-    times = map(show, (fresh[1], fresh[0], options, timed(headroom, gate, layout)[0]))
+    gate = Gate(ClusterIndex(cluster, UNBALANCED), calm)
+    assignment = Assignment(gate.index)
+    options = timed(lambda: MovableUnits(gate, assignment).options(Work.EVENNESS))[0]
+    times = map(show, (fresh[1], fresh[0], options, timed(headroom, gate, assignment)[0]))
     return row(f"{nodes:,} x {guests:,}, {rules:,} rules", *times, f"{unchanged * 1e6:.0f} µs")
 
 
@@ -87,7 +88,7 @@ def huge_rule_row(what, kind, guests, **fields):
     cluster = ruled_cluster(200, 10_000, 0)
     chosen = random.Random(1).sample(cluster.guests, guests)
     cluster = replace(cluster, rules=(Rule(kind, tuple(guest.sid for guest in chosen), **fields),))
-    return row(what, show(timed(lambda: Planner(UNBALANCED, History()).round(cluster, Standing(), 0), repeats=1)[0]))
+    return row(what, show(timed(lambda: Planner(UNBALANCED, History()).round(cluster, LeaderState(), 0), repeats=1)[0]))
 
 
 def main():

@@ -12,8 +12,6 @@ from pathlib import Path
 
 import numpy as np
 
-from crsd.daemon.connection import connect
-from crsd.daemon.credentials import Login
 from crsd.daemon.store import Store
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.units import GIB, MIB
@@ -21,7 +19,9 @@ from crsd.protocol.agent import Info, Stats
 from crsd.protocol.base import holder_of
 from crsd.protocol.codec import decode, encode
 from crsd.protocol.topics import Envelope, Topics
-from crsd.scheduler.history import History
+from crsd.scheduler.state.history import History
+from crsd.transport.credentials import Login
+from crsd.transport.mqtt import connect
 from tests.system.site import Site
 
 GUESTS_PER_NODE = 50

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from crsd.model.units import MIB
 from crsd.protocol.codec import encode
-from tests.control.rig import Rig, vm
+from tests.leader.rig import Rig, vm
 
 NODES, GUESTS = [f"n{number}" for number in range(8)], 160
 STEP_S = 300
@@ -44,7 +44,7 @@ def main():
             balancer = rig.leader.balancer
             print(
                 f"| {hour // 24} | {GUESTS + hour * REPLACED_PER_HOUR:,} | {balancer.outcomes.total():,} "
-                f"| {len(balancer.history.ids()):,} | {len(encode(balancer.books.ledger)) / 1024:.0f} KiB "
+                f"| {len(balancer.history.ids()):,} | {len(encode(balancer.writer.ledger)) / 1024:.0f} KiB "
                 f"| {resident_mib():.1f} MiB |",
                 flush=True,
             )

@@ -11,15 +11,15 @@ from pathlib import Path
 
 import numpy as np
 
+from crsd.files.cluster_file import dump_cluster
 from crsd.model.cluster import Cluster, Guest, Node
-from crsd.model.cluster_file import dump_cluster
 from crsd.model.units import GIB
-from crsd.scheduler.history import History
 from crsd.scheduler.planner import Planner
-from crsd.scheduler.proxmox.policy import METHODS, best_move
-from crsd.scheduler.standing import Standing
-from crsd.scheduler.usage import UsageModel
-from tests.scheduler.proxmox import direct
+from crsd.scheduler.policies.proxmox.policy import METHODS, best_move
+from crsd.scheduler.state.history import History
+from crsd.scheduler.state.leader_state import LeaderState
+from crsd.scheduler.state.usage import UsageModel
+from tests.scheduler.policies.proxmox import direct
 from tests.support import crsd, settings
 
 SIZES = [(8, 200), (32, 2_000), (64, 5_000), (200, 10_000), (500, 25_000), (1_000, 50_000)]
@@ -86,8 +86,8 @@ def summed_model(cluster):
 def whole_round(cluster):
     """What a leader does with figures that it has not seen: index, usage model, gate, decision and checks."""
     planner = Planner(settings(balancer=EAGER), History())
-    planner.round(cluster, Standing(), 0)
-    seconds, result = timed(lambda: planner.round(replace(cluster), Standing(), 0), repeats=3)
+    planner.round(cluster, LeaderState(), 0)
+    seconds, result = timed(lambda: planner.round(replace(cluster), LeaderState(), 0), repeats=3)
     assert result.start or result.idle.setting == "balancer.proxmox.margin"
     return seconds
 

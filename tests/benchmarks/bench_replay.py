@@ -13,8 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from crsd.sim.replay.run import replay
-from crsd.sim.replay.scenario import load_scenario
+from crsd.files.scenario import load_scenario
+from crsd.replay.run import replay
 from tests.benchmarks.bench_proxmox import row
 from tests.support import ROOT, settings
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from crsd.model.series import COARSE_S, FINE_S
 from crsd.model.units import GIB, MIB
-from crsd.scheduler.history import COARSE_S, FINE_S, HOUR_S, WEEK_S, History
 from crsd.scheduler.planner import Planner
-from crsd.scheduler.standing import Standing
+from crsd.scheduler.state.history import HOUR_S, WEEK_S, History
+from crsd.scheduler.state.leader_state import LeaderState
 from tests.benchmarks.bench_proxmox import mixed_cluster, row, show, timed
 from tests.support import settings
 
@@ -47,7 +48,7 @@ def round_seconds(cluster, history):
     def one():
         fresh = replace(cluster)
         history.record(fresh, START)
-        return planner.round(fresh, Standing(), 0)
+        return planner.round(fresh, LeaderState(), 0)
 
     return timed(one, repeats=3)[0]
 

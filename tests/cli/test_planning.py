@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from crsd.cli.main import app
 from crsd.model.errors import InputError
 from crsd.model.units import GIB
-from tests.scheduler.proxmox.direct import VECTORS
+from tests.scheduler.policies.proxmox.direct import VECTORS
 from tests.support import ROOT, crsd
 
 PROXMOX = '[balancer]\npolicy = "proxmox"\n'

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.sim.replay.made import bursty, save
+from tests.replay.made import bursty, save
 from tests.support import crsd
 
 

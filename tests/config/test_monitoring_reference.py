@@ -52,8 +52,8 @@ def test_every_metric_is_listed_with_its_labels():
 
 def test_every_log_event_is_listed():
     logged = set()
-    for function, arguments in calls("control", "daemon"):
-        if re.search(r"\b(note|Note)$", function) and len(arguments) > 1:
+    for function, arguments in calls("agent", "leader", "transport", "daemon"):
+        if re.search(r"\b(note|_out\.log|LogLine)$", function) and len(arguments) > 1:
             logged.update(patterns(arguments[1]))
         elif re.search(rf"\blog\.({'|'.join(LEVELS)})$", function):
             logged.update(patterns(arguments[0]))

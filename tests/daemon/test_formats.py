@@ -12,7 +12,7 @@ from crsd.daemon.store import Store
 from crsd.model.errors import InputError
 from crsd.model.units import GIB
 from crsd.protocol.codec import encode
-from crsd.scheduler.history import History
+from crsd.scheduler.state.history import History
 from tests.support import settings
 
 
@@ -37,7 +37,7 @@ def is_whole(document, daemon):
 
 def test_the_ledger_and_the_history_of_format_1(first_release):
     daemon = LeaderDaemon(first_release)
-    ledger, history = daemon.machine.balancer.books.ledger, daemon.machine.balancer.history
+    ledger, history = daemon.machine.balancer.writer.ledger, daemon.machine.balancer.history
     assert ledger.paused and ledger.draining == {"a": None, "b": 0.95} and ledger.guests["vm:1"].parked
     assert is_whole(ledger, daemon)
     series = history.series("vm:2")
@@ -47,7 +47,7 @@ def test_the_ledger_and_the_history_of_format_1(first_release):
 def test_a_history_of_a_later_format_is_refused_and_left_untouched(first_release, monkeypatch):
     store = Store(first_release.state_dir / "history.db")
     with monkeypatch.context() as later:
-        later.setattr("crsd.scheduler.history.FORMAT", 99)
+        later.setattr("crsd.scheduler.state.history.FORMAT", 99)
         assert store.save(History().dump()) == ""
     before = store.path.read_bytes()
     with pytest.raises(InputError, match=r"history\.db: it has format 99.*upgrade"):

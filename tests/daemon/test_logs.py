@@ -4,7 +4,7 @@ import pytest
 import structlog
 
 from crsd.daemon.logs import configure_logging
-from crsd.settings.schema import Log
+from crsd.settings.schema import LogSettings
 
 NASTY = "vm:\x1b[2J\n<0>forged line"
 
@@ -12,7 +12,7 @@ NASTY = "vm:\x1b[2J\n<0>forged line"
 @pytest.fixture
 def logged(capsys):
     def log(**settings):
-        configure_logging(Log(**settings))
+        configure_logging(LogSettings(**settings))
         structlog.get_logger().debug("hidden")
         structlog.get_logger().warning("guest stays", sid=NASTY)
         return capsys.readouterr().err

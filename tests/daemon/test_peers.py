@@ -7,10 +7,10 @@ import ssl
 import pytest
 import trustme
 
-from crsd.daemon.connection import BrokerError, connect
-from crsd.daemon.credentials import Login
-from crsd.daemon.etcd import Etcd
 from crsd.model.errors import UnavailableError
+from crsd.transport.credentials import Login
+from crsd.transport.etcd import Etcd
+from crsd.transport.mqtt import BrokerError, connect
 from tests.support import settings
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from crsd.control.actions import Note, Recall, Save
-from crsd.control.journal import Journal
+from crsd.actions import LogLine, Save, SendHistory
+from crsd.agent.journal import Journal
 from crsd.daemon.agent import AgentDaemon
 from tests.support import settings
 
@@ -14,8 +14,8 @@ def agent(tmp_path):
 def test_a_bug_in_one_action_does_not_drop_the_next(agent, monkeypatch):
     performed = []
     monkeypatch.setattr(agent, "perform", performed.append)
-    agent.handle(lambda: [Note("no such level", "text", {}), Recall()])
-    assert (performed, agent.errors["internal"]) == ([Recall()], 1)
+    agent.handle(lambda: [LogLine("no such level", "text", {}), SendHistory()])
+    assert (performed, agent.errors["internal"]) == ([SendHistory()], 1)
 
 
 def test_a_document_that_cannot_be_encoded_counts_as_not_stored(agent):

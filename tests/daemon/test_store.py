@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from crsd.control.journal import Journal
+from crsd.agent.journal import Journal
 from crsd.daemon.store import Store
 from crsd.model.errors import InputError, UnavailableError
 from crsd.protocol.ledger import Ledger

@@ -3,9 +3,9 @@
 import asyncio
 import socket
 
-from crsd.daemon.credentials import Login
+from crsd.demo.broker import embedded_broker
 from crsd.doctor import broker, session
-from crsd.sim.demo.broker import embedded_broker
+from crsd.transport.credentials import Login
 from tests.support import settings
 
 LOGINS = {"operator": Login("operator-alice")}

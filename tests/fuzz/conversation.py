@@ -8,11 +8,11 @@ import json
 from collections import deque
 
 from crsd.model.errors import InputError
-from crsd.protocol.agent import Past
+from crsd.protocol.agent import HistoryPart
 from crsd.protocol.codec import MessageError, decode, encode
 from crsd.protocol.operator import Request
 from crsd.protocol.topics import CHANNELS, Envelope
-from tests.control.rig import TOPICS, Rig, vm
+from tests.leader.rig import TOPICS, Rig, vm
 
 VALUES = (
     *(None, True, [], {}, 0, 1, -1, 3, 40, 2000, 2**31, 2**53, 2**62, 2**80, 0.5, 1e-320, 1e6, 1e11, 1e12, 1e308),
@@ -24,7 +24,7 @@ VALUES = (
     *({"a": 1}, {"x": -(2**70)}, {"vm:0": 2**62}, {"result": "unknown"}, {"reason": "memory", "detail": ""}),
     [{"type": "apart", "guests": ["vm:0", "vm:3"]}, {"type": "nodes", "guests": ["vm:2"], "nodes": {"c": 1}}],
 )
-_PAST = Past.model_validate({"series": {"id": "vm:0", "times": [0, 900], "cpu": [1, 2], "mem": [1e9, 2e9]}})
+_PAST = HistoryPart.model_validate({"series": {"id": "vm:0", "times": [0, 900], "cpu": [1, 2], "mem": [1e9, 2e9]}})
 
 
 class _Listening(Rig):
@@ -43,7 +43,7 @@ class _Listening(Rig):
         self.heard["past"].append(Envelope("a", _PAST))
         for machine in self.machines.values():
             if hasattr(machine, "thought"):
-                machine.thought = _raising(machine.thought)
+                machine.job_done = _raising(machine.job_done)
         self.ready().ask("drain", nodes=("a",))
         self.until(lambda: self.started)
 
@@ -60,11 +60,11 @@ class _Listening(Rig):
         return Envelope("operator-ann", Request(id=f"r-{number}", verb="plan", ticket=ticket, sid="vm:0", nodes=("b",)))
 
 
-def _raising(thought):
+def _raising(job_done):
     def checked(think, result, now_s):
         if isinstance(result, Exception) and not isinstance(result, InputError):
             raise result
-        return thought(think, result, now_s)
+        return job_done(think, result, now_s)
 
     return checked
 

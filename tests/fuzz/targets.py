@@ -7,18 +7,18 @@ import random
 import tempfile
 from pathlib import Path
 
-from crsd.drivers.proxmox.figures import guest_from, node_from
-from crsd.drivers.proxmox.ha import HaConfig
-from crsd.drivers.proxmox.rrd import parse_rrd
+from crsd.drivers.proxmox.ha.manager import HaConfig
+from crsd.drivers.proxmox.stats.entries import guest_from, node_from
+from crsd.drivers.proxmox.stats.rrd import parse_rrd
+from crsd.files.cluster_file import dump_cluster, load_cluster, parse_cluster
+from crsd.files.trace import read_trace
 from crsd.model import units
-from crsd.model.cluster_file import dump_cluster, load_cluster, parse_cluster
 from crsd.model.errors import InputError
 from crsd.protocol.agent import Info
 from crsd.protocol.codec import MessageError, decode, encode
 from crsd.protocol.topics import Topics
 from crsd.scheduler.planner import plan
 from crsd.settings.load import load_settings
-from crsd.sim.replay.trace import read_trace
 from tests.fuzz.conversation import converse
 
 TOPICS = Topics("c")

@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import replace
 
 from crsd.model.cluster import Cluster
-from crsd.scheduler.history import History
 from crsd.scheduler.planner import Planner
-from crsd.scheduler.standing import Pending, Standing
+from crsd.scheduler.state.history import History
+from crsd.scheduler.state.leader_state import LeaderState, Pending
 from tests.scheduler.world import Judge
 
 
@@ -34,17 +34,19 @@ class Stage:
     def busy(self):
         return Counter(node for move in self.flights for node in (move.source, move.target))
 
-    def standing(self):
+    def leader_state(self):
         pending = {name: Pending(rest, last not in self.flights) for name, (last, rest) in self.chains.items()}
         busy = self.busy()
-        return Standing(self.drain, busy=busy, disturbed=frozenset(busy), migrations=len(self.flights), pending=pending)
+        return LeaderState(
+            self.drain, busy=busy, disturbed=frozenset(busy), migrations=len(self.flights), pending=pending
+        )
 
     def round(self):
         self.rounds += 1
         for move in [move for move, ends in self.flights.items() if ends <= self.rounds]:
             self.where[move.sid] = move.target
             del self.flights[move]
-        decided = self.planner.round(self.cluster(), self.standing(), 10.0 * self.rounds)
+        decided = self.planner.round(self.cluster(), self.leader_state(), 10.0 * self.rounds)
         for name in decided.stuck:
             self.dropped += 1
             del self.chains[name]

@@ -11,7 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 from crsd.cli.main import app
-from crsd.model.cluster_file import parse_cluster
+from crsd.files.cluster_file import parse_cluster
 from tests.scheduler.world import Judge, holds
 
 CASES = sorted((Path(__file__).parent / "cases").glob("*.json"))

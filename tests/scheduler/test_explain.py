@@ -2,16 +2,16 @@ import pytest
 
 from crsd.model.errors import InputError
 from crsd.model.moves import Reason
-from crsd.scheduler.history import History
 from crsd.scheduler.planner import Planner
-from crsd.scheduler.standing import Standing
+from crsd.scheduler.state.history import History
+from crsd.scheduler.state.leader_state import LeaderState
 from tests.scheduler.world import ballast, cluster, node, random_cluster, rule, vm
 from tests.support import settings
 
 
-def explain(given, sid="vm:1", mode="auto", policy="steady", **standing):
+def explain(given, sid="vm:1", mode="auto", policy="steady", **leader_state):
     return Planner(settings(balancer={"mode": mode, "policy": policy}), History()).explain(
-        given, Standing(**standing), sid
+        given, LeaderState(**leader_state), sid
     )
 
 
@@ -66,9 +66,9 @@ def test_every_guest_has_an_explanation_that_agrees_with_the_round(policy):
     config = settings(balancer={"mode": "auto", "policy": policy, "steady": {"hold": "0s"}, "proxmox": {"hold": 0}})
     for seed in range(25):
         given, planner = random_cluster(seed, 5, 12, oddness=0.15), Planner(config, History())
-        standing = Standing({"n0": None} if seed % 2 else {})
-        moving = {moves[0].sid for moves in planner.round(given, standing, 0).start}
+        leader_state = LeaderState({"n0": None} if seed % 2 else {})
+        moving = {moves[0].sid for moves in planner.round(given, leader_state, 0).start}
         for guest in given.guests:
-            told = planner.explain(given, standing, guest.sid)
+            told = planner.explain(given, leader_state, guest.sid)
             assert (told.refusal is None) == (guest.sid in moving), seed
             assert len(told.targets) == len(given.nodes) - 1

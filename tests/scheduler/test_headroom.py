@@ -4,15 +4,15 @@ from itertools import product
 import pytest
 
 from crsd.model.units import GIB
-from crsd.scheduler.history import History
 from crsd.scheduler.planner import Planner
-from crsd.scheduler.standing import Standing
+from crsd.scheduler.state.history import History
+from crsd.scheduler.state.leader_state import LeaderState
 from tests.scheduler.world import NO_BALANCING, ballast, cluster, node, rule, vm
 from tests.support import settings
 
 
-def headroom(given, **standing):
-    return Planner(settings(balancer=NO_BALANCING), History()).round(given, Standing(**standing), 0).headroom
+def headroom(given, **leader_state):
+    return Planner(settings(balancer=NO_BALANCING), History()).round(given, LeaderState(**leader_state), 0).headroom
 
 
 @pytest.mark.parametrize(
@@ -68,13 +68,13 @@ def test_a_yes_is_always_true_and_a_no_nearly_always():
 
 
 def test_it_follows_the_figures_within_a_minute_and_a_nodes_state_at_once():
-    planner, calm = Planner(settings(), History()), Standing()
+    planner, calm = Planner(settings(), History()), LeaderState()
     light, heavy = cluster("ab", vm(1, "a", 10), ballast("b", 70)), cluster("ab", vm(1, "a", 30), ballast("b", 70))
     rounds = [
         (light, calm, 0),
         (heavy, calm, 10),
         (heavy, calm, 60),
         (light, calm, 120),
-        (light, Standing({"b": None}), 130),
+        (light, LeaderState({"b": None}), 130),
     ]
     assert [planner.round(*given).headroom["a"] for given in rounds] == [True, True, False, True, False]

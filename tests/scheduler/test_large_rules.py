@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import pytest
 
-from crsd.scheduler.history import History
 from crsd.scheduler.planner import Planner, plan
-from crsd.scheduler.standing import Standing
-from crsd.scheduler.survey import Layout
+from crsd.scheduler.state.assignment import Assignment
+from crsd.scheduler.state.history import History
+from crsd.scheduler.state.leader_state import LeaderState
 from tests.scheduler.world import cluster, random_cluster, rule, vm
 from tests.support import settings
 
 
 def decide(given):
     drained, planner = given.guests[0].node, Planner(settings(balancer={"mode": "auto"}), History())
-    return plan(given, drain=[drained]), planner.round(given, Standing({drained: None}), 0)
+    return plan(given, drain=[drained]), planner.round(given, LeaderState({drained: None}), 0)
 
 
 def test_a_kept_census_gives_the_same_decisions_as_counting_afresh(monkeypatch):
@@ -26,15 +26,15 @@ def test_a_kept_census_gives_the_same_decisions_as_counting_afresh(monkeypatch):
             given = replace(given, guests=(first, replace(second, migrating_to=first.node), *others))
         afresh = decide(given)
         with monkeypatch.context() as patch:
-            patch.setattr("crsd.scheduler.survey.LARGE_RULE", 0)
+            patch.setattr("crsd.scheduler.state.assignment.LARGE_RULE", 0)
             assert decide(given) == afresh, seed
 
 
 @pytest.mark.parametrize("strict", [True, False])
 @pytest.mark.parametrize("kind", ["apart", "together"])
 def test_the_work_does_not_grow_with_the_square_of_a_rule(kind, strict, monkeypatch):
-    node_of, looks = Layout.node_of, []
-    monkeypatch.setattr(Layout, "node_of", lambda layout, sid: looks.append(sid) or node_of(layout, sid))
+    node_of, looks = Assignment.node_of, []
+    monkeypatch.setattr(Assignment, "node_of", lambda assignment, sid: looks.append(sid) or node_of(assignment, sid))
 
     def work(nodes):
         rng, names = random.Random(1), [f"n{number}" for number in range(nodes)]

@@ -3,13 +3,13 @@ from dataclasses import replace
 
 import pytest
 
+from crsd.files.cluster_file import parse_cluster
 from crsd.model.cluster import Cluster, Guest, Node
-from crsd.model.cluster_file import parse_cluster
 from crsd.model.errors import InputError
 from crsd.model.units import GIB
 from crsd.scheduler.placement import place, rank_nodes
-from crsd.scheduler.usage import UsageModel
-from tests.scheduler.proxmox.direct import VECTORS
+from crsd.scheduler.state.usage import UsageModel
+from tests.scheduler.policies.proxmox.direct import VECTORS
 from tests.support import settings
 
 GB = 10**9

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from crsd.model.moves import Move, Reason, Refusal, Work
-from crsd.scheduler.agenda import Patience
-from crsd.scheduler.history import History
 from crsd.scheduler.planner import Planner, plan
-from crsd.scheduler.standing import Pending, Rest, Standing
+from crsd.scheduler.round import FutileSearches
+from crsd.scheduler.state.history import History
+from crsd.scheduler.state.leader_state import LeaderState, Pending, Wait
 from tests.scheduler.stage import Stage
 from tests.scheduler.world import NO_BALANCING, ballast, cluster, reasons, route, rule, vm
 from tests.support import settings
@@ -17,9 +17,9 @@ from tests.support import settings
 TOGETHER = rule("together", 1, 2)
 
 
-def decide(given, mode="auto", limits=None, **standing):
+def decide(given, mode="auto", limits=None, **leader_state):
     config = settings(balancer={"mode": mode, "steady": {"hold": "0s"}}, limits=limits or {})
-    return Planner(config, History()).round(given, Standing(**standing), 0)
+    return Planner(config, History()).round(given, LeaderState(**leader_state), 0)
 
 
 def started(decided):
@@ -27,7 +27,7 @@ def started(decided):
 
 
 def rest(sid, reason):
-    return {sid: Rest(Refusal(reason, "so the ledger says"))}
+    return {sid: Wait(Refusal(reason, "so the ledger says"))}
 
 
 def pending(*legs, ready=True, work=Work.DRAIN, bundle=""):
@@ -107,7 +107,7 @@ def test_a_pending_chain_keeps_its_room_and_its_guests():
 
 
 @pytest.mark.parametrize(
-    ("guests", "standing", "outcome"),
+    ("guests", "leader_state", "outcome"),
     [
         ([vm(1, "a", resting="cooldown")], {}, "resume"),
         ([vm(1, "a")], {"busy": {"b": 2}}, "wait"),
@@ -119,8 +119,8 @@ def test_a_pending_chain_keeps_its_room_and_its_guests():
         ([vm(1, "a")], {"blackout": "Sun"}, Reason.BLACKOUT),
     ],
 )
-def test_a_ready_chain_passes_the_gate_again(guests, standing, outcome):
-    decided = decide(cluster("abc", *guests), pending=pending("1a>b", work=Work.REPAIR), **standing)
+def test_a_ready_chain_passes_the_gate_again(guests, leader_state, outcome):
+    decided = decide(cluster("abc", *guests), pending=pending("1a>b", work=Work.REPAIR), **leader_state)
     assert ("resume" if decided.resume else decided.stuck["chain"].reason if decided.stuck else "wait") == outcome
 
 
@@ -144,13 +144,13 @@ def test_a_half_moved_bundle_is_finished_whatever_the_mode_and_budget():
 
 
 def test_a_bundle_whose_member_failed_is_stuck_and_not_repaired():
-    decided = decide(HALF_MOVED, pending=pending("2a>b", bundle="vm:1"), rests=rest("vm:2", Reason.BACKOFF))
+    decided = decide(HALF_MOVED, pending=pending("2a>b", bundle="vm:1"), waits=rest("vm:2", Reason.BACKOFF))
     assert (decided.stuck["chain"].reason, decided.start) == (Reason.BACKOFF, ())
 
 
 def test_a_bundle_goes_back_to_its_parked_member_even_on_a_full_node_that_is_draining():
     back = {"draining": {"a": None}, "pending": pending("1b>a", bundle="vm:1")}
-    assert decide(HALF_MOVED, rests=rest("vm:2", Reason.PARKED), **back).resume == ("chain",)
+    assert decide(HALF_MOVED, waits=rest("vm:2", Reason.PARKED), **back).resume == ("chain",)
     assert decide(HALF_MOVED, **back).stuck["chain"].reason is Reason.DRAINING
 
 
@@ -168,17 +168,17 @@ def test_an_overloaded_node_names_the_guests_that_cannot_leave():
 @pytest.mark.parametrize(("cpu_on_c", "target"), [(1, "c"), (12, "b")])
 def test_a_target_that_failed_is_tried_again_only_if_no_other_helps(policy, cpu_on_c, target):
     given = cluster("abc", vm(1, "a", cpu=6), ballast("a", 1, cpu=9), ballast("c", 1, cpu=cpu_on_c))
-    made = plan(given, settings(balancer={"policy": policy}), standing=Standing(failed_targets={"vm:1": {"b"}}))
+    made = plan(given, settings(balancer={"policy": policy}), leader_state=LeaderState(failed_targets={"vm:1": {"b"}}))
     assert route(made.moves) == f"1>{target}"
 
 
 def test_a_gain_must_last_although_the_input_is_the_same():
-    planner, standing = Planner(settings(balancer={"mode": "auto"}), History()), Standing()
-    first = planner.round(WORK[Work.OVERLOAD], standing, 0)
+    planner, leader_state = Planner(settings(balancer={"mode": "auto"}), History()), LeaderState()
+    first = planner.round(WORK[Work.OVERLOAD], leader_state, 0)
     assert first.idle.reason is Reason.HOLD
-    assert planner.round(WORK[Work.OVERLOAD], standing, 10) is first
+    assert planner.round(WORK[Work.OVERLOAD], leader_state, 10) is first
     for now_s in (60, 70):
-        assert started(planner.round(WORK[Work.OVERLOAD], standing, now_s)) == ["1>b"]
+        assert started(planner.round(WORK[Work.OVERLOAD], leader_state, now_s)) == ["1>b"]
 
 
 def test_a_swap_by_way_of_a_third_node_is_carried_out_over_several_rounds():
@@ -190,14 +190,14 @@ def test_a_swap_by_way_of_a_third_node_is_carried_out_over_several_rounds():
 def test_a_costly_search_that_fails_is_repeated_only_now_and_then_or_for_a_new_task():
     allowed = []
 
-    def job(mover):
-        allowed.append(mover.effort.states > 0)
-        mover.effort.states = 0
-        return mover
+    def job(draft):
+        allowed.append(draft.budget.states > 0)
+        draft.budget.states = 0
+        return draft
 
-    patience, mover = Patience(), SimpleNamespace(chains=[])
+    patience, draft = FutileSearches(), SimpleNamespace(chains=[])
     for task in "aaaaaaaab":
-        patience.run(job, mover, task)
+        patience.run(job, draft, task)
     assert allowed == [True, *[False] * 5, True, False, True]
 
 

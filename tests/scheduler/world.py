@@ -39,9 +39,9 @@ def cluster(nodes, *parts):
     )
 
 
-def unbalanced_plan(given, drain=(), ceiling=None, standing=None, **tables):
+def unbalanced_plan(given, drain=(), ceiling=None, leader_state=None, **tables):
     """The plan's drains and repairs alone."""
-    return plan(given, settings(**tables), drain=drain, ceiling=ceiling, standing=standing, balance=False)
+    return plan(given, settings(**tables), drain=drain, ceiling=ceiling, leader_state=leader_state, balance=False)
 
 
 def route(moves):

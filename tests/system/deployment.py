@@ -21,11 +21,11 @@ def deploy(site, lab, candidates=CONTROLLERS):
 def at_rest(site):
     """Wait until every daemon takes part and no migration is under way, and return that status."""
 
-    def rests(status):
+    def waits(status):
         live = [member.name for member in (*status.agents, *status.candidates) if member.live and not member.trouble]
         return len(live) == len(site.agents) + len(site.leaders) and not status.migrations
 
-    return site.status(rests, "every daemon to be live, with no migration under way")
+    return site.status(waits, "every daemon to be live, with no migration under way")
 
 
 def let_rounds_pass(site, rounds):

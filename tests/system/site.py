@@ -8,7 +8,7 @@ from datetime import datetime
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from crsd.daemon.client import Client
+from crsd.client.session import Client
 from crsd.model.errors import UnavailableError
 from crsd.settings.load import load_settings
 from tests.support import CRSD, crsd, wait_for

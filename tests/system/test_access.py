@@ -11,13 +11,13 @@ import ssl
 import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
 
-from crsd.daemon.credentials import Login, login_for
 from crsd.model.cluster import Node
 from crsd.protocol.agent import Command, Info, Stats
 from crsd.protocol.codec import encode
 from crsd.protocol.ledger import Lease, Ledger, Version
 from crsd.protocol.operator import Request
 from crsd.protocol.topics import CHANNELS, Envelope, Topics
+from crsd.transport.credentials import Login, login_for
 from tests.support import settings, wait_for
 from tests.system.secured import IDENTITIES, certs, secured
 

@@ -8,10 +8,10 @@ import subprocess
 
 import pytest
 
-from crsd.control.actions import AskEtcd
-from crsd.daemon.clock import now
-from crsd.daemon.etcd import Etcd
+from crsd.actions import AskEtcd
 from crsd.model.errors import UnavailableError
+from crsd.transport.clock import now
+from crsd.transport.etcd import Etcd
 from tests.support import crsd, settings, wait_for
 from tests.system.processes import Process, require
 

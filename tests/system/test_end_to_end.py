@@ -61,7 +61,7 @@ def test_a_guest_that_cannot_migrate_is_parked_and_no_new_leader_forgets(lab, la
     def failures():
         return site.events("leader", "migration failed", sid="vm:bad")
 
-    def rests():
+    def waits():
         return {skipped.sid: skipped.refusal.reason for skipped in at_rest(site).resting}
 
     wait_for(lambda: len(failures()) >= 3, "three failures")
@@ -70,7 +70,7 @@ def test_a_guest_that_cannot_migrate_is_parked_and_no_new_leader_forgets(lab, la
     wait_for(lambda: site.events("leader", "guest parked", sid="vm:bad"), "the guest to be parked")
     first.start()
     expected = {"vm:bad": Reason.PARKED, "vm:good": Reason.COOLDOWN}
-    wait_for(lambda: rests() == expected, "one guest parked and one cooling down")
+    wait_for(lambda: waits() == expected, "one guest parked and one cooling down")
 
     epoch = site.status().epoch
     for restart in (Process.kill, Process.start):
@@ -78,7 +78,7 @@ def test_a_guest_that_cannot_migrate_is_parked_and_no_new_leader_forgets(lab, la
             restart(leader)
     assert site.status().epoch > epoch
     let_rounds_pass(site, 4)
-    assert rests() == expected
+    assert waits() == expected
 
     starts, ends = (site.agents["n1"].events(f"migration {what}", sid="vm:bad") for what in ("started", "failed"))
     assert len(starts) == len(ends) == 4

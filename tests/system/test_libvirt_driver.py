@@ -17,7 +17,7 @@ from crsd.drivers.base import DriverError
 from crsd.drivers.libvirt import link
 from crsd.drivers.libvirt.definition import TAGS_NAMESPACE
 from crsd.drivers.libvirt.driver import LibvirtDriver
-from crsd.model.hypervisor import Migration, Outcome
+from crsd.model.hypervisor import MigrationSpec, Outcome
 from crsd.model.moves import Reason
 from crsd.model.units import MIB
 from tests.support import settings, wait_for
@@ -45,7 +45,7 @@ def driver(lab, tmp_path, capfd):
 
 
 def move(name, target, state="running"):
-    return Migration(str(uuid.uuid4()), f"vm:{name}", target, state, time.time())
+    return MigrationSpec(str(uuid.uuid4()), f"vm:{name}", target, state, time.time())
 
 
 def guest(driver, name):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from prometheus_client import Metric
 
-from crsd.control.agent import Agent
+from crsd.agent.machine import Agent
 from crsd.daemon.metrics.common import OUTCOMES, counter, gauge
 
 

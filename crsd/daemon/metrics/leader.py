@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client import Histogram, Metric
 
-from crsd.control.leader import Leader
 from crsd.daemon.metrics.common import OUTCOMES, counter, gauge
+from crsd.leader.candidate import Leader
 from crsd.model.cluster import Cluster
 from crsd.model.moves import Reason, Work
 from crsd.protocol.operator import Status
@@ -21,10 +21,12 @@ def round_histogram() -> Histogram:
 
 def leader_metrics(leader: Leader, now_s: float, wall_s: float) -> Iterable[Metric]:
     """Reads the leader now. The large families are built as the result is iterated, which any thread may do."""
-    office, own = leader.office(now_s), list(_candidate(leader, now_s))
-    if office is None or office.situation is None:
+    office = leader.office(now_s)
+    own = list(_candidate(leader, now_s))
+    if office is None or office.round_input is None:
         return own
-    status, cluster = leader.status(office, now_s, wall_s), office.situation.picture.cluster
+    status = leader.status(office, now_s, wall_s)
+    cluster = office.round_input.snapshot.cluster
     guests = _guests(cluster) if leader.settings.leader.guest_metrics else ()
     return itertools.chain(own, _cluster(status, leader.settings), _nodes(status, leader.settings), guests)
 
@@ -36,9 +38,9 @@ def _candidate(leader: Leader, now_s: float) -> Iterator[Metric]:
     yield gauge("candidates", "Live candidates, this one included.", 1 + len(leader.replica.live_peers(now_s)))
     outcomes = {(outcome, work): balancer.outcomes[outcome, work] for outcome in OUTCOMES for work in Work}
     yield counter("migrations", "Migrations that ended while it led.", outcomes, "outcome", "work")
-    refusals = {reason: balancer.commentary.refusals[reason] for reason in Reason}
+    refusals = {reason: balancer.round_log.refusals[reason] for reason in Reason}
     yield counter("refusals", "Refusals, each counted when it begins.", refusals, "reason")
-    yield counter("reports_over_limit", "Reports dropped for too many nodes or guests.", leader.reports.over_limit)
+    yield counter("reports_over_limit", "Reports dropped for too many nodes or guests.", leader.receiver.over_limit)
 
 
 def _cluster(status: Status, settings: Settings) -> Iterator[Metric]:
@@ -51,11 +53,11 @@ def _cluster(status: Status, settings: Settings) -> Iterator[Metric]:
     yield gauge("migrations_in_flight", "Migrations under way.", in_flight, "phase")
     yield gauge("advised_moves", "Moves held back by the mode, a pause or a budget.", len(status.advice))
     yield gauge("moves_per_hour_limit", "The setting limits.moves_per_hour.", settings.limits.moves_per_hour)
-    rests = Counter(skipped.refusal.reason for skipped in status.resting)
-    yield gauge("parked_guests", "Guests parked after failed migrations.", rests[Reason.PARKED])
-    yield gauge("frozen_guests", "Guests that two nodes report as running.", rests[Reason.FROZEN])
-    waits = {reason: rests[reason] for reason in (Reason.COOLDOWN, Reason.BACKOFF)}
-    yield gauge("resting_guests", "Guests that wait for a time.", waits, "reason")
+    waits = Counter(skipped.refusal.reason for skipped in status.resting)
+    yield gauge("parked_guests", "Guests parked after failed migrations.", waits[Reason.PARKED])
+    yield gauge("frozen_guests", "Guests that two nodes report as running.", waits[Reason.FROZEN])
+    timed = {reason: waits[reason] for reason in (Reason.COOLDOWN, Reason.BACKOFF)}
+    yield gauge("resting_guests", "Guests that wait for a time.", timed, "reason")
     yield gauge("broken_rules", "Rules that do not hold.", len(status.broken_rules))
 
 

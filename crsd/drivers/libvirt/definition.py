@@ -85,7 +85,8 @@ def _tags(domain: Element) -> Iterator[str]:
 
 def _disks(domain: Element) -> Iterator[Disk]:
     for disk in domain.iterfind("devices/disk"):
-        source, target = disk.find("source"), disk.find("target")
+        source = disk.find("source")
+        target = disk.find("target")
         if source is None or target is None or disk.find("readonly") is not None:
             continue
         if path := source.get("file") or source.get("dev") or source.get("dir"):

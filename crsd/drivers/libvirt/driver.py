@@ -6,14 +6,15 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from crsd.drivers.libvirt.diagnosis import describe_host, diagnose
+from crsd.drivers.libvirt.diagnose import describe_host, diagnose
 from crsd.drivers.libvirt.library import load_library
 from crsd.drivers.libvirt.link import Link
 from crsd.drivers.libvirt.load import SHORTEST_SPAN_S, Meter, Reading
 from crsd.drivers.libvirt.migration import Mover
 from crsd.drivers.libvirt.reading import Reader
-from crsd.model.hypervisor import Finding, Migration, Outcome, Sample, Series
+from crsd.model.hypervisor import Finding, MigrationSpec, Outcome, Sample
 from crsd.model.moves import Reason
+from crsd.model.series import Series
 from crsd.settings.schema import Settings
 
 
@@ -27,7 +28,7 @@ class LibvirtDriver:
         self._meter = Meter(settings.node, settings.agent.migration.local_disks)
         self._vendor: str | None = None
         self._sampling = threading.Lock()
-        self._leaving: dict[str, Migration] = {}
+        self._leaving: dict[str, MigrationSpec] = {}
 
     def sample(self) -> Sample:
         with self._sampling:
@@ -49,7 +50,7 @@ class LibvirtDriver:
             memory=connection.getMemoryStats(libvirt.VIR_NODE_MEMORY_STATS_ALL_CELLS),
         )
 
-    def migrate(self, migration: Migration) -> Outcome:
+    def migrate(self, migration: MigrationSpec) -> Outcome:
         if self._leaving.setdefault(migration.sid, migration) is not migration:
             return Outcome("refused", f"{migration.sid} is already migrating", Reason.MIGRATING)
         try:
@@ -58,11 +59,11 @@ class LibvirtDriver:
         finally:
             self._leaving.pop(migration.sid, None)
 
-    def recover(self, migration: Migration) -> Outcome:
+    def recover(self, migration: MigrationSpec) -> Outcome:
         with contextlib.closing(Mover(self._settings, migration)) as mover:
             return mover.recover()
 
-    def past(self) -> Iterator[Series]:
+    def history(self) -> Iterator[Series]:
         """libvirt keeps no record of the past."""
         return iter(())
 

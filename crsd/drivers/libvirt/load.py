@@ -67,7 +67,9 @@ class Meter:
     """Remembers the last reading, since CPU use is the difference of two."""
 
     def __init__(self, node: str, copy_local_disks: bool, proc: Path = Path("/proc")) -> None:
-        self._node, self._copy_local_disks, self._proc = node, copy_local_disks, proc
+        self._node = node
+        self._copy_local_disks = copy_local_disks
+        self._proc = proc
         self._boot = _proc_text(proc / "sys/kernel/random/boot_id")[:8]
         self._last: Reading | None = None
         self._node_cpu: float | None = None
@@ -110,7 +112,8 @@ class Meter:
         last = self._uses.get((domain.uuid, domain.id), _Use(reading.at_s, None, None, 0))
         # The resident size is missing whenever someone else is talking to the guest's QEMU.
         memhost = domain.stats.get("balloon.rss", 0) * KIB or last.memhost
-        cpu_ns, span_s = domain.stats.get("cpu.time"), reading.at_s - last.at_s
+        cpu_ns = domain.stats.get("cpu.time")
+        span_s = reading.at_s - last.at_s
         if cpu_ns is None or last.cpu_ns is None or cpu_ns < last.cpu_ns:
             return _Use(reading.at_s, cpu_ns, None, memhost)
         if span_s < SHORTEST_SPAN_S:

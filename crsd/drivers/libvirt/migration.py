@@ -14,10 +14,10 @@ from crsd.drivers.libvirt.domain import Domain
 from crsd.drivers.libvirt.library import load_library
 from crsd.drivers.libvirt.link import Link, spawn
 from crsd.drivers.libvirt.reading import Reader
-from crsd.model.hypervisor import Migration, Outcome
+from crsd.model.hypervisor import MigrationSpec, Outcome
 from crsd.model.moves import Reason
 from crsd.model.units import MIB, show_duration
-from crsd.settings.schema import Libvirt, Settings
+from crsd.settings.schema import LibvirtSettings, Settings
 
 POLL_S = 0.5
 PEER_ANSWER_S = 10.0
@@ -28,7 +28,7 @@ SETTLE_POLLS = 4
 SAME_START_S = 60.0
 
 
-def peer_uri(settings: Libvirt, node: str) -> str | None:
+def peer_uri(settings: LibvirtSettings, node: str) -> str | None:
     """How to reach a node's libvirtd. None for a name that would do more to the URI than fill in a host."""
     if node in settings.peers:
         return settings.peers[node]
@@ -38,12 +38,15 @@ def peer_uri(settings: Libvirt, node: str) -> str | None:
 class Mover:
     """One migration. It has connections of its own, so that it never holds up the sampling or another migration."""
 
-    def __init__(self, settings: Settings, migration: Migration) -> None:
+    def __init__(self, settings: Settings, migration: MigrationSpec) -> None:
         self._libvirt = load_library()
-        self._migration, self._name = migration, migration.sid.removeprefix("vm:")
-        self._options, self._limits = settings.agent.libvirt, settings.agent.migration
+        self._migration = migration
+        self._name = migration.sid.removeprefix("vm:")
+        self._options = settings.agent.libvirt
+        self._limits = settings.agent.migration
         self._target_uri = peer_uri(self._options, migration.target)
-        self._source, self._target = Link(self._options.uri), Link(self._target_uri or "")
+        self._source = Link(self._options.uri)
+        self._target = Link(self._target_uri or "")
         # libvirt drops the autostart flag when a guest migrates. A file remembers it, in case the agent restarts.
         mark = hashlib.sha256(migration.id.encode(errors="replace")).hexdigest()[:32]
         self._autostart_mark = settings.state_dir / f"autostart-v1-{mark}"

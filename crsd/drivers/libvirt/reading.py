@@ -50,13 +50,17 @@ class Reader:
 
     def _read(self, handle: Any, stats: dict[str, int]) -> Domain:
         libvirt = self._libvirt
-        job, unresponsive, state, reason = None, False, stats["state.state"], stats["state.reason"]
+        job = None
+        unresponsive = False
+        state = stats["state.state"]
+        reason = stats["state.reason"]
         # While QEMU starts, a question about the job would wait until it has.
         if state != State.SHUT_OFF and (state, reason) != STARTING_UP:
             job, unresponsive = self._work(handle)
             # Asked after the job, so that a migration which ends in between is not taken for one that is stuck.
             state, reason = handle.state()
-        active, persistent = state != State.SHUT_OFF, bool(handle.isPersistent())
+        active = state != State.SHUT_OFF
+        persistent = bool(handle.isPersistent())
         stored_xml = handle.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE) if active and persistent else ""
         definition = parse_definition(handle.XMLDesc(), stored_xml, active=active)
         return Domain(

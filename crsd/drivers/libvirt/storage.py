@@ -20,7 +20,8 @@ class Storage:
     """This node's mounts and block devices as they are now."""
 
     def __init__(self, shared_paths: Iterable[Path] = (), root: Path = Path("/")) -> None:
-        self._declared, self._root = tuple(shared_paths), root
+        self._declared = tuple(shared_paths)
+        self._root = root
         self._mounts: dict[Path, str] = {}
         try:
             table = (root / "proc/self/mounts").read_text(errors="replace")
@@ -45,7 +46,9 @@ class Storage:
 
     def _resolve(self, path: Path) -> Path:
         """Follow symbolic links, but only on local file systems: a look at a dead NFS server would never return."""
-        done, left, links = Path("/"), list(path.parts), 0
+        done = Path("/")
+        left = list(path.parts)
+        links = 0
         while left:
             done = Path(os.path.normpath(done / left.pop(0)))
             if self._file_system(done) in _LOCAL and links < _MAX_LINKS:
@@ -53,7 +56,9 @@ class Storage:
                     link = (self._root / done.relative_to(done.anchor)).readlink()
                 except OSError:
                     continue
-                done, left, links = done.parent, [*link.parts, *left], links + 1
+                done = done.parent
+                left = [*link.parts, *left]
+                links = links + 1
         return done
 
     def _is_local_device(self, name: str) -> bool:

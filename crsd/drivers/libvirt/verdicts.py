@@ -2,14 +2,14 @@
 
 from crsd.drivers.base import DriverError
 from crsd.drivers.libvirt.domain import MIGRATE_LOCK, Domain
-from crsd.model.hypervisor import Migration, Outcome
+from crsd.model.hypervisor import MigrationSpec, Outcome
 from crsd.model.moves import Reason
 
 TargetView = Domain | DriverError | None
 """The target's domain of the guest's name, None if it has none, or why it cannot be asked."""
 
 
-def refusal(migration: Migration, here: Domain | None, copy_local_disks: bool) -> Outcome | None:
+def refusal(migration: MigrationSpec, here: Domain | None, copy_local_disks: bool) -> Outcome | None:
     """Why the guest cannot leave, if it cannot."""
     sid = migration.sid
     if here is None:
@@ -25,19 +25,19 @@ def refusal(migration: Migration, here: Domain | None, copy_local_disks: bool) -
     return None
 
 
-def clash(migration: Migration, there: TargetView) -> Outcome | None:
+def clash(migration: MigrationSpec, there: TargetView) -> Outcome | None:
     """A refusal if a stopped guest would replace the definition of one that runs on the target. libvirt allows that."""
     if isinstance(there, Domain) and there.active:
         return Outcome("refused", f"{migration.sid} already runs on {migration.target}", Reason.FROZEN)
     return None
 
 
-def has_stayed(migration: Migration, here: Domain | None) -> bool:
+def has_stayed(migration: MigrationSpec, here: Domain | None) -> bool:
     """Whether the guest is still on the source as it was. Then the target need not be asked."""
     return here is not None and here.guest_state == migration.state and here.lock != MIGRATE_LOCK
 
 
-def outcome(migration: Migration, here: Domain | None, there: TargetView, error: str | None) -> Outcome:
+def outcome(migration: MigrationSpec, here: Domain | None, there: TargetView, error: str | None) -> Outcome:
     """Judge a migration that no longer runs. `error` is '' if libvirt reported success, and None if nobody heard."""
     sid, target = migration.sid, migration.target
     if has_stayed(migration, here):

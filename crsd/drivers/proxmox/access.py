@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from crsd.model.documents import read_text
+from crsd.files.documents import read_text
 from crsd.model.errors import InputError
 from crsd.settings.addresses import is_loopback
 from crsd.settings.schema import Settings
@@ -62,7 +62,8 @@ def tls_context(url: str, ca_file: str | Path | None, root: Path) -> ssl.SSLCont
     if ca_file:
         _trust(context, Path(ca_file))
         return context
-    cluster_ca, custom = root / "pve-root-ca.pem", root / "local/pveproxy-ssl.pem"
+    cluster_ca = root / "pve-root-ca.pem"
+    custom = root / "local/pveproxy-ssl.pem"
     if os.access(cluster_ca, os.R_OK):
         _trust(context, cluster_ca)
     if not is_loopback(urlsplit(url).hostname or ""):

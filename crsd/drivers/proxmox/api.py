@@ -61,7 +61,9 @@ class Api:
         if not url.startswith("https://"):
             raise InputError(f"{url} would send the token unencrypted: use https://")
         self.url = url.removesuffix("/api2/json")
-        self._token, self._ca_file, self._root = token, ca_file, root
+        self._token = token
+        self._ca_file = ca_file
+        self._root = root
         self._lock = threading.Lock()
         self._session: tuple[httpx.Client, Token] | None = None
 
@@ -150,7 +152,9 @@ class GentleApi:
     """An API asked no more often than a given rate, and only to read."""
 
     def __init__(self, api: Api, per_second: float) -> None:
-        self._api, self._gap_s, self._next_s = api, 1 / per_second, 0.0
+        self._api = api
+        self._gap_s = 1 / per_second
+        self._next_s = 0.0
 
     def get(self, path: str, /, **parameters: str | int) -> Any:
         """The `data` of a reply."""

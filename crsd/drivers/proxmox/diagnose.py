@@ -9,17 +9,19 @@ from pathlib import Path
 from crsd.drivers.base import DriverError
 from crsd.drivers.proxmox.access import CONFIG_DIRECTORY, TOKEN_NAME, Token, token_path
 from crsd.drivers.proxmox.api import Api, ApiError, TlsError
-from crsd.drivers.proxmox.departure import NO_QUORUM
 from crsd.drivers.proxmox.files import PveFiles
+from crsd.drivers.proxmox.migration.precheck import NO_QUORUM
 from crsd.drivers.proxmox.privileges import TO_MIGRATE, grant_commands, missing_privileges
-from crsd.drivers.proxmox.readings import Readings
+from crsd.drivers.proxmox.stats.readings import Readings
 from crsd.drivers.proxmox.values import number, table, text
 from crsd.model.errors import InputError
 from crsd.model.hypervisor import Finding
 from crsd.model.text import count
 from crsd.settings.schema import Settings
 
-_ROLE, _USER, _TOKEN = "CRSD", "crsd@pve", "agent"
+_ROLE = "CRSD"
+_USER = "crsd@pve"
+_TOKEN = "agent"
 _OLDEST, _NEWEST = 8, 9
 
 
@@ -30,8 +32,10 @@ def diagnose(api: Api, files: PveFiles, settings: Settings) -> list[Finding]:
 
 def _files(files: PveFiles, settings: Settings) -> Iterator[Finding]:
     try:
-        members, listings = files.members(), files.listings()
-        ha, balancer = files.ha(members.nodes), files.other_balancer()
+        members = files.members()
+        listings = files.listings()
+        ha = files.ha(members.nodes)
+        balancer = files.other_balancer()
     except DriverError as error:
         denied = "www-data" in str(error)
         fix = "run this as root, or as a user in the group www-data" if denied else "systemctl restart pve-cluster"

@@ -7,19 +7,20 @@ from dataclasses import replace
 
 from crsd.drivers.base import DriverError
 from crsd.drivers.proxmox.api import Api, ApiError, GentleApi
-from crsd.drivers.proxmox.departure import NO_QUORUM, Departure, RefusedError, refusal_from
 from crsd.drivers.proxmox.diagnose import diagnose
-from crsd.drivers.proxmox.facts import Facts, Present
 from crsd.drivers.proxmox.files import Listing, Members, PveFiles
-from crsd.drivers.proxmox.journey import Journey
-from crsd.drivers.proxmox.mobility import Mobility
-from crsd.drivers.proxmox.past import guests_past
-from crsd.drivers.proxmox.readings import Readings
-from crsd.drivers.proxmox.site import Site
-from crsd.drivers.proxmox.tasks import list_migrations
+from crsd.drivers.proxmox.inventory.cache import Facts, Present
+from crsd.drivers.proxmox.inventory.mobility import Mobility
+from crsd.drivers.proxmox.inventory.nodes import Site
+from crsd.drivers.proxmox.migration.follow import Journey
+from crsd.drivers.proxmox.migration.precheck import NO_QUORUM, Departure, RefusedError, refusal_from
+from crsd.drivers.proxmox.migration.tasks import list_migrations
+from crsd.drivers.proxmox.stats.history import guests_past
+from crsd.drivers.proxmox.stats.readings import Readings
 from crsd.drivers.proxmox.values import guest_path, is_sid
 from crsd.model.cluster import Guest
-from crsd.model.hypervisor import Finding, Migration, Outcome, Sample, Series
+from crsd.model.hypervisor import Finding, MigrationSpec, Outcome, Sample
+from crsd.model.series import Series
 from crsd.settings.schema import Settings
 
 _LONGEST_WAIT_S = 1.0
@@ -31,13 +32,15 @@ class ProxmoxDriver:
     def __init__(self, settings: Settings) -> None:
         own = settings.agent.proxmox
         self._settings, self._node = settings, settings.node
-        self._api, self._files = Api.of_agent(settings), PveFiles(own.root)
+        self._api = Api.of_agent(settings)
+        self._files = PveFiles(own.root)
         self._readings = Readings(self._files, self._node, own.stale_after)
         self._facts = Facts(self._api, self._node, max(own.refresh, settings.agent.interval))
         self._closed = threading.Event()
 
     def sample(self) -> Sample:
-        members, listings = self._members(), self._own_listings()
+        members = self._members()
+        listings = self._own_listings()
         reading = self._readings.read(listings)
         present = {
             guest.sid: Present(listings[guest.sid].version, guest.state == "running") for guest in reading.guests
@@ -45,7 +48,8 @@ class ProxmoxDriver:
         wait_s = min(_LONGEST_WAIT_S, self._settings.agent.interval / 4)
         self._facts.refresh(present, reading.starts, members.online, wait_s)
 
-        ha, site = self._files.ha(members.nodes), self._facts.site()
+        ha = self._files.ha(members.nodes)
+        site = self._facts.site()
         mobility = Mobility(site or Site(), ha, self._settings.agent)
         host = mobility.site.hosts.get(self._node)
         in_maintenance = ha.status.nodes.get(self._node) == "maintenance"
@@ -71,7 +75,7 @@ class ProxmoxDriver:
             other_balancer=self._files.other_balancer(),
         )
 
-    def migrate(self, migration: Migration) -> Outcome:
+    def migrate(self, migration: MigrationSpec) -> Outcome:
         try:
             self._members()
             form = Departure(self._api, self._files, self._settings, migration).check()
@@ -93,13 +97,13 @@ class ProxmoxDriver:
         # If this raises, the agent goes on with `recover` until Proxmox can be asked again.
         return journey.follow(self._closed)
 
-    def recover(self, migration: Migration) -> Outcome:
+    def recover(self, migration: MigrationSpec) -> Outcome:
         if not is_sid(migration.sid):
             return Outcome("refused", f"{migration.sid} names no guest on Proxmox")
         since = migration.started_at or time.time() - self._settings.agent.migration.timeout
         return Journey(self._api, self._files, self._settings, migration, since=since).follow(self._closed)
 
-    def past(self) -> Iterator[Series]:
+    def history(self) -> Iterator[Series]:
         api = GentleApi(self._api, self._settings.agent.proxmox.requests_per_second)
         for series in guests_past(api, dict.fromkeys(self._own_listings(), self._node)):
             if self._closed.is_set():

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from crsd.drivers.base import DriverError
-from crsd.drivers.proxmox.ha import Ha, HaConfig, HaStatus, other_balancer
-from crsd.drivers.proxmox.rrd import parse_rrd
+from crsd.drivers.proxmox.ha.manager import Ha, HaConfig, HaStatus, other_balancer
+from crsd.drivers.proxmox.stats.rrd import parse_rrd
 from crsd.drivers.proxmox.values import Row, flag, node_name, sid_of, table, text
 
 Parsed = TypeVar("Parsed")
@@ -53,7 +53,8 @@ def parse_sections(config: str) -> Iterator[tuple[str, str, dict[str, str]]]:
         if header:
             yield *header, keys
         kind, colon, name = line.partition(":")
-        header, keys = (kind, name.strip()) if colon else None, {}
+        header = (kind, name.strip()) if colon else None
+        keys = {}
 
 
 def parse_ha_config(resources: str, groups: str, rules: str, nodes: tuple[str, ...]) -> HaConfig:
@@ -80,7 +81,8 @@ class PveFiles:
     def members(self) -> Members:
         """The cluster's nodes. A node that is in no cluster is its own quorum."""
         members = self._parsed(".members", _object)
-        own, listed = text(members.get("nodename")), table(members.get("nodelist"))
+        own = text(members.get("nodename"))
+        listed = table(members.get("nodelist"))
         nodes = tuple(sorted(set(filter(node_name, listed)) | {own}))
         online = tuple(node for node in nodes if node == own or flag(table(listed[node]).get("online")))
         return Members(own, "cluster" not in members or flag(table(members["cluster"]).get("quorate")), nodes, online)

@@ -12,18 +12,18 @@ from pydantic import TypeAdapter, ValidationError
 from crsd.drivers.base import DriverError
 from crsd.drivers.proxmox.access import TOKEN_VARIABLE, Token, token_path
 from crsd.drivers.proxmox.api import Api, ApiError, GentleApi, TlsError
-from crsd.drivers.proxmox.figures import size
-from crsd.drivers.proxmox.ha import Ha, HaConfig, HaStatus, other_balancer
-from crsd.drivers.proxmox.mobility import Mobility
-from crsd.drivers.proxmox.needs import read_needs
-from crsd.drivers.proxmox.past import Points, guests_past, node_past, series
+from crsd.drivers.proxmox.ha.manager import Ha, HaConfig, HaStatus, other_balancer
+from crsd.drivers.proxmox.inventory.guests import read_needs
+from crsd.drivers.proxmox.inventory.mobility import Mobility
+from crsd.drivers.proxmox.inventory.nodes import Host, Site, read_host, read_replicas, storages_from
 from crsd.drivers.proxmox.privileges import TO_READ, grant_commands, missing_privileges
-from crsd.drivers.proxmox.resources import read_resources
-from crsd.drivers.proxmox.site import Host, Site, read_host, read_replicas, storages_from
+from crsd.drivers.proxmox.stats.entries import size
+from crsd.drivers.proxmox.stats.history import Points, guests_past, node_past, series
+from crsd.drivers.proxmox.stats.resources import read_resources
 from crsd.drivers.proxmox.values import Row, flag, rows, table
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.errors import InputError
-from crsd.model.hypervisor import Series
+from crsd.model.series import Series
 from crsd.settings.addresses import HttpUrl
 from crsd.settings.schema import Settings
 
@@ -37,7 +37,8 @@ class RemoteCluster:
         self, url: str, settings: Settings, *, token_file: str | Path | None = None, ca_file: str | Path | None = None
     ) -> None:
         own = settings.agent.proxmox
-        self._settings, self._token = settings, _find_token(settings, token_file)
+        self._settings = settings
+        self._token = _find_token(settings, token_file)
         self._connection = Api(_base_url(url), lambda: self._token, ca_file or own.ca_file, own.root)
         self._connection.open()
         self._api = GentleApi(self._connection, own.requests_per_second)
@@ -50,7 +51,7 @@ class RemoteCluster:
         finally:
             self._connection.close()
 
-    def past(self, cluster: Cluster) -> Iterator[Series]:
+    def history(self, cluster: Cluster) -> Iterator[Series]:
         """The last week of each guest, and then of each node without its guests."""
         nodes = [node for node in cluster.nodes if node.state != "offline"]
         try:

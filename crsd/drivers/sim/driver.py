@@ -9,11 +9,12 @@ from dataclasses import replace
 from crsd.drivers.base import DriverError
 from crsd.drivers.sim.builtin import builtin_cluster, standard_node
 from crsd.drivers.sim.world import Journey, World, WorldFolder
+from crsd.files.cluster_file import load_cluster
 from crsd.model.cluster import Cluster, Guest, Node
-from crsd.model.cluster_file import load_cluster
 from crsd.model.errors import InputError, suggest
-from crsd.model.hypervisor import Finding, Migration, Outcome, Sample, Series
+from crsd.model.hypervisor import Finding, MigrationSpec, Outcome, Sample
 from crsd.model.moves import Reason
+from crsd.model.series import Series
 from crsd.settings.schema import Settings
 
 FAIL_TAG = "sim-fail"
@@ -39,7 +40,8 @@ class SimDriver:
         if node.state == "offline":
             raise DriverError(f"{node.name} is offline in {self._settings.cluster_file}")
         world, now = self._join(), time.time()
-        guests, arriving = list[Guest](), dict[str, int]()
+        guests = list[Guest]()
+        arriving = dict[str, int]()
         for guest in cluster.guests:
             place, journey = world.locate(guest, now)
             if place == node.name:
@@ -59,7 +61,7 @@ class SimDriver:
             arriving=arriving,
         )
 
-    def migrate(self, migration: Migration) -> Outcome:
+    def migrate(self, migration: MigrationSpec) -> Outcome:
         try:
             guest = self._guest(migration.sid)
             with self._folder.changing() as world:
@@ -69,7 +71,7 @@ class SimDriver:
             return Outcome("refused", str(error))
         return self.recover(migration)
 
-    def recover(self, migration: Migration) -> Outcome:
+    def recover(self, migration: MigrationSpec) -> Outcome:
         if (guest := self._guest(migration.sid)) is None:
             return Outcome("unknown", f"{migration.sid} is no longer in the cluster file")
         while True:
@@ -82,7 +84,7 @@ class SimDriver:
             return Outcome("succeeded")
         return Outcome("failed", f"it has the tag {FAIL_TAG}" if FAIL_TAG in guest.tags else f"it is on {place}")
 
-    def past(self) -> Iterator[Series]:
+    def history(self) -> Iterator[Series]:
         return iter(())
 
     def diagnose(self) -> list[Finding]:
@@ -104,13 +106,15 @@ class SimDriver:
             facts = file.stat()
         except OSError as error:
             raise InputError(f"cannot be read: {error.strerror}", file=file) from error
-        stamp, loaded = (facts.st_ino, facts.st_mtime_ns, facts.st_size), self._loaded
+        stamp = (facts.st_ino, facts.st_mtime_ns, facts.st_size)
+        loaded = self._loaded
         if loaded is None or loaded[0] != stamp:
             loaded = self._loaded = (stamp, load_cluster(file))
         return loaded[1]
 
     def _own_node(self, cluster: Cluster) -> Node:
-        nodes, file = {node.name: node for node in cluster.nodes}, self._settings.cluster_file
+        nodes = {node.name: node for node in cluster.nodes}
+        file = self._settings.cluster_file
         if file and self._name not in nodes:
             raise InputError(f"there is no node {self._name!r}{suggest(self._name, nodes)}", file=file, place="nodes")
         return nodes.get(self._name) or standard_node(self._name)

@@ -49,7 +49,8 @@ class WorldFolder:
     """Writers take turns, and replace the file whole, so that readers need no lock."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._file = path, path / "world.json"
+        self.path = path
+        self._file = path / "world.json"
 
     def read(self) -> World:
         try:

@@ -4,7 +4,8 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 
 from crsd.model.cluster import Rule
-from crsd.scheduler.rules.names import describe, listed
+from crsd.model.text import listed
+from crsd.scheduler.rules.describe import describe
 
 
 def contradictions(

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from crsd.model.cluster import Automation, Guest, Rule
-from crsd.model.errors import suggest
+from crsd.model.errors import nearest, suggest
 from crsd.model.moves import Reason, Refusal
-from crsd.scheduler.rules.names import listed, nearest
+from crsd.model.text import listed
 
 _NEVER = re.compile(r"crsd-never|plb_ignore.*")
 _DRAIN_ONLY = "crsd-drain-only"

@@ -14,12 +14,12 @@ import pytest
 import structlog
 
 from crsd.cli.main import main
+from crsd.client.session import Client
 from crsd.daemon.agent import AgentDaemon
-from crsd.daemon.client import Client
-from crsd.daemon.connection import quiet_leftovers
 from crsd.daemon.leader import LeaderDaemon
+from crsd.demo.broker import embedded_broker
 from crsd.model.errors import UnavailableError
-from crsd.sim.demo.broker import embedded_broker
+from crsd.transport.mqtt import quiet_leftovers
 from tests.support import CRSD, crsd, settings, wait_for
 from tests.system.site import merged, write_toml
 

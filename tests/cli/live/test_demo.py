@@ -12,13 +12,13 @@ import sys
 import pytest
 from rich.console import Console
 
-from crsd.cli.demo_story import Story
-from crsd.cli.demo_view import DemoView
-from crsd.daemon.connection import connect
-from crsd.daemon.credentials import Login
+from crsd.cli.views.demo import DemoView
+from crsd.cli.views.demo_story import Story
 from crsd.model.moves import Move, NodeLoad, Work
 from crsd.protocol.ledger import Record
 from crsd.protocol.operator import Status
+from crsd.transport.credentials import Login
+from crsd.transport.mqtt import connect
 from tests.cli.live.stage import read_until
 from tests.support import CRSD, crsd, settings
 

@@ -8,13 +8,13 @@ import time
 
 import pytest
 
-from crsd.control import questions
 from crsd.daemon.store import Store
-from crsd.model.cluster_file import load_cluster, parse_cluster
-from crsd.model.hypervisor import Series
+from crsd.files.cluster_file import load_cluster, parse_cluster
+from crsd.files.scenario import load_scenario
+from crsd.leader.requests import questions
+from crsd.model.series import Series
 from crsd.model.units import GIB
-from crsd.scheduler.history import History
-from crsd.sim.replay.scenario import load_scenario
+from crsd.scheduler.state.history import History
 from tests.cli.live.stage import Stage, guest, read_until
 
 GUESTS = [

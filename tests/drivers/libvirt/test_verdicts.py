@@ -3,7 +3,7 @@ import pytest
 from crsd.drivers.base import DriverError
 from crsd.drivers.libvirt.domain import Job, Operation, State
 from crsd.drivers.libvirt.verdicts import outcome, refusal
-from crsd.model.hypervisor import Migration
+from crsd.model.hypervisor import MigrationSpec
 from crsd.model.moves import Reason
 from tests.drivers.libvirt.domains import domain
 
@@ -32,14 +32,14 @@ STUCK, LEFT_BEHIND, DEAF = domain(State.PAUSED, 2), domain(State.SHUT_OFF, 4), D
     ],
 )
 def test_refusals(here, state, reason, words):
-    refused = refusal(Migration("1", "vm:a", "n2", state), here, copy_local_disks=True)
+    refused = refusal(MigrationSpec("1", "vm:a", "n2", state), here, copy_local_disks=True)
     assert (refused.result, refused.reason) == ("refused", reason)
     assert words in refused.detail
 
 
 @pytest.mark.parametrize("here", [RUNNING, PAUSED, domain(unshared_disks={"vda": "local"}, unshared_nvram=True)])
 def test_guests_that_may_leave(here):
-    assert refusal(Migration("1", "vm:a", "n2"), here, copy_local_disks=True) is None
+    assert refusal(MigrationSpec("1", "vm:a", "n2"), here, copy_local_disks=True) is None
 
 
 @pytest.mark.parametrize(
@@ -68,4 +68,4 @@ def test_guests_that_may_leave(here):
     ],
 )
 def test_where_the_guest_is_decides_the_outcome(state, here, there, error, result):
-    assert outcome(Migration("1", "vm:a", "n2", state), here, there, error).result == result
+    assert outcome(MigrationSpec("1", "vm:a", "n2", state), here, there, error).result == result

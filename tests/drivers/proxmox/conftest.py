@@ -1,7 +1,7 @@
 import pytest
 
-from crsd.drivers.proxmox import readings
 from crsd.drivers.proxmox.driver import ProxmoxDriver
+from crsd.drivers.proxmox.stats import readings
 from tests.drivers.proxmox.fake.proxmox import FakeProxmox
 from tests.drivers.proxmox.fake.schema import schema_of
 from tests.drivers.proxmox.helpers import settings_for

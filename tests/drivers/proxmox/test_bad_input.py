@@ -8,16 +8,16 @@ from hypothesis import settings as examples
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from crsd.drivers.proxmox.ha import HaConfig, HaStatus
-from crsd.drivers.proxmox.needs import needs_from_config, with_preconditions
-from crsd.drivers.proxmox.past import guest_points, series
-from crsd.drivers.proxmox.resources import cluster_from_resources
-from crsd.drivers.proxmox.rrd import parse_rrd
-from crsd.drivers.proxmox.site import host_from, storages_from
+from crsd.drivers.proxmox.ha.manager import HaConfig, HaStatus
+from crsd.drivers.proxmox.inventory.guests import needs_from_config, with_preconditions
+from crsd.drivers.proxmox.inventory.nodes import host_from, storages_from
+from crsd.drivers.proxmox.stats.history import guest_points, series
+from crsd.drivers.proxmox.stats.resources import cluster_from_resources
+from crsd.drivers.proxmox.stats.rrd import parse_rrd
+from crsd.files.cluster_file import is_resources_reply
 from crsd.model.cluster import Cluster, Guest, Node
-from crsd.model.cluster_file import is_resources_reply
 from crsd.model.errors import InputError
-from crsd.model.hypervisor import Series
+from crsd.model.series import Series
 from tests.drivers.proxmox.helpers import guests_of
 
 OLD = "pve2.3-vm/100:7200:web:running:0:{}:4:0.25:4096:2048:9:0:1:2:3:4"

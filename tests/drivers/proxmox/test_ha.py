@@ -6,7 +6,7 @@ import re
 import pytest
 
 from crsd.drivers.proxmox.files import parse_ha_config, parse_sections
-from crsd.drivers.proxmox.ha import Ha, HaConfig, HaStatus, other_balancer
+from crsd.drivers.proxmox.ha.manager import Ha, HaConfig, HaStatus, other_balancer
 from crsd.model.cluster import Rule
 from tests.drivers.proxmox.helpers import affinity, node_affinity
 from tests.support import shared

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from crsd.drivers.base import DriverError
-from crsd.model.hypervisor import Migration, Outcome
+from crsd.model.hypervisor import MigrationSpec, Outcome
 from crsd.model.moves import Reason
 from tests.drivers.proxmox.helpers import affinity, both_versions, guests_of, informed, node_affinity
 from tests.support import wait_for
@@ -15,7 +15,7 @@ POST = "POST .*/migrate"
 
 
 def order(sid="vm:100", target="pve2", state="running"):
-    return Migration("m1", sid, target, state, time.time())
+    return MigrationSpec("m1", sid, target, state, time.time())
 
 
 @pytest.fixture

@@ -5,17 +5,23 @@ from types import SimpleNamespace
 
 import pytest
 
-from crsd.drivers.proxmox.departure import verdict_of_ha
 from crsd.drivers.proxmox.diagnose import check_version
-from crsd.drivers.proxmox.figures import guest_from, node_from
-from crsd.drivers.proxmox.ha import Ha, HaConfig, HaStatus
-from crsd.drivers.proxmox.needs import Needs, Volume, needs_from_config, read_preconditions, with_preconditions
-from crsd.drivers.proxmox.past import guest_points
-from crsd.drivers.proxmox.resources import cluster_from_resources
-from crsd.drivers.proxmox.rrd import parse_rrd
-from crsd.drivers.proxmox.runs import Status, read_runs, read_status
-from crsd.drivers.proxmox.site import Storage, host_from, storages_from
-from crsd.drivers.proxmox.tasks import Task, exit_status, is_success, list_migrations
+from crsd.drivers.proxmox.ha.manager import Ha, HaConfig, HaStatus
+from crsd.drivers.proxmox.inventory.guests import (
+    Needs,
+    Volume,
+    needs_from_config,
+    read_preconditions,
+    with_preconditions,
+)
+from crsd.drivers.proxmox.inventory.nodes import Storage, host_from, storages_from
+from crsd.drivers.proxmox.migration.precheck import verdict_of_ha
+from crsd.drivers.proxmox.migration.tasks import Task, exit_status, is_success, list_migrations
+from crsd.drivers.proxmox.stats.entries import guest_from, node_from
+from crsd.drivers.proxmox.stats.history import guest_points
+from crsd.drivers.proxmox.stats.resources import cluster_from_resources
+from crsd.drivers.proxmox.stats.rrd import parse_rrd
+from crsd.drivers.proxmox.stats.run_state import Status, read_runs, read_status
 from crsd.model.cluster import Guest, Node
 from crsd.model.units import GIB, MIB
 from tests.drivers.proxmox.fake.routes import find_route

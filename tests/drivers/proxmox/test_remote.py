@@ -127,7 +127,7 @@ def test_a_nodes_past_leaves_out_guests_that_have_moved_since(fake, remote, vers
     # The nodes' records are asked for first, and show the guest where it used to be.
     fake.guests["vm:100"].node = "pve1"
     fake.trap("/qemu/100/rrddata", before=lambda: setattr(fake.guests["vm:100"], "node", "pve3"))
-    past = {series.id: series for series in remote.past(after)}
+    past = {series.id: series for series in remote.history(after)}
     assert set(past) == {guest.sid for guest in before.guests} | {"node:pve1", "node:pve2", "node:pve3"}
     for node in fake.nodes:
         series = past[f"node:{node}"]

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from crsd.drivers.base import DriverError
-from crsd.drivers.proxmox import readings
+from crsd.drivers.proxmox.stats import readings
 from crsd.model.cluster import Guest, Node, Rule
 from crsd.model.units import GIB
 from tests.drivers.proxmox.fake.routes import daily_rhythm
@@ -356,7 +356,7 @@ def test_the_past_week(fake, connect, version):
     fake.add("vm:200", "pve2")
     fake.trap("/102/rrddata", 500, "RRD error: No such file or directory")
     began = time.monotonic()
-    running, stopped = connect(requests_per_second=20).past()
+    running, stopped = connect(requests_per_second=20).history()
     assert time.monotonic() - began >= (len(fake.requests) - 1) / 20
     assert len(fake.requests) == (3 if version == "9.2" else 5)
     assert (running.id, set(running.mem), set(stopped.cpu + stopped.mem)) == ("vm:100", {4 * GIB}, {0})

@@ -8,7 +8,7 @@ import pytest
 from crsd.drivers.base import DriverError
 from crsd.drivers.sim.driver import SimDriver
 from crsd.model.errors import InputError
-from crsd.model.hypervisor import Migration
+from crsd.model.hypervisor import MigrationSpec
 from crsd.model.moves import Reason
 from crsd.model.units import GIB
 from tests.support import settings, wait_for
@@ -46,53 +46,53 @@ def sids(driver):
 
 def test_a_guest_takes_its_load_and_its_rules_along(driver):
     a, b = driver("a"), driver("b")
-    assert a.migrate(Migration("1", "vm:1", "b")).result == "succeeded"
+    assert a.migrate(MigrationSpec("1", "vm:1", "b")).result == "succeeded"
     left, arrived = a.sample(), b.sample()
     assert (sids(a), sids(b)) == (["vm:2"], ["vm:1"])
     assert (left.node.cpu, left.node.mem, left.rules) == (2.5, 10 * GIB, ())
     assert (arrived.node.cpu, arrived.node.mem, len(arrived.rules)) == (2, 8 * GIB, 1)
-    assert b.migrate(Migration("2", "vm:1", "a")).result == "succeeded"
+    assert b.migrate(MigrationSpec("2", "vm:1", "a")).result == "succeeded"
     assert sids(a) == ["vm:1", "vm:2"]
 
 
 def test_a_migration_shows_on_both_nodes_and_outlives_its_agent(driver):
-    a, b, migration = driver("a", migration_time="2s"), driver("b"), Migration("1", "vm:1", "b")
+    a, b, migration = driver("a", migration_time="2s"), driver("b"), MigrationSpec("1", "vm:1", "b")
     with ThreadPoolExecutor() as pool:
         pool.submit(a.migrate, migration)
         wait_for(lambda: b.sample().arriving.get("vm:1"))
         assert a.sample().guests[0].lock == "migrate"
         assert sids(b) == []
-        assert a.migrate(Migration("2", "vm:1", "b")).reason == Reason.LOCKED
+        assert a.migrate(MigrationSpec("2", "vm:1", "b")).reason == Reason.LOCKED
         assert driver("a").recover(migration).result == "succeeded"
     assert sids(b) == ["vm:1"]
 
 
 def test_recovery_starts_nothing(driver):
     a, _ = driver("a"), driver("b")
-    assert a.recover(Migration("1", "vm:1", "b")).result == "failed"
+    assert a.recover(MigrationSpec("1", "vm:1", "b")).result == "failed"
     assert sids(a) == ["vm:1", "vm:2"]
 
 
 def test_a_tagged_guest_fails_until_the_tag_is_removed(driver, write):
     a, b = driver("a"), driver("b")
     write(tags=["sim-fail"])
-    assert a.migrate(Migration("1", "vm:1", "b")).result == "failed"
+    assert a.migrate(MigrationSpec("1", "vm:1", "b")).result == "failed"
     assert sids(b) == []
     write()
-    assert a.migrate(Migration("2", "vm:1", "b")).result == "succeeded"
+    assert a.migrate(MigrationSpec("2", "vm:1", "b")).result == "succeeded"
 
 
 def test_absent_and_locked_guests_are_refused(driver, write):
     a, b = driver("a"), driver("b")
     write(lock="backup")
-    assert a.migrate(Migration("1", "vm:1", "b")).reason == Reason.LOCKED
-    assert b.migrate(Migration("2", "vm:2", "a")).reason == Reason.ABSENT
-    assert a.migrate(Migration("3", "vm:9", "b")).reason == Reason.ABSENT
+    assert a.migrate(MigrationSpec("1", "vm:1", "b")).reason == Reason.LOCKED
+    assert b.migrate(MigrationSpec("2", "vm:2", "a")).reason == Reason.ABSENT
+    assert a.migrate(MigrationSpec("3", "vm:9", "b")).reason == Reason.ABSENT
 
 
 def test_a_guest_is_not_sent_out_of_the_world(driver, tmp_path):
     a, _ = driver("a"), driver("b", world_dir=tmp_path / "elsewhere")
-    outcome = a.migrate(Migration("1", "vm:1", "b"))
+    outcome = a.migrate(MigrationSpec("1", "vm:1", "b"))
     assert outcome.result == "refused"
     assert "agent.sim.world_dir" in outcome.detail
 

@@ -1,0 +1,63 @@
+"""A target is never overfilled: its own agent admits each guest and holds the memory."""
+
+import math
+from collections.abc import Container
+
+from crsd.agent.journal import Reservation
+from crsd.model.hypervisor import Sample
+from crsd.model.moves import Reason, Refusal
+from crsd.model.units import show_size
+from crsd.protocol.agent import MAX_GUESTS_PER_NODE, Command
+
+
+class Admission:
+    """The holds on this node. `holds` is replaced, never changed."""
+
+    def __init__(self, holds: dict[str, Reservation], now_s: float) -> None:
+        self.holds = holds
+        self._lapses_s = {sid: now_s + hold.good_for_s for sid, hold in holds.items()}
+
+    def objection(self, command: Command, sample: Sample, reserve: int) -> Refusal | None:
+        """Why the guests in an `admit` do not fit beside what is here and what is already held."""
+        node = sample.node
+        here = {guest.sid: guest for guest in sample.guests}
+        if node.state != "online":
+            return Refusal(Reason.NODE_UNAVAILABLE, f"{node.name} is in state {node.state}")
+        if command.sid in here and here[command.sid].state == "running":
+            return Refusal(Reason.FROZEN, f"{command.sid} already runs on {node.name}")
+        if len(here) + len(self.holds.keys() | command.memory.keys()) > MAX_GUESTS_PER_NODE:
+            return Refusal(Reason.NO_TARGET, f"{node.name} cannot take more than {MAX_GUESTS_PER_NODE} guests")
+        wanted = sum(command.memory.values())
+        used = sum(guest.footprint for guest in sample.guests) if node.mem is None else node.mem
+        # The measurement already holds the part of a guest that has arrived.
+        held = sum(
+            max(hold.memory - (here[sid].footprint if sid in here else sample.arriving.get(sid, 0)), 0)
+            for sid, hold in self.holds.items()
+            if sid not in command.memory
+        )
+        room = command.ceiling * node.maxmem - max(used - node.arcsize, 0) - max(reserve, node.reserve) - held
+        if wanted and wanted > room + 1:
+            detail = f"needs {show_size(wanted)}, and {node.name} has room for {show_size(max(room, 0))}"
+            return Refusal(Reason.MEMORY, detail, "limits.memory_ceiling")
+        return None
+
+    def hold(self, command: Command, now_s: float) -> None:
+        """Begin or renew the holds in a command."""
+        holds = {sid: Reservation(command.id, memory, command.good_for_s) for sid, memory in command.memory.items()}
+        if len(self.holds.keys() | holds.keys()) <= MAX_GUESTS_PER_NODE:
+            self.holds = self.holds | holds
+            self._lapses_s |= dict.fromkeys(holds, now_s + command.good_for_s)
+
+    def release(self, migration_id: str, arriving: Container[str]) -> None:
+        """End a migration's holds. That of a guest which is still arriving lasts for as long as it is."""
+        released = [sid for sid, hold in self.holds.items() if hold.id == migration_id]
+        self._lapses_s |= dict.fromkeys(released, -math.inf)
+        self._keep({sid for sid in self.holds if sid not in released or sid in arriving})
+
+    def lapse(self, sample: Sample, sampled_s: float) -> None:
+        """End the holds that were past their time when a sample was begun, unless it shows their guest arriving."""
+        self._keep({sid for sid in self.holds if sampled_s < self._lapses_s[sid] or sid in sample.arriving})
+
+    def _keep(self, sids: set[str]) -> None:
+        self.holds = {sid: hold for sid, hold in self.holds.items() if sid in sids}
+        self._lapses_s = {sid: self._lapses_s[sid] for sid in self.holds}

@@ -1,1 +1,0 @@
-"""State machines: an event and the time go in, actions come out."""

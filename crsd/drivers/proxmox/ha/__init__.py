@@ -1,0 +1,1 @@
+"""Proxmox's HA manager and its rules."""

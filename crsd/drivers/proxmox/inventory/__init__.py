@@ -1,0 +1,1 @@
+"""What nodes offer and guests need, and so where each guest can run."""

@@ -1,0 +1,1 @@
+"""Checking a migration, starting it and following it to its end."""

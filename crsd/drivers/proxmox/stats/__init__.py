@@ -1,0 +1,1 @@
+"""What nodes and guests use, now and over the past week."""

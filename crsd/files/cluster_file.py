@@ -1,0 +1,209 @@
+"""The cluster file: a cluster at one moment, in JSON or TOML."""
+
+import contextlib
+import math
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from crsd.files.documents import read_document, validate
+from crsd.files.validation import Count, Format, shown
+from crsd.model.cluster import Cluster, Guest, Label, Name, Node, Rule
+from crsd.model.errors import InputError, suggest
+from crsd.model.units import parse_size
+
+FORMAT = 1
+MAX_NODES = 20_000
+MAX_GUESTS = 1_000_000
+MIN_CORES = 0.001
+
+_SIZE = ("maxcpu", "maxmem")
+_BYTES = frozenset({"maxmem", "mem", "memhost", "arcsize", "reserve"})
+
+
+class RuleEntry(BaseModel):
+    """A rule as a cluster file or the configuration writes it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    type: Literal["together", "apart", "nodes"]
+    guests: Annotated[tuple[Name, ...], Field(min_length=1)]
+    strict: bool = True
+    nodes: dict[Name, Annotated[Count, Field(ge=-(10**9), le=10**9)]] = {}
+    failback: bool = True
+    name: Label = ""
+
+    @field_validator("nodes", mode="before")
+    @classmethod
+    def _equal_priorities(cls, nodes: object) -> object:
+        if isinstance(nodes, list) and all(isinstance(name, str) for name in nodes):
+            return dict.fromkeys(nodes, 0)
+        return nodes
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.type == "nodes" and "nodes" not in self.model_fields_set:
+            raise InputError("is missing: give each node its priority, or list their names", place="nodes")
+        if self.type != "nodes" and self.nodes:
+            raise InputError('belongs to a rule of type "nodes": write that as a rule of its own', place="nodes")
+        ((sid, times),) = Counter(self.guests).most_common(1)
+        if times > 1:
+            raise InputError(f"names {sid!r} twice", place="guests")
+        return self
+
+    def rule(self) -> Rule:
+        """The rule that it states."""
+        return Rule(self.type, self.guests, self.strict, self.nodes, self.failback, self.name)
+
+
+def _bytes(key: str, value: object) -> object:
+    """Memory is a number of bytes, in quotes or not, or a size with its unit."""
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            return int(value)
+        try:
+            value = float(value)
+        except ValueError:
+            try:
+                return parse_size(value)
+            except ValueError as error:
+                raise InputError(str(error), place=key) from None
+    if isinstance(value, float) and 0 < value < 2**20 and not value.is_integer():
+        raise InputError(f'{value:g} is not a number of bytes: give its unit, as in "{value:g}GiB"', place=key)
+    return round(value) if isinstance(value, float) and 0 < value < math.inf else value
+
+
+def _tidier(kind: type[Node | Guest], needs_no_size: str) -> Callable[[object], object]:
+    """What turns an entry as people write it into the fields of a node or guest, which pydantic then checks."""
+    known = frozenset(field.name for field in fields(kind))
+
+    def tidy(entry: object) -> object:
+        if not isinstance(entry, dict):
+            return entry
+        tidied = {}
+        for key, value in entry.items():
+            if key not in known:
+                raise InputError(f"unknown key{suggest(str(key), known)}", place=str(key))
+            if type(value) is bool:
+                raise InputError(f"cannot be {shown(value)}", place=key)
+            if value is not None:
+                tidied[key] = _bytes(key, value) if key in _BYTES and type(value) is not int else value
+        for key in _SIZE:
+            if key not in tidied and tidied.get("state") != needs_no_size:
+                raise InputError(f'is missing, which only the state "{needs_no_size}" allows', place=key)
+        if isinstance(tags := tidied.get("tags"), str):
+            tidied["tags"] = re.findall(r"[^;,\s]+", tags)
+        return tidied
+
+    return tidy
+
+
+class _ClusterFile(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    format: Format = FORMAT
+    nodes: Annotated[
+        tuple[Annotated[Node, BeforeValidator(_tidier(Node, "offline"))], ...], Field(min_length=1, fail_fast=True)
+    ]
+    guests: Annotated[
+        tuple[Annotated[Guest, BeforeValidator(_tidier(Guest, "unknown"))], ...], Field(fail_fast=True)
+    ] = ()
+    rules: Annotated[tuple[RuleEntry, ...], Field(fail_fast=True)] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _within_limits(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            raise ValueError(f'a cluster file is a table with "nodes" and "guests", but this is {shown(data)}')
+        for key, most in (("nodes", MAX_NODES), ("guests", MAX_GUESTS), ("rules", MAX_GUESTS)):
+            if isinstance(data.get(key), list) and len(data[key]) > most:
+                raise InputError(f"has more than the limit of {most:,} entries", place=key)
+        return {key: value for key, value in data.items() if value is not None}
+
+
+def _check_nodes(nodes: tuple[Node, ...], file: object) -> dict[str, int]:
+    seen: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        if seen.setdefault(node.name, index) != index:
+            key = "name"
+            cause = f"is also the name of nodes[{seen[node.name]}]"
+        elif node.state != "offline" and (node.maxcpu < MIN_CORES or not node.maxmem):
+            key = "maxcpu" if node.maxmem else "maxmem"
+            cause = 'a node cannot be of size 0: give its size, or the state "offline"'
+        else:
+            continue
+        raise InputError(cause, file=file, place=f"nodes[{index}].{key} ({node.name})")
+    return seen
+
+
+def _check_guests(guests: tuple[Guest, ...], nodes: dict[str, int], file: object) -> None:
+    seen: dict[str, int] = {}
+    for index, guest in enumerate(guests):
+        if seen.setdefault(guest.sid, index) != index:
+            key = "sid"
+            cause = f"is also the sid of guests[{seen[guest.sid]}]"
+        elif guest.node not in nodes:
+            key = "node"
+            cause = f"there is no node {guest.node!r}{suggest(guest.node, nodes)}"
+        elif (target := guest.migrating_to) is not None and target not in nodes:
+            key = "migrating_to"
+            cause = f"there is no node {target!r}{suggest(target, nodes)}"
+        elif target == guest.node:
+            key = "migrating_to"
+            cause = f"the guest is already on {target!r}"
+        else:
+            continue
+        raise InputError(cause, file=file, place=f"guests[{index}].{key} ({guest.sid})")
+
+
+def parse_cluster(data: object, file: object = "") -> Cluster:
+    """The cluster in a cluster file's data. An InputError names `file`, the place and the cause of a mistake."""
+    document = validate(_ClusterFile, data, file)
+    _check_guests(document.guests, _check_nodes(document.nodes, file), file)
+    return Cluster(document.nodes, document.guests, tuple(entry.rule() for entry in document.rules))
+
+
+def is_resources_reply(data: object) -> bool:
+    """Whether a document is a reply of /cluster/resources, with or without its `data` wrapper, not a cluster file."""
+    return isinstance(data, list) or (isinstance(data, dict) and "data" in data and "nodes" not in data)
+
+
+def load_cluster(path: str | Path) -> Cluster:
+    """The cluster in a JSON or TOML file."""
+    data = read_document(Path(path))
+    if is_resources_reply(data):
+        cause = "looks like a reply of Proxmox: save a cluster file with `crsd snapshot --proxmox`"
+        raise InputError(cause, file=path)
+    return parse_cluster(data, path)
+
+
+def dump_cluster(cluster: Cluster) -> dict[str, Any]:
+    """A cluster as a cluster file's data, without the keys that hold their default. `parse_cluster` undoes it."""
+    return {
+        "format": FORMAT,
+        "nodes": _entries(Node, cluster.nodes, _SIZE),
+        "guests": _entries(Guest, cluster.guests, _SIZE),
+        "rules": [
+            entry | ({"nodes": dict(rule.nodes)} if rule.type == "nodes" else {})
+            for rule, entry in zip(cluster.rules, _entries(Rule, cluster.rules, ()), strict=True)
+        ],
+    }
+
+
+def _entries(
+    kind: type[Node | Guest | Rule], items: tuple[object, ...], always: tuple[str, ...]
+) -> list[dict[str, Any]]:
+    defaults = {field.name: field.default for field in fields(kind) if field.name != "nodes"}
+    return [
+        {
+            key: list(value) if isinstance(value, tuple) else value
+            for key, default in defaults.items()
+            if (value := getattr(item, key)) != default or key in always
+        }
+        for item in items
+    ]

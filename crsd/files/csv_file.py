@@ -1,0 +1,97 @@
+"""Reads named columns from a CSV file as people and spreadsheets save it."""
+
+import csv
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from operator import itemgetter
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from crsd.model.errors import InputError
+
+DELIMITERS = ",;\t|"
+MAX_TITLE_LINES = 100
+GZIP_MAGIC = b"\x1f\x8b"
+_DECORATION = re.compile(r"[(\[](?:s|seconds|cores|b|bytes)[)\]]|[\W_]")
+
+Row = tuple[int, tuple[str, ...]]
+"""A line number, and the cells in the order in which the columns were asked for."""
+
+
+class Sheet:
+    """A plain or gzipped file with these columns, in any order and case, perhaps below a title."""
+
+    def __init__(self, path: Path, columns: Sequence[str]) -> None:
+        self._path, self._columns = path, columns
+        self.delimiter = ","
+        """Known once the first row is read."""
+
+    def rows(self) -> Iterator[Row]:
+        """The rows below the header, without empty ones, comments and repeats of the header."""
+        try:
+            with self._path.open("rb") as raw, _decoded(raw) as lines:
+                above, self.delimiter, names = _header(lines, self._columns, self._path)
+                yield from self._body(lines, above, names)
+        except (OSError, EOFError, zlib.error, UnicodeError) as error:
+            raise InputError(f"cannot be read: {getattr(error, 'strerror', None) or error}", file=self._path) from None
+
+    def _body(self, lines: Iterator[str], above: int, names: list[str]) -> Iterator[Row]:
+        pick = itemgetter(*map(names.index, self._columns))
+        width = len(names)
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
+        line = above
+        try:
+            for cells in reader:
+                first, line = line + 1, above + reader.line_num
+                if len(cells) != width or not cells[0][:1].isdigit():
+                    if _holds_no_data(cells, names):
+                        continue
+                    if len(cells) > width and ("".join(cells[width:]).strip() or self._has_split_number(cells)):
+                        cause = f"{len(cells)} cells under {width} headings: write a decimal point, or quote the number"
+                        raise InputError(cause, file=self._path, place=f"line {first}")
+                    cells.extend([""] * (width - len(cells)))
+                yield first, pick(cells)
+        except csv.Error as error:
+            raise InputError(f"{error}: is a quote left open?", file=self._path, place=f"line {line + 1}") from None
+
+    def _has_split_number(self, cells: list[str]) -> bool:
+        """Whether a surplus empty cell may come from an unquoted decimal comma, and not from a trailing delimiter."""
+        return self.delimiter == "," and re.search(r"(?:^|,)\d+,\d{1,6},", ",".join(cells)) is not None
+
+
+def _decoded(raw: io.BufferedReader) -> io.TextIOWrapper:
+    data = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP_MAGIC) else raw
+    # Only a title is likely to be in a legacy encoding, and an id that is will be reported as unknown.
+    return io.TextIOWrapper(cast(BinaryIO, data), json.detect_encoding(data.peek(4)[:4]), "replace", newline="")
+
+
+def _name(cell: str) -> str:
+    return _DECORATION.sub("", cell.casefold())
+
+
+def _header(lines: Iterator[str], columns: Sequence[str], path: Path) -> tuple[int, str, list[str]]:
+    """The header's line number, the delimiter and the columns' names."""
+    nearest, missing = 0, list(columns)
+    for number, line in enumerate(islice(lines, MAX_TITLE_LINES), 1):
+        for delimiter in DELIMITERS:
+            names = [_name(cell) for cell in next(csv.reader([line[:10_000]], delimiter=delimiter), [])]
+            absent = [column for column in columns if column not in names]
+            if not absent:
+                if twice := [column for column in columns if names.count(column) > 1]:
+                    raise InputError(f"the column {twice[0]!r} appears twice", file=path, place=f"line {number}")
+                return number, delimiter, names
+            if len(absent) < len(missing):
+                nearest, missing = number, absent
+    cause = f"the column {missing[0]!r} is missing" if nearest else "there is no header"
+    raise InputError(f"{cause}: the columns are {', '.join(columns)}", file=path, place=f"line {nearest or 1}")
+
+
+def _holds_no_data(cells: list[str], names: list[str]) -> bool:
+    if not "".join(cells).strip() or cells[0].startswith("#"):
+        return True
+    return _name(cells[0]) == names[0] and list(map(_name, cells)) == names

@@ -1,0 +1,144 @@
+"""A scenario: a folder with a cluster file, a trace, and the conditions of the replay."""
+
+import csv
+import gzip
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field
+
+from crsd.files.cluster_file import dump_cluster, load_cluster
+from crsd.files.documents import read_document, validate
+from crsd.files.trace import COLUMNS, Trace, read_trace
+from crsd.model.cluster import Cluster, Name
+from crsd.model.errors import InputError, suggest
+from crsd.model.series import COARSE_S, FINE_S, NODE_PREFIX, Series
+from crsd.model.units import MAX_SECONDS, parse_duration, parse_size
+
+FORMAT = 1
+CLUSTER_FILE = "cluster.json"
+CONDITIONS_FILE = "scenario.json"
+TRACE_FILES = ("trace.csv.gz", "trace.csv")
+BANDWIDTH = 1e9
+MONDAY = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
+"""When a scenario starts that does not say."""
+
+Seconds = Annotated[float, BeforeValidator(lambda value: parse_duration(value) if isinstance(value, str) else value)]
+Rate = Annotated[float, BeforeValidator(lambda value: parse_size(value) if isinstance(value, str) else value)]
+
+
+class Conditions(BaseModel):
+    """What scenario.json holds."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    format: Literal[1] = 1
+    duration: Annotated[Seconds, Field(gt=0, le=MAX_SECONDS, strict=True)]
+    bandwidth: Annotated[Rate, Field(ge=1, strict=True)] = BANDWIDTH
+    failing: tuple[Name, ...] = ()
+    start: AwareDatetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Scenario:
+    """The trace's ids index the cluster's guests, and after them its nodes."""
+
+    cluster: Cluster
+    trace: Trace
+    duration_s: float
+    bandwidth: float = BANDWIDTH
+    failing: frozenset[str] = frozenset()
+    start_s: float = MONDAY
+    """The Unix time at which the replay begins, for blackouts."""
+
+
+def trace_ids(cluster: Cluster) -> list[str]:
+    """The ids that a trace of this cluster may name."""
+    return [guest.sid for guest in cluster.guests] + [NODE_PREFIX + node.name for node in cluster.nodes]
+
+
+def load_scenario(directory: Path) -> Scenario:
+    """The scenario in a folder."""
+    traces = [directory / name for name in TRACE_FILES if (directory / name).exists()]
+    if not directory.is_dir():
+        cause = f"is not a folder: a scenario is one with {CLUSTER_FILE}, {CONDITIONS_FILE} and {TRACE_FILES[0]}"
+        raise InputError(cause, file=directory)
+    if len(traces) != 1:
+        cause = "has both {} and {}: remove one" if traces else "has neither {} nor {}"
+        raise InputError(cause.format(*TRACE_FILES), file=directory)
+    cluster = load_cluster(directory / CLUSTER_FILE)
+    file = directory / CONDITIONS_FILE
+    if not any(node.state == "online" for node in cluster.nodes):
+        raise InputError("no node is online", file=directory / CLUSTER_FILE, place="nodes")
+    conditions = validate(Conditions, read_document(file, "json"), file)
+    sids = {guest.sid for guest in cluster.guests}
+    for sid in conditions.failing:
+        if sid not in sids:
+            raise InputError(f"{sid!r} is not in the cluster file{suggest(sid, sids)}", file=file, place="failing")
+    trace = read_trace(traces[0], trace_ids(cluster))
+    start_s = max(0.0, conditions.start.timestamp() if conditions.start else trace.origin_s or MONDAY)
+    # Starting on a slot of the history makes the result the same however the trace writes its times.
+    start_s -= start_s % COARSE_S
+    return Scenario(cluster, trace, conditions.duration, conditions.bandwidth, frozenset(conditions.failing), start_s)
+
+
+def write_scenario(directory: Path, cluster: Cluster, series: Iterable[Series]) -> None:
+    """Save a cluster and its past as a scenario. An existing scenario is never overwritten.
+
+    Guests start where they are now. Each has its earliest known figures from the start, or else those of now.
+    """
+    for name in (CLUSTER_FILE, CONDITIONS_FILE, *TRACE_FILES):
+        if (directory / name).exists():
+            raise InputError("already exists: name a new folder, or remove the old scenario", file=directory / name)
+    points = {
+        guest.sid: _points([0], [guest.cpu_used], [guest.footprint]) for guest in cluster.guests if guest.footprint
+    }
+    wanted = {*points, *(NODE_PREFIX + node.name for node in cluster.nodes)}
+    known = {one.id: _points(one.times, one.cpu, one.mem) for one in series if one.id in wanted and one.times}
+    first = min((rows[0, 0] for rows in known.values()), default=MONDAY)
+    last = max((rows[-1, 0] for rows in known.values()), default=first)
+    points = {id: _points([0], [0], [0]) for id in wanted} | points | known
+    conditions = {
+        "format": FORMAT,
+        "duration": round(last - first) + FINE_S,
+        "bandwidth": round(BANDWIDTH),
+        "start": datetime.fromtimestamp(round(first), UTC).isoformat(),
+    }
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        with gzip.open(directory / TRACE_FILES[0], "wt", 3, "utf-8", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows(_rows(points, first))
+        for name, data in ((CLUSTER_FILE, dump_cluster(_at_rest(cluster))), (CONDITIONS_FILE, conditions)):
+            (directory / name).write_text(json.dumps(data, indent=1) + "\n")
+    except OSError as error:
+        raise InputError(f"cannot be written: {error.strerror}", file=error.filename or directory) from None
+
+
+def _points(times: Iterable[float], cpu: Iterable[float], mem: Iterable[float]) -> NDArray[np.float64]:
+    """[point, 3] One point for each second that has any, in the order of time."""
+    points = np.array([list(times), list(cpu), list(mem)], float).T
+    points[:, 0] = points[:, 0].round()
+    return points[np.unique(points[:, 0], return_index=True)[1]]
+
+
+def _rows(points: dict[str, NDArray[np.float64]], first_s: float) -> Iterator[tuple[object, ...]]:
+    yield COLUMNS
+    for id in sorted(points):
+        for place, (time, cpu, mem) in enumerate(points[id].tolist()):
+            yield round(time - first_s) if place else 0, id, f"{cpu:z.4f}", round(mem), ""
+
+
+def _at_rest(cluster: Cluster) -> Cluster:
+    """The cluster without the figures that the trace holds, and without what was true of one moment only."""
+    nodes = tuple(replace(node, cpu=None, mem=None, arcsize=0) for node in cluster.nodes)
+    guests = tuple(
+        replace(guest, cpu=None, mem=None, memhost=0, lock="", migrating_to=None, resting=None)
+        for guest in cluster.guests
+    )
+    return replace(cluster, nodes=nodes, guests=guests)

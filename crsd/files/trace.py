@@ -1,0 +1,152 @@
+"""The trace: who used how much, from when on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crsd.files.cells import Cell, Kind, parse_number, parse_time
+from crsd.files.csv_file import Sheet
+from crsd.model.errors import InputError, suggest
+
+COLUMNS = ("time", "id", "cpu", "mem", "memhost")
+BATCH_ROWS = 20_000
+MAX_CORES = 1e6
+EARLIEST_UNIX_TIME = 5e8
+"""A trace whose seconds start above this counts from 1970, not from its own start."""
+
+Lines = NDArray[np.int64]
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """Rows in the order of time. They stay rows, since a table of every id at every time can be far larger."""
+
+    times: NDArray[np.float64]
+    """[row] Seconds from the start."""
+    ids: NDArray[np.int32]
+    """[row] An index into the ids that the trace was read with."""
+    figures: NDArray[np.float64]
+    """[row, 3] `cpu`, `mem` and `memhost`, which is 0 where it was empty."""
+    origin_s: float | None = None
+    """The Unix time of the start, if the trace tells it."""
+
+
+class _Column:
+    """Gathers one column of numbers, and what its cells show about the file's decimal mark."""
+
+    def __init__(self, name: str, parse: Callable[[str], Cell], path: Path) -> None:
+        self._name = name
+        self._parse = parse
+        self._path = path
+        self._values: list[NDArray[np.float64]] = []
+        self._doubts: list[NDArray[np.uint8]] = []
+        self.first_doubt: dict[str, tuple[int, str]] = {}
+        self.proven: set[str] = set()
+        self.kind: Kind | None = None
+
+    def add(self, texts: Sequence[str], lines: Sequence[int]) -> None:
+        values = dict.fromkeys(texts, 0.0)
+        doubts = dict[str, int]()
+        for text in values:
+            try:
+                cell = self._parse(text)
+                if cell.kind != (self.kind or cell.kind):
+                    raise ValueError(f"is a {cell.kind}, but the first row has a {self.kind}: write all alike")
+            except ValueError as error:
+                raise self._error(lines[texts.index(text)], text, str(error)) from None
+            values[text], self.kind = cell.value, cell.kind
+            self.proven.add(cell.proves)
+            if cell.doubts:
+                doubts[text] = ord(cell.doubts)
+                if cell.doubts not in self.first_doubt:
+                    self.first_doubt[cell.doubts] = lines[texts.index(text)], text
+        self._values.append(np.fromiter(map(values.__getitem__, texts), float, len(texts)))
+        self._doubts.append(np.array([doubts.get(text, 0) for text in texts] if doubts else [0] * len(texts), np.uint8))
+
+    def finish(self, marks: set[str]) -> NDArray[np.float64]:
+        values = np.concatenate(self._values)
+        doubts = np.concatenate(self._doubts)
+        self._values, self._doubts = [], []
+        for mark, (line, text) in self.first_doubt.items():
+            if len(marks) != 1:
+                whole = text.strip().replace(mark, "")
+                decimal = text.strip() + "0"
+                raise self._error(line, text, f"is ambiguous in this file: write {whole} or {decimal}")
+            if mark not in marks:
+                values[doubts == ord(mark)] = (values[doubts == ord(mark)] * 1000).round()
+        return values
+
+    def _error(self, line: int, text: str, cause: str) -> InputError:
+        shown = f" {text[:40]!r}" if text.strip() else ""
+        return InputError(f"{self._name}{shown} {cause}", file=self._path, place=f"line {line}")
+
+
+def read_trace(path: Path, ids: Sequence[str]) -> Trace:
+    """The trace in a file, which may name only these ids."""
+    index = {id: place for place, id in enumerate(ids)}
+    columns = [
+        _Column("time", parse_time, path),
+        _Column("cpu", parse_number, path),
+        _Column("mem", parse_number, path),
+        _Column("memhost", lambda text: parse_number(text.strip() or "0"), path),
+    ]
+    sheet = Sheet(path, COLUMNS)
+    rows = sheet.rows()
+    line_parts = list[Lines]()
+    id_parts = list[NDArray[np.int32]]()
+    while batch := list(islice(rows, BATCH_ROWS)):
+        numbers, cells = zip(*batch, strict=True)
+        time, names, *figures = zip(*cells, strict=True)
+        line_parts.append(np.array(numbers))
+        id_parts.append(_look_up(names, numbers, index, path))
+        for column, texts in zip(columns, (time, *figures), strict=True):
+            column.add(texts, numbers)
+    if not line_parts:
+        raise InputError("there are no rows below the header", file=path)
+    marks = {mark for column in columns for mark in column.proven if mark}
+    if not marks and sheet.delimiter == "," and not any("," in column.first_doubt for column in columns):
+        # Plain CSV, in which 1.234 is what it seems.
+        marks = {"."}
+    times, *values = (column.finish(marks) for column in columns)
+    return _ordered(times, np.concatenate(id_parts), values, np.concatenate(line_parts), columns[0].kind, path)
+
+
+def _look_up(names: Sequence[str], lines: Sequence[int], index: dict[str, int], path: Path) -> NDArray[np.int32]:
+    places = dict.fromkeys(names, 0)
+    for name in places:
+        if (place := index.get(name, index.get(name.strip()))) is None:
+            cause = f"the id {name[:80]!r} is not in the cluster file{suggest(name, index)}"
+            cause = cause if name.strip() else "id is empty"
+            raise InputError(cause, file=path, place=f"line {lines[names.index(name)]}")
+        places[name] = place
+    return np.fromiter(map(places.__getitem__, names), np.int32, len(names))
+
+
+def _ordered(
+    times: NDArray[np.float64],
+    ids: NDArray[np.int32],
+    values: list[NDArray[np.float64]],
+    lines: Lines,
+    kind: Kind | None,
+    path: Path,
+) -> Trace:
+    if values[0].max() > MAX_CORES:
+        cause = f"cpu {values[0].max():g} is too large for a number of cores"
+        raise InputError(cause, file=path, place=f"line {lines[values[0].argmax()]}")
+    order = np.lexsort((ids, times))
+    times = times[order]
+    ids = ids[order]
+    figures = np.empty((len(order), len(values)))
+    for place, column in enumerate(values):
+        figures[:, place] = column[order]
+    repeats = np.flatnonzero((times[1:] == times[:-1]) & (ids[1:] == ids[:-1]))
+    if len(clashes := repeats[(figures[repeats] != figures[repeats + 1]).any(axis=1)]):
+        first, second = lines[order[clashes[0] : clashes[0] + 2]]
+        raise InputError(f"line {first} gives other figures for this id and time", file=path, place=f"line {second}")
+    if kind == "number" and times[0] < EARLIEST_UNIX_TIME:
+        return Trace(times, ids, figures)
+    return Trace(times - times[0], ids, figures, float(times[0]))

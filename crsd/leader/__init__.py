@@ -1,0 +1,1 @@
+"""A leader candidate's state machine: an event and the time go in, actions come out."""

@@ -1,0 +1,1 @@
+"""From the agents' reports to one snapshot of the cluster."""

@@ -1,0 +1,117 @@
+"""Puts agents' `Info` and `Stats` together into samples: the newest wins, and a late one counts as old."""
+
+from collections import deque
+from dataclasses import dataclass, field, replace
+
+from crsd.leader.cluster.reports import NodeReports
+from crsd.model.hypervisor import Sample
+from crsd.protocol.agent import Info, Stats
+
+MAX_NODES = 5000
+MAX_GUESTS = 250_000
+FORGET_NODE_S = 7 * 86400.0
+LAG_WINDOW = 12
+"""A report is as late as it took longer than the quickest of this many before it."""
+
+
+@dataclass(slots=True)
+class Speaker:
+    """What one agent last said."""
+
+    heard_s: float
+    info: Info | None = None
+    stats: Stats | None = None
+    sampled_s: float = 0.0
+    applied: bool = True
+    lags_s: deque[float] = field(default_factory=lambda: deque(maxlen=LAG_WINDOW))
+    former_boots: deque[str] = field(default_factory=lambda: deque(maxlen=4))
+
+
+class ReportReceiver:
+    """No clocks are compared: an agent's clock is only ever set against its own earlier readings."""
+
+    def __init__(self, reports: NodeReports, silence_s: float) -> None:
+        self.speakers: dict[str, Speaker] = {}
+        self.silence_s = silence_s
+        self.over_limit = 0
+        self._reports = reports
+        self._guests = 0
+
+    def _speaker(self, node: str, now_s: float) -> Speaker | None:
+        if node not in self.speakers and len(self.speakers) >= MAX_NODES:
+            self.over_limit += 1
+            return None
+        return self.speakers.get(node) or self.speakers.setdefault(node, Speaker(now_s))
+
+    def hear_info(self, node: str, info: Info, now_s: float) -> None:
+        if (speaker := self._speaker(node, now_s)) is None:
+            return
+        guests = self._guests + len(info.guests) - (len(speaker.info.guests) if speaker.info else 0)
+        if guests > MAX_GUESTS:
+            self.over_limit += 1
+            return
+        speaker.info, self._guests = info, guests
+        self._apply(node, speaker)
+        if node not in self._reports.latest:
+            # Retained facts tell a new candidate which guests a silent node holds, and which rules bind them.
+            self._reports.observe(Sample(info.node, info.guests, info.rules), now_s, 0)
+            self._reports.doubt(node, "no figures yet")
+
+    def hear_stats(self, node: str, stats: Stats, now_s: float) -> bool:
+        """Whether this is the node's newest report."""
+        if (speaker := self._speaker(node, now_s)) is None:
+            return False
+        last = speaker.stats
+        if last and last.boot != stats.boot:
+            # Boots have no order. Should we have followed a stray report of an old one, silence corrects that.
+            if stats.boot in speaker.former_boots and now_s < speaker.heard_s + self.silence_s:
+                return False
+            speaker.former_boots.append(last.boot)
+            speaker.lags_s.clear()
+        elif last and stats.seq <= last.seq:
+            return False
+        lag_s = now_s - stats.clock_s
+        step_s = stats.clock_s - last.clock_s if last else 0
+        # Reports that were held up arrive in a burst, which counts as one: else it would push out the quick ones.
+        if speaker.lags_s and now_s - speaker.heard_s < step_s / 2:
+            lag_s = min(lag_s, speaker.lags_s.pop())
+        speaker.lags_s.append(lag_s)
+        speaker.stats = stats
+        speaker.heard_s = now_s
+        speaker.applied = False
+        speaker.sampled_s = stats.clock_s + min(speaker.lags_s)
+        self._apply(node, speaker)
+        return True
+
+    def _apply(self, node: str, speaker: Speaker) -> None:
+        info, stats = speaker.info, speaker.stats
+        if stats is None or speaker.applied:
+            return
+        if stats.trouble:
+            self._reports.doubt(node, stats.trouble)
+        elif info and info.revision == stats.revision and len(info.guests) == len(stats.guest_cpu):
+            speaker.applied = True
+            # An agent's first sample has no CPU figures, and would make its node look idle.
+            running = [cpu for guest, cpu in zip(info.guests, stats.guest_cpu, strict=True) if guest.state == "running"]
+            if stats.cpu is not None or not running or any(cpu is not None for cpu in running):
+                self._reports.observe(_sample(info, stats), speaker.sampled_s, info.interval_s)
+
+    def forget_silent(self, now_s: float) -> None:
+        """Drop the nodes that have been silent for a week."""
+        for node in [node for node, speaker in self.speakers.items() if now_s > speaker.heard_s + FORGET_NODE_S]:
+            info = self.speakers.pop(node).info
+            self._guests -= len(info.guests) if info else 0
+            self._reports.forget(node)
+
+
+def _sample(info: Info, stats: Stats) -> Sample:
+    columns = zip(info.guests, stats.guest_cpu, stats.guest_mem, stats.guest_memhost, strict=True)
+    return Sample(
+        node=replace(info.node, cpu=stats.cpu, mem=stats.mem, arcsize=stats.arcsize),
+        guests=tuple(replace(guest, cpu=cpu, mem=mem, memhost=memhost) for guest, cpu, mem, memhost in columns),
+        rules=info.rules,
+        runs=info.runs,
+        arriving=stats.arriving,
+        obstacle=info.obstacle,
+        other_balancer=info.other_balancer,
+    )

@@ -1,0 +1,213 @@
+"""The nodes' latest samples, and the one cluster that they make up."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from crsd.model.cluster import Cluster, Guest, Node
+from crsd.model.hypervisor import Sample
+from crsd.protocol.ledger import Migration
+from crsd.protocol.timing import SILENT_INTERVALS
+
+
+@dataclass(slots=True)
+class NodeReport:
+    """What is known of one node. `trouble` makes it unknown at once, without waiting for silence."""
+
+    sample: Sample
+    guests: dict[str, Guest]
+    sampled_s: float
+    fresh_until_s: float
+    trouble: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """The cluster now, and what its figures alone do not show."""
+
+    cluster: Cluster
+    guests: Mapping[str, Guest]
+    fresh: frozenset[str]
+    frozen: Mapping[str, tuple[str, str]]
+    """Guests that two nodes go on reporting as running."""
+    disturbed: frozenset[str]
+    other_balancer: str
+
+
+class NodeReports:
+    """Only fresh figures count: a silent node is offline, and its guests' state is unknown."""
+
+    def __init__(self) -> None:
+        self.latest: dict[str, NodeReport] = {}
+        self._own_use: dict[str, tuple[float, int]] = {}
+        """For each disturbed node, its use without its guests from before the migration."""
+        self._travelled_cpu: dict[str, float] = {}
+        self._doubled: dict[tuple[str, str, str], float] = {}
+        """For a guest and two nodes that list it as running: when the later of the first two such samples was begun."""
+        self._snapshot: Snapshot | None = None
+        self._inputs: object = None
+
+    def observe(self, sample: Sample, sampled_s: float, interval_s: float) -> None:
+        """Take a node's newest sample, which was begun at this time on our own clock."""
+        report = self.latest.get(sample.node.name)
+        until_s = sampled_s + SILENT_INTERVALS * interval_s
+        if report and report.sample is sample:
+            report.sampled_s = sampled_s
+            report.fresh_until_s = until_s
+            report.trouble = sample.obstacle
+            return
+        guests = {guest.sid: self._with_cpu(guest, report) for guest in sample.guests}
+        self.latest[sample.node.name] = NodeReport(sample, guests, sampled_s, until_s, sample.obstacle)
+        self._snapshot = None
+
+    def _with_cpu(self, guest: Guest, report: NodeReport | None) -> Guest:
+        if guest.cpu is not None:
+            return guest
+        before = report.guests.get(guest.sid) if report else None
+        return replace(guest, cpu=before.cpu if before else self._travelled_cpu.get(guest.sid, 0.0))
+
+    def doubt(self, node: str, trouble: str) -> None:
+        """A node's agent lives, but cannot see its hypervisor."""
+        if node in self.latest:
+            self.latest[node].trouble = trouble
+
+    def forget(self, node: str) -> None:
+        self.latest.pop(node, None)
+        self._snapshot = None
+
+    def is_fresh(self, node: str, now_s: float) -> bool:
+        report = self.latest.get(node)
+        return report is not None and now_s < report.fresh_until_s and not report.trouble
+
+    def sightings(self, sid: str, now_s: float) -> list[Guest]:
+        """A guest, as each fresh node that lists it reports it."""
+        listing = (name for name, report in self.latest.items() if sid in report.guests)
+        return [self.latest[name].guests[sid] for name in listing if self.is_fresh(name, now_s)]
+
+    def run_of(self, node: str, sid: str) -> str:
+        """The mark that changes when a guest is restarted; empty if the driver cannot tell."""
+        report = self.latest.get(node)
+        guest = report.guests.get(sid) if report else None
+        if report is None or guest is None:
+            return ""
+        return "stopped" if guest.state == "stopped" else report.sample.runs.get(sid, "")
+
+    def expect(self, flights: Iterable[Migration]) -> None:
+        """Keep the figures of these migrations' nodes as they are now, unless they are kept already."""
+        for migration in flights:
+            for name in (migration.move.source, migration.move.target):
+                if name in self.latest and name not in self._own_use:
+                    self._own_use[name] = _own_use(self.latest[name])
+
+    def snapshot(self, now_s: float, flights: Mapping[str, Migration], stalled: frozenset[str]) -> Snapshot:
+        """The cluster, with each guest in flight on its source and on its way. The same object while nothing changes.
+
+        The nodes of a `stalled` flight go back to their live figures, so that they are still served.
+        """
+        fresh = frozenset(
+            name for name, report in self.latest.items() if now_s < report.fresh_until_s and not report.trouble
+        )
+        inputs = (fresh, tuple(flights), stalled, self._frozen() if self._doubled else None)
+        if self._snapshot is None or inputs != self._inputs:
+            self._inputs, self._snapshot = inputs, self._compose(fresh, flights, stalled)
+        return self._snapshot
+
+    def _compose(self, fresh: frozenset[str], flights: Mapping[str, Migration], stalled: frozenset[str]) -> Snapshot:
+        moves = [migration.move for migration in flights.values() if migration.id not in stalled]
+        disturbed = frozenset(name for move in moves for name in (move.source, move.target))
+        self._own_use = {name: use for name, use in self._own_use.items() if name in disturbed}
+        flying = {migration.move.sid: self._on_its_way(migration, fresh) for migration in flights.values()}
+        self._travelled_cpu = {sid: guest.cpu_used for sid, guest in flying.items()}
+        guests = self._locate(fresh, flying)
+        frozen = self._frozen()
+        for sid in {sid for sid, _, _ in self._doubled} - frozen.keys():
+            guests[sid] = replace(guests[sid], lock="migrate")
+        involved = {name for migration in flights.values() for name in (migration.move.source, migration.move.target)}
+        nodes = tuple(
+            self._node(name, name in fresh, flying if name in involved else {})
+            for name in sorted(self.latest.keys() | involved)
+        )
+        samples = [self.latest[name].sample for name in sorted(self.latest)]
+        # A silent node's rules still bind its guests' partners, unless a fresh node has newer word of the same rule.
+        current = {rule.name for sample in samples if sample.node.name in fresh for rule in sample.rules}
+        rules = dict.fromkeys(
+            rule
+            for sample in samples
+            for rule in sample.rules
+            if sample.node.name in fresh or not rule.name or rule.name not in current
+        )
+        rivals = (sample.other_balancer for sample in samples if sample.node.name in fresh)
+        cluster = Cluster(nodes, tuple(guests.values()), tuple(rules))
+        return Snapshot(cluster, guests, fresh, frozen, disturbed, next(filter(None, rivals), ""))
+
+    def _on_its_way(self, migration: Migration, fresh: frozenset[str]) -> Guest:
+        move = migration.move
+        listed = (
+            report.guests[move.sid]
+            for name, report in self.latest.items()
+            if move.sid in report.guests and name in fresh
+        )
+        running = {guest.node: guest for guest in listed if guest.state == "running"}
+        # If its source has died, a failover manager may have started it on a third node, where its rules now bind.
+        if running and running.keys().isdisjoint((move.source, move.target)):
+            return replace(running[min(running)], migrating_to=move.target)
+        # It stays `running` even if its source falls silent: the target must go on counting it.
+        return replace(migration.guest, node=move.source, migrating_to=move.target)
+
+    def _frozen(self) -> dict[str, tuple[str, str]]:
+        """Two samples taken either side of someone's migration also list a guest twice, but the next two do not."""
+        return {
+            sid: (first, second)
+            for (sid, first, second), since_s in self._doubled.items()
+            if all(name in self.latest and self.latest[name].sampled_s > since_s for name in (first, second))
+        }
+
+    def _locate(self, fresh: frozenset[str], flying: Mapping[str, Guest]) -> dict[str, Guest]:
+        """Each guest once. A fresh node's word beats a silent one's, and a running copy beats a stopped one."""
+        guests = dict(flying)
+        earlier = self._doubled
+        self._doubled = {}
+        for name in sorted(fresh):
+            listed = self.latest[name].guests
+            rivals = {sid: guests[sid] for sid in listed.keys() & guests.keys()}
+            guests.update(listed)
+            for sid, first in sorted(rivals.items()):
+                if sid not in flying and first.state == listed[sid].state == "running":
+                    key = (sid, first.node, name)
+                    since_s = max(self.latest[n].sampled_s for n in (first.node, name))
+                    self._doubled[key] = earlier.get(key, since_s)
+                if sid in flying or first.state == "running" or listed[sid].state != "running":
+                    guests[sid] = first
+        for name in sorted(self.latest.keys() - fresh):
+            for sid, guest in self.latest[name].guests.items():
+                if sid not in guests:
+                    guests[sid] = replace(guest, state="unknown")
+        return guests
+
+    def _node(self, name: str, fresh: bool, flying: Mapping[str, Guest]) -> Node:
+        report = self.latest.get(name)
+        if report is None:
+            return Node(name, state="offline")
+        node = report.sample.node
+        if not fresh:
+            return replace(node, state="offline", cpu=None, mem=None, arcsize=0)
+        if not flying:
+            return node
+        own_cpu, own_mem = self._own_use.get(name) or _own_use(report)
+        guests = [guest for sid, guest in report.guests.items() if sid not in flying]
+        guests += [guest for guest in flying.values() if guest.node == name]
+        cpu = own_cpu + math.fsum(guest.cpu_used for guest in guests)
+        mem = own_mem + sum(guest.footprint for guest in guests)
+        return replace(node, cpu=max(cpu, 0.0), mem=max(mem, 0) + node.arcsize)
+
+
+def _own_use(report: NodeReport) -> tuple[float, int]:
+    """A node's use without its guests, its ZFS cache and what is arriving. Shared pages can make it negative."""
+    node = report.sample.node
+    guests = report.guests.values()
+    cpu = 0.0 if node.cpu is None else node.cpu - math.fsum(guest.cpu_used for guest in guests)
+    if node.mem is None:
+        return cpu, -node.arcsize
+    return cpu, node.mem - node.arcsize - sum(guest.footprint for guest in guests) - sum(
+        report.sample.arriving.values()
+    )

@@ -1,0 +1,1 @@
+"""Changing the ledger, replicating it, and reading waits and budgets from it."""

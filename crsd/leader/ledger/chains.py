@@ -1,0 +1,40 @@
+"""How a chain goes on after one of its moves has ended."""
+
+from dataclasses import replace
+
+from crsd.model.moves import Chain, Reason
+from crsd.protocol.ledger import ChainLog
+from crsd.scheduler.constraints.gate import HIGHEST_CEILING
+
+_PASSING = frozenset({Reason.MOVES_PER_NODE, Reason.PAUSED, Reason.MIGRATING})
+
+
+def gone_ahead(chain: ChainLog) -> Chain:
+    """The moves already made by other members of the next move's bundle."""
+    bundle = chain.todo[0].bundle
+    return tuple(move for move in chain.done if bundle and move.bundle == bundle)
+
+
+def advanced(chain: ChainLog) -> ChainLog | None:
+    """The chain with its first move behind it; None if that was its last."""
+    return replace(chain, todo=chain.todo[1:], done=chain.done + chain.todo[:1]) if chain.todo[1:] else None
+
+
+def after_setback(chain: ChainLog, memory_ceiling: float, *, parked: bool) -> ChainLog | None:
+    """A half-moved bundle tries again, or goes back once its member is parked. Anything else is planned afresh."""
+    if chain.undoing:
+        return advanced(chain)
+    ahead = gone_ahead(chain)
+    if not ahead:
+        return None
+    if not parked:
+        return chain
+    reason = f"goes back, since {chain.todo[0].sid} of its bundle is parked"
+    ceiling = max(memory_ceiling, HIGHEST_CEILING)
+    back = (replace(move, source=move.target, target=move.source, reason=reason, ceiling=ceiling) for move in ahead)
+    return ChainLog(tuple(back)[::-1], undoing=True)
+
+
+def is_worth_waiting(chain: ChainLog, reason: Reason) -> bool:
+    """Whether a chain outlasts this refusal of its next move."""
+    return reason in _PASSING or (reason == Reason.BACKOFF and bool(gone_ahead(chain)))

@@ -1,0 +1,89 @@
+"""Cooldowns, backoffs and parking: how each outcome changes a guest's or a target's log, and what that log forbids."""
+
+import math
+from dataclasses import replace
+
+from crsd.model.moves import Move, Reason, Refusal, Work
+from crsd.model.text import count
+from crsd.model.units import show_duration
+from crsd.protocol.ledger import GuestLog, TargetLog
+from crsd.scheduler.state.leader_state import Wait
+from crsd.settings.schema import Limits
+
+MAX_DOUBLINGS = 3
+STREAK_COOLDOWNS = 4
+"""A guest that moves again within this many of its cooldowns keeps moving, and rests twice as long."""
+FAILURES_TO_REST_TARGET = 3
+
+
+def cooldown_s(log: GuestLog, limits: Limits) -> float:
+    return limits.cooldown * (1 << min(max(log.streak - 1, 0), MAX_DOUBLINGS))
+
+
+def backoff_s(log: GuestLog, limits: Limits) -> float:
+    return limits.backoff * (1 if log.refused else 1 << min(max(log.failures - 1, 0), 30))
+
+
+def has_streak(log: GuestLog, limits: Limits, clock_s: float) -> bool:
+    return log.moved_s is not None and clock_s < log.moved_s + STREAK_COOLDOWNS * cooldown_s(log, limits)
+
+
+def after_success(log: GuestLog, move: Move, limits: Limits, clock_s: float) -> GuestLog:
+    streak = log.streak if has_streak(log, limits, clock_s) else 0
+    # A drain is the operator's wish, and no sign of a restless guest.
+    if move.work == Work.DRAIN and not move.makes_room:
+        return GuestLog(moved_s=clock_s, streak=max(streak, 1), drained_from=move.source, returns=log.returns)
+    return GuestLog(moved_s=clock_s, streak=max(streak + (move.work != Work.DRAIN), 1))
+
+
+def after_return(log: GuestLog, limits: Limits, clock_s: float) -> GuestLog:
+    """A drain ignores cooldowns, so a guest that is put back each time would move for ever if that were no failure."""
+    returns = log.returns + 1
+    cause = f"something has moved it back to {log.drained_from}, which is being drained"
+    failed = replace(log, setback_s=clock_s, refused=False, failures=returns, cause=cause, returns=returns)
+    return replace(failed, parked=returns >= limits.max_attempts, drained_from="")
+
+
+def after_failure(log: GuestLog, move: Move, cause: str, limits: Limits, clock_s: float) -> GuestLog:
+    return replace(
+        log,
+        setback_s=clock_s,
+        refused=False,
+        failures=log.failures + 1,
+        failed_targets=tuple(sorted({*log.failed_targets, move.target})),
+        cause=cause,
+        parked=log.failures + 1 >= limits.max_attempts,
+        bundle=move.bundle,
+    )
+
+
+def after_refusal(log: GuestLog, cause: str, clock_s: float) -> GuestLog:
+    return replace(log, setback_s=clock_s, refused=True, cause=cause)
+
+
+def released(log: GuestLog) -> GuestLog:
+    """The log without its failures. A cooldown stays."""
+    return GuestLog(moved_s=log.moved_s, streak=log.streak)
+
+
+def target_after_failure(log: TargetLog, sid: str, clock_s: float) -> TargetLog:
+    failed = tuple(sorted({*log.failed, sid}))
+    return TargetLog(rest_s=clock_s) if len(failed) >= FAILURES_TO_REST_TARGET else replace(log, failed=failed)
+
+
+def wait_of(log: GuestLog, limits: Limits, clock_s: float) -> tuple[Wait | None, float]:
+    """Why a guest is left alone now, and when that answer next changes."""
+    if log.parked:
+        what = f"after {count(log.failures, 'failed migration')}" if log.failures else "with its bundle"
+        detail = f"parked {what} until `crsd retry`: {log.cause}"
+        return Wait(Refusal(Reason.PARKED, detail, "limits.max_attempts")), math.inf
+    if log.setback_s is not None and clock_s < (until_s := log.setback_s + backoff_s(log, limits)):
+        what = "a refusal" if log.refused else f"failed attempt {log.failures} of {limits.max_attempts}"
+        detail = f"waits {show_duration(backoff_s(log, limits))} after {what}: {log.cause}"
+        return Wait(Refusal(Reason.BACKOFF, detail, "limits.backoff")), until_s
+    length_s = cooldown_s(log, limits)
+    if log.moved_s is not None and clock_s < log.moved_s + length_s:
+        refusal = Refusal(Reason.COOLDOWN, f"rests for {show_duration(length_s)} after its move", "limits.cooldown")
+        quarter_over = clock_s >= log.moved_s + length_s / 4
+        return Wait(refusal, quarter_over), log.moved_s + (length_s if quarter_over else length_s / 4)
+    return None, math.inf

@@ -1,0 +1,128 @@
+"""Failover forgets nothing: every candidate stores the ledger, and the highest version wins."""
+
+import math
+from dataclasses import dataclass
+
+from crsd.actions import Outbox, Save
+from crsd.leader.ledger.writer import LedgerWriter
+from crsd.protocol.base import MAX_COUNTER, MAX_DETAIL, Term
+from crsd.protocol.ledger import Ledger, Presence, Version
+from crsd.protocol.timing import Timing
+from crsd.version import VERSION
+
+MAX_CANDIDATES = 64
+SAVE_CLOCK_EVERY_S = 60.0
+"""A restart lengthens each wait by its downtime and by at most this."""
+
+
+@dataclass(frozen=True, slots=True)
+class Peer:
+    presence: Presence
+    heard_s: float
+
+
+class Replica:
+    """This candidate's copy, and what it knows of the others'."""
+
+    def __init__(self, writer: LedgerWriter, boot: str, timing: Timing, out: Outbox) -> None:
+        self.peers: dict[str, Peer] = {}
+        self.trouble = ""
+        """Why our copy is not on disk."""
+        self.settings: dict[str, str] = {}
+        self._writer = writer
+        self._boot = boot
+        self._timing = timing
+        self._out = out
+        self._versioned = writer.ledger
+        self._stored = writer.ledger.version
+        self._seq = 0
+        self._beat_s = self._saved_s = -math.inf
+
+    @property
+    def version(self) -> Version:
+        return self._writer.ledger.version
+
+    def live_peers(self, now_s: float) -> dict[str, Presence]:
+        """The other candidates that are alive and able to store."""
+        alive = (item for item in self.peers.items() if now_s < item[1].heard_s + self._timing.lease_s)
+        return {name: peer.presence for name, peer in alive if not peer.presence.trouble}
+
+    def is_behind(self, now_s: float) -> bool:
+        return any(presence.ledger > self.version for presence in self.live_peers(now_s).values())
+
+    def is_stored(self, version: Version) -> bool:
+        """Whether this version, or a later one of its term, is on our disk."""
+        return _includes(self._stored, version)
+
+    def lacking(self, version: Version, now_s: float) -> list[str]:
+        """The other live candidates that have not stored this version."""
+        return [name for name, peer in self.live_peers(now_s).items() if not _includes(peer.ledger, version)]
+
+    def write(self, term: Term, now_s: float, *, force: bool = False) -> Version:
+        """As the leader: if the ledger has changed, give it the next version, store it and publish it."""
+        if force or self._writer.ledger is not self._versioned:
+            sequence = min(self.version.sequence + 1, MAX_COUNTER)
+            self._writer.change(version=Version(term.epoch, sequence, term.holder))
+            self._versioned = self._writer.ledger
+            self._out.publish(self._save(now_s))
+        return self.version
+
+    def hear_ledger(self, ledger: Ledger, now_s: float) -> bool:
+        """Whether this copy was newer than ours, and has replaced it."""
+        if ledger.version <= self.version:
+            return False
+        self._writer.adopt(ledger, now_s)
+        self._versioned = ledger
+        self._save(now_s)
+        return True
+
+    def hear_presence(self, speaker: str, presence: Presence, now_s: float) -> None:
+        known = self.peers.get(speaker)
+        if known and known.presence.boot == presence.boot and known.presence.seq >= presence.seq:
+            return
+        if speaker != self._out.identity and (known or len(self.peers) < MAX_CANDIDATES):
+            self.peers[speaker] = Peer(presence, now_s)
+
+    def saved(self, trouble: str) -> None:
+        if trouble != self.trouble:
+            self._out.log("error" if trouble else "info", f"ledger {'not ' if trouble else ''}stored", why=trouble)
+        self.trouble = trouble
+        if not trouble:
+            self._stored = self.version
+        self._announce()
+
+    def tick(self, now_s: float) -> None:
+        if now_s < self._beat_s:
+            return
+        self._beat_s = now_s + self._timing.beat_s
+        self.peers = {name: peer for name, peer in self.peers.items() if now_s < peer.heard_s + 86400}
+        self._announce()
+        if any(presence.ledger < self.version for presence in self.live_peers(now_s).values()):
+            self._out.publish(self.timed(now_s))
+        ledger = self._writer.ledger
+        if self.trouble or ((ledger.guests or ledger.spent_s) and now_s >= self._saved_s + SAVE_CLOCK_EVERY_S):
+            self._save(now_s)
+
+    def timed(self, now_s: float) -> Ledger:
+        """The ledger with its clock read now."""
+        return self._writer.ledger.model_copy(update={"clock_s": self._writer.clock(now_s)})
+
+    def _save(self, now_s: float) -> Ledger:
+        self._saved_s, ledger = now_s, self.timed(now_s)
+        self._out.add(Save(ledger))
+        return ledger
+
+    def _announce(self) -> None:
+        self._seq += 1
+        held = self.version if self.trouble else self._stored
+        trouble = self.trouble[:MAX_DETAIL]
+        self._out.publish(
+            Presence(
+                boot=self._boot, seq=self._seq, ledger=held, trouble=trouble, version=VERSION, settings=self.settings
+            )
+        )
+
+
+def _includes(held: Version, wanted: Version) -> bool:
+    # A higher version from another term may have been written without ever seeing ours.
+    return (held.epoch, held.writer) == (wanted.epoch, wanted.writer) and held.sequence >= wanted.sequence

@@ -1,0 +1,172 @@
+"""Keeps the ledger: every change to it is a method here."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from crsd.leader.ledger import chains, cooldowns
+from crsd.model.hypervisor import Outcome
+from crsd.model.moves import Chain, Move, Work
+from crsd.protocol.ledger import ChainLog, GuestLog, Ledger, Migration, Record, TargetLog
+from crsd.settings.schema import Limits
+
+MAX_RECORDS = 500
+HOUR_S = 3600.0
+ABSENT_GUEST_S = 7 * 86400.0
+"""How long the failures of a guest that no node lists are kept."""
+
+Value = TypeVar("Value")
+
+
+def _with(table: Mapping[str, Value], key: str, value: Value | None) -> dict[str, Value]:
+    """A copy of the table with this entry, or without it for None."""
+    return {**table, key: value} if value is not None else {k: v for k, v in table.items() if k != key}
+
+
+class LedgerWriter:
+    """The ledger and its clock. The ledger is replaced, never changed, so `is` tells whether anything happened."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.ledger = Ledger()
+        self._offset_s = 0.0
+
+    def adopt(self, ledger: Ledger, now_s: float) -> None:
+        """Take over a stored or received ledger, as if it had been written just now."""
+        self.ledger = ledger
+        self._offset_s = ledger.clock_s - now_s
+
+    def clock(self, now_s: float) -> float:
+        """The ledger's time."""
+        return max(now_s + self._offset_s, 0.0)
+
+    def change(self, **fields: object) -> None:
+        if any(getattr(self.ledger, name) != value for name, value in fields.items()):
+            self.ledger = self.ledger.model_copy(update=fields)
+
+    def log_of(self, sid: str) -> GuestLog:
+        return self.ledger.guests.get(sid) or GuestLog()
+
+    def set_log(self, sid: str, log: GuestLog) -> None:
+        self.change(guests=_with(self.ledger.guests, sid, log))
+
+    def chain_of(self, move: Move) -> ChainLog:
+        """The chain whose next move this is. A move on its own is a chain of one."""
+        return next((chain for chain in self.ledger.chains.values() if chain.todo[0] == move), ChainLog((move,)))
+
+    def undrain(self, nodes: Collection[str]) -> None:
+        self.change(
+            draining={node: ceiling for node, ceiling in self.ledger.draining.items() if node not in nodes},
+            guests={
+                sid: replace(log, drained_from="", returns=0) if log.drained_from in nodes else log
+                for sid, log in self.ledger.guests.items()
+            },
+        )
+
+    def came_back(self, move: Move, now_s: float, run: str) -> None:
+        """Enter that a drained guest is on its old node again."""
+        log = cooldowns.after_return(self.log_of(move.sid), self.limits, self.clock(now_s))
+        self.set_log(move.sid, replace(log, node=move.source, run=run))
+
+    def set_migration(self, migration: Migration) -> None:
+        self.change(flights=_with(self.ledger.flights, migration.id, migration))
+
+    def launch(self, migration: Migration, rest_of_chain: Chain = ()) -> None:
+        """Enter a new migration, and the moves that are to follow it."""
+        self.set_migration(migration)
+        if rest_of_chain:
+            self.change(chains=_with(self.ledger.chains, migration.id, ChainLog((migration.move, *rest_of_chain))))
+        if migration.move.work != Work.DRAIN:
+            self.change(spent_s=_with(self.ledger.spent_s, migration.id, migration.started_s))
+
+    def close(
+        self, migration: Migration, outcome: Outcome, now_s: float, *, node: str, run: str, blame: bool
+    ) -> Record:
+        """Enter a migration's end. `node` and `run` say where the guest is now; a refusal without `blame` is free."""
+        clock_s = self.clock(now_s)
+        move = migration.move
+        log = self.log_of(move.sid)
+        target = self.ledger.targets.get(move.target)
+        if outcome.result == "succeeded":
+            log = cooldowns.after_success(log, move, self.limits, clock_s)
+            target = None
+            log = log if move.source in self.ledger.draining else replace(log, drained_from="", returns=0)
+        elif outcome.result == "refused":
+            log = cooldowns.after_refusal(log, outcome.detail, clock_s) if blame else log
+            self.change(spent_s=_with(self.ledger.spent_s, migration.id, None))
+        else:
+            log = cooldowns.after_failure(log, move, outcome.detail, self.limits, clock_s)
+            target = cooldowns.target_after_failure(target or TargetLog(), move.sid, clock_s)
+        self.set_log(move.sid, replace(log, node=node, run=run))
+        duration_s = clock_s - migration.started_s if migration.duration_s is None else migration.duration_s
+        record = Record(
+            migration.id, migration.epoch, move, migration.started_at, duration_s, outcome.result, outcome.detail
+        )
+        records = (*self.ledger.records, record)
+        self.change(
+            flights=_with(self.ledger.flights, migration.id, None),
+            targets=_with(self.ledger.targets, move.target, target),
+            records=records[-MAX_RECORDS:],
+            forgotten_epoch=max([self.ledger.forgotten_epoch, *(old.epoch for old in records[:-MAX_RECORDS])]),
+        )
+        if blame or outcome.result != "refused":
+            self._follow_chain(migration, succeeded=outcome.result == "succeeded")
+        return record
+
+    def _follow_chain(self, migration: Migration, *, succeeded: bool) -> None:
+        for name, chain in self.ledger.chains.items():
+            if chain.todo[0] == migration.move:
+                parked = self.log_of(migration.move.sid).parked
+                setback = chains.after_setback(chain, self.limits.memory_ceiling, parked=parked)
+                onward = chains.advanced(chain) if succeeded else setback
+                if chain.undoing:
+                    self._park_with_bundle(chain.todo[:1])
+                self.change(chains=_with(self.ledger.chains, name, onward))
+                return
+
+    def drop_chain(self, name: str) -> None:
+        chain = self.ledger.chains[name]
+        if chain.undoing:
+            self._park_with_bundle(chain.todo)
+        self.change(chains=_with(self.ledger.chains, name, None))
+
+    def _park_with_bundle(self, moves: Chain) -> None:
+        for move in moves:
+            self.set_log(move.sid, replace(self.log_of(move.sid), parked=True, bundle=move.bundle, cause=move.reason))
+
+    def release(self, sid: str) -> None:
+        """Forget a guest's failures, and those of the bundle that was parked with it."""
+        bundle = self.log_of(sid).bundle
+        for other, log in self.ledger.guests.items():
+            if other == sid or (bundle and log.bundle == bundle):
+                self.set_log(other, cooldowns.released(log))
+
+    def measure(self, imbalance: float) -> None:
+        """Enter the imbalance that the latest migrations have really left."""
+        records = self.ledger.records
+        if records and records[-1].imbalance_measured is None:
+            measured = (
+                replace(r, imbalance_measured=imbalance) if r.imbalance_measured is None else r for r in records
+            )
+            self.change(records=tuple(measured))
+
+    def prune(self, present: Mapping[str, object], nodes: Mapping[str, object], now_s: float) -> None:
+        """Drop what no longer binds anything, so that the ledger stays bounded."""
+        clock_s, ledger = self.clock(now_s), self.ledger
+
+        def matters(sid: str, log: GuestLog) -> bool:
+            if log.failures or log.parked:
+                return sid in present or clock_s < (log.setback_s or log.moved_s or 0) + ABSENT_GUEST_S
+            return cooldowns.has_streak(log, self.limits, clock_s) or bool(
+                cooldowns.wait_of(log, self.limits, clock_s)[0]
+            )
+
+        self.change(
+            guests={sid: log for sid, log in ledger.guests.items() if matters(sid, log)},
+            targets={
+                name: log
+                for name, log in ledger.targets.items()
+                if (log.failed and name in nodes) or (log.rest_s and clock_s < log.rest_s + self.limits.cooldown)
+            },
+            spent_s={key: at_s for key, at_s in ledger.spent_s.items() if clock_s < at_s + HOUR_S},
+        )

@@ -1,0 +1,1 @@
+"""Running a migration, and judging its outcome."""

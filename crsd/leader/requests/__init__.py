@@ -1,0 +1,1 @@
+"""Operators' questions and orders."""

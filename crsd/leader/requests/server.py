@@ -1,0 +1,136 @@
+"""The leader's desk: takes operators' requests, and answers each once.
+
+An order needs a ticket that this leader gave out a moment ago, so a late or repeated copy does nothing. It is
+acknowledged when every live candidate has stored it.
+"""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import get_args
+
+from crsd.actions import Outbox
+from crsd.leader.balancer import Balancer
+from crsd.leader.jobs import Jobs
+from crsd.leader.ledger.replica import Replica
+from crsd.leader.requests.orders import carry_out
+from crsd.leader.requests.questions import answer
+from crsd.model.errors import InputError
+from crsd.protocol.base import Term
+from crsd.protocol.ledger import Version
+from crsd.protocol.operator import TICKET_S, Order, Reply, Request, Status
+from crsd.protocol.timing import nonce
+
+MAX_REMEMBERED = 1000
+MAX_QUESTIONS = 8
+REASSURE_S = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Accepted:
+    operator: str
+    reply: Reply
+    version: Version
+    deadline_s: float
+
+
+class RequestServer:
+    """One desk serves one term."""
+
+    def __init__(
+        self, term: Term, balancer: Balancer, replica: Replica, jobs: Jobs, rng: random.Random, out: Outbox
+    ) -> None:
+        self._term = term
+        self._balancer = balancer
+        self._replica = replica
+        self._jobs = jobs
+        self._rng, self._out = rng, out
+        self._seen: dict[tuple[str, str], None] = {}
+        self._tickets: dict[tuple[str, str | None], float] = {}
+        self._accepted: list[_Accepted] = []
+        self._pondered: dict[tuple[str, str], float] = {}
+        """The questions being worked on, and when each asker is next told so."""
+
+    def hear(
+        self, operator: str, request: Request, status: Callable[[], Status], now_s: float, wall_s: float, *, ready: bool
+    ) -> None:
+        if (operator, request.id) in self._seen:
+            return
+        self._seen[operator, request.id] = None
+        if len(self._seen) > MAX_REMEMBERED:
+            del self._seen[next(iter(self._seen))]
+        if request.verb == "status":
+            reply = Reply(id=request.id, status=status())
+        elif not ready:
+            reply = Reply(id=request.id, state="later", text="a new leader is still hearing the agents")
+        elif request.verb == "history":
+            reply = Reply(id=request.id, records=self._balancer.writer.ledger.records)
+        elif request.verb == "ticket":
+            reply = self._ticket(operator, request, now_s)
+        elif request.verb in get_args(Order):
+            reply = self._order(operator, request, now_s, wall_s)
+        else:
+            reply = self._question(operator, request, now_s, wall_s)
+        self._reply(operator, reply)
+
+    def _ticket(self, operator: str, request: Request, now_s: float) -> Reply:
+        self._tickets = {key: void_s for key, void_s in self._tickets.items() if now_s < void_s}
+        if len(self._tickets) + len(self._accepted) >= MAX_REMEMBERED:
+            return Reply(id=request.id, state="later", text="the leader is busy with other orders")
+        ticket = nonce(self._rng)
+        self._tickets[operator, ticket] = now_s + TICKET_S
+        return Reply(id=request.id, ticket=ticket)
+
+    def _order(self, operator: str, order: Request, now_s: float, wall_s: float) -> Reply:
+        if now_s >= self._tickets.pop((operator, order.ticket), now_s):
+            return Reply(id=order.id, state="failed", text="the order came too late, and has no effect")
+        if self._replica.trouble:
+            text = f"the order has no effect, since the leader cannot store it: {self._replica.trouble}"
+            return Reply(id=order.id, state="failed", text=text)
+        try:
+            text = carry_out(order, self._balancer, now_s, wall_s)
+        except InputError as error:
+            return Reply(id=order.id, state="invalid", text=str(error))
+        self._out.log("info", "order", operator=operator, verb=order.verb, about=order.sid or ", ".join(order.nodes))
+        version = self._replica.write(self._term, now_s)
+        deadline_s = now_s + 1.5 * self._balancer.settings.leader.lease
+        self._accepted.append(_Accepted(operator, Reply(id=order.id, text=text), version, deadline_s))
+        return Reply(id=order.id, state="working", text="waiting for every candidate to store the order")
+
+    def advance(self, now_s: float) -> None:
+        """Acknowledge the orders that are now stored everywhere, and show those who wait that we are alive."""
+        for (operator, key), due_s in self._pondered.items():
+            if now_s >= due_s:
+                self._pondered[operator, key] = now_s + REASSURE_S
+                self._reply(operator, Reply(id=key, state="working"))
+        for order in list(self._accepted):
+            lacking = self._replica.lacking(order.version, now_s)
+            lacking += [] if self._replica.is_stored(order.version) else [self._out.identity]
+            if lacking and now_s < order.deadline_s:
+                continue
+            self._accepted.remove(order)
+            text = f"the order is in force, but a failover may lose it: {', '.join(lacking)} did not store it"
+            self._reply(order.operator, Reply(id=order.reply.id, state="failed", text=text) if lacking else order.reply)
+
+    def _question(self, operator: str, question: Request, now_s: float, wall_s: float) -> Reply:
+        if self._jobs.waiting("question") >= MAX_QUESTIONS:
+            return Reply(id=question.id, state="later", text="the leader is busy with other questions")
+
+        def done(result: Reply | Exception, _now_s: float) -> None:
+            self._pondered.pop((operator, question.id), None)
+            if isinstance(result, InputError):
+                result = Reply(id=question.id, state="invalid", text=str(result))
+            elif isinstance(result, Exception):
+                result = Reply(id=question.id, state="failed", text=f"the leader could not answer: {result!r}")
+            self._reply(operator, result)
+
+        round_input = self._balancer.round_input(now_s, wall_s)
+        records = self._balancer.writer.ledger.records
+        self._pondered[operator, question.id] = now_s + REASSURE_S
+        self._jobs.start("question", partial(answer, question, self._balancer, round_input, records), done)
+        return Reply(id=question.id, state="working")
+
+    def _reply(self, operator: str, reply: Reply) -> None:
+        session = reply.id.partition("-")[0]
+        self._out.publish(reply.model_copy(update={"epoch": self._term.epoch}), operator, session)

@@ -1,0 +1,99 @@
+"""One replay: the leader's balancer gets reports from the simulated cluster, and its migrations are carried out."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crsd.actions import Outbox
+from crsd.files.scenario import Scenario
+from crsd.leader.balancer import Balancer
+from crsd.model.hypervisor import Outcome
+from crsd.replay.score import Meter, Score
+from crsd.replay.world import Transfer, World
+from crsd.scheduler.state.history import History
+from crsd.settings.schema import Settings
+
+PROGRESS_STEPS = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Replay:
+    """What happened in one replay."""
+
+    figures: Score
+    moves: tuple[Transfer, ...]
+    nodes: tuple[str, ...]
+    peaks: NDArray[np.float32]
+    """[point, node, resource] The highest share in each of equal parts of the replay."""
+
+
+class _Leader:
+    """The agents' reports and the leader's rounds, each at its own interval. It acts as in `auto` mode."""
+
+    def __init__(self, settings: Settings, world: World, start_s: float) -> None:
+        settings = settings.model_copy(update={"balancer": settings.balancer.model_copy(update={"mode": "auto"})})
+        self._world = world
+        self._start_s = start_s
+        self._notes = Outbox("simulate")
+        self._balancer = Balancer(settings, History(), random.Random(0), self._notes)
+        self._report_s = settings.agent.interval
+        self._round_s = settings.balancer.interval
+        self._reports = self._rounds = 0
+        self.next_s = 0.0
+
+    def tick(self) -> dict[str, Transfer]:
+        """Do what is due at `next_s`. Gives the migrations that were started, by id."""
+        now_s, started = self.next_s, {}
+        if self._reports * self._report_s <= now_s:
+            self._reports += 1
+            for sample in self._world.samples():
+                self._balancer.reports.observe(sample, now_s, self._report_s)
+        if self._rounds * self._round_s <= now_s:
+            self._rounds += 1
+            for migration in self._balancer.step(now_s, self._start_s + now_s):
+                started[migration.id] = self._world.start(
+                    migration.move.sid, migration.move.target, migration.move.reason, now_s
+                )
+            self._notes.take()
+        self.next_s = min(self._reports * self._report_s, self._rounds * self._round_s)
+        return started
+
+    def ended(self, id: str, transfer: Transfer, now_s: float) -> None:
+        outcome = Outcome("failed", "the scenario has it fail") if transfer.fails else Outcome("succeeded")
+        self._balancer.ended(id, outcome, now_s)
+
+
+def replay(scenario: Scenario, settings: Settings | None, progress: Callable[[float], None] | None = None) -> Replay:
+    """Replay a scenario under these settings, or with no balancer. `progress` is told the share that is done."""
+    world = World(scenario)
+    duration_s = scenario.duration_s
+    meter = Meter(len(world.names), duration_s)
+    leader = _Leader(settings, world, scenario.start_s) if settings else None
+    moves = list[Transfer]()
+    running = dict[str, Transfer]()
+    shares, tell_s = world.shares(), 0.0
+    while True:
+        end_s, id = min(((one.time + one.duration, id) for id, one in running.items()), default=(np.inf, ""))
+        now_s = min(end_s, world.next_change_s, leader.next_s if leader else np.inf)
+        if now_s >= duration_s:
+            break
+        if progress and now_s >= tell_s:
+            progress(now_s / duration_s)
+            tell_s = now_s + duration_s / PROGRESS_STEPS
+        if leader is None or now_s == world.next_change_s:
+            world.advance()
+        elif now_s == end_s:
+            world.finish(running[id])
+            leader.ended(id, running.pop(id), now_s)
+        elif started := leader.tick():
+            running |= started
+            moves += started.values()
+        else:
+            continue
+        meter.add(shares, now_s)
+        shares = world.shares()
+    meter.add(shares, duration_s)
+    return Replay(meter.figures(moves), tuple(moves), world.names, meter.peaks)

@@ -1,0 +1,51 @@
+"""What the planner asks of a balancing policy."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from crsd.model.moves import Refusal, Verdict, Work
+from crsd.scheduler.policies.options import Options
+from crsd.scheduler.state.leader_state import LeaderState
+from crsd.scheduler.state.usage import UsageModel
+
+
+class PolicyView(Protocol):
+    """The cluster with the moves planned so far, behind the gate. Both parts are built on first use."""
+
+    @property
+    def leader_state(self) -> LeaderState: ...
+
+    @property
+    def usage(self) -> UsageModel:
+        """The usage model in the configured view. A policy only reads it."""
+
+    def options(self, work: Work) -> Options:
+        """The moves that the gate admits for this kind of work, leaving mode and budgets aside."""
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """One unit, named by its first sid, and where it should go."""
+
+    sid: str
+    target: str
+    work: Work
+    reason: str
+    back: str = ""
+    """For a swap: the first sid of a unit on the target that then goes to the source. Both make one chain."""
+
+
+class Policy(Protocol):
+    """Chooses balancing moves. Its only state is how long a gain has lasted, and what it has cached."""
+
+    def decide(self, view: PolicyView, now_s: float) -> tuple[Proposal, ...] | Refusal:
+        """The leader's call, once in each round: proposals whose hold time is over, or why there are none.
+
+        Several proposals are safe and worthwhile in the order given, and any prefix of them is too.
+        """
+
+    def propose(self, view: PolicyView) -> tuple[Proposal, ...] | Refusal:
+        """The same with hold times taken as elapsed, and with no effect on later calls to `decide`."""
+
+    def appraise(self, view: PolicyView, sids: tuple[str, ...], targets: tuple[str, ...]) -> tuple[Verdict, ...]:
+        """For `explain`: what moving this unit to each target would bring, and the setting that it falls short of."""

@@ -1,0 +1,189 @@
+"""What each node is expected to cost, and how a guest that comes or goes would change that.
+
+A node's cost has three parts, each convex and weighted by the node's size:
+
+- strain, for CPU and for memory apart, which sets in just below `cpu_high` and `memory_high`;
+- a gentle square of each share, which spreads guests that peak together;
+- a square of how far its expected load lies outside a band around the cluster's, which fills an empty node.
+
+A move changes the cost of its two nodes only, and its reverse changes it back by as much.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+
+import numpy as np
+
+from crsd.model.cluster import Guest
+from crsd.model.series import NODE_PREFIX
+from crsd.model.units import GIB
+from crsd.scheduler.policies.steady.moments import CPU, MEMORY, WEEK_MOMENTS, moments_of
+from crsd.scheduler.state.arrays import Flags, Indices, Reals
+from crsd.scheduler.state.history import History
+from crsd.scheduler.state.usage import UsageModel
+from crsd.settings.schema import SteadySettings
+
+KNEE = 0.025
+"""How far below `cpu_high` and `memory_high` strain sets in."""
+SLOPE = 0.25
+CURVE = 20.0
+CURVE_END = 0.125
+"""Strain is SLOPE h + CURVE h^2 for a share h past the knee. From CURVE_END on it grows in a straight line, since
+load that goes from one overloaded node to another relieves nothing."""
+SQUARE, FEW_NODES = 0.1, 6.0
+"""The gentle square counts 1 + FEW_NODES / (nodes - 1) times: among many nodes, some pair always differs by chance."""
+BAND = 0.1
+SWING = 0.5
+IDLE_LOAD = 0.02
+"""The band is a share of the cluster's load, taken as IDLE_LOAD at least, plus a share of how far loads swing."""
+LARGE_GUEST, LARGE_QUANTILE = 0.08, 0.95
+"""Gains are measured against a large guest: this share of an average node's memory, or less where guests are small."""
+STATIC_LEVEL = 0.6
+"""Configured sizes are overcommitted on purpose, so nodes count as large enough to hold them at this mean share."""
+BLOCK = 1024
+"""Rows that are worked on at once, to stay in the processor's cache."""
+
+
+class CostModel:
+    """Arrays are [node or guest, resource, moment], in cores and GiB. Moment 0 is the present."""
+
+    def __init__(self, usage: UsageModel, history: History, settings: SteadySettings, evenness: float) -> None:
+        """`evenness` scales the two parts of the cost that are not strain."""
+        self.nodes = tuple(name for name in usage.online() if usage.nodes[name].maxcpu and usage.nodes[name].maxmem)
+        self.place = {name: index for index, name in enumerate(self.nodes)}
+        # Sums in the order of sids come out the same whatever the order of the input.
+        guests = [usage.guests[sid] for sid in sorted(usage.guests)]
+        guests = [guest for guest in guests if guest.state == "running" and guest.node in self.place]
+        self.row = {guest.sid: index for index, guest in enumerate(guests)}
+        self._measure(usage, guests, history if usage.usage == "dynamic" else History())
+        lines = np.array([settings.cpu_high, settings.memory_high], np.float32)
+        self.over: Flags = self.shares[:, :, 0] > lines + 1e-6
+        """[node, resource] Whether it is above `cpu_high` or `memory_high` now."""
+        self._knees = lines[:, None] - KNEE
+        if self.nodes:
+            self._weigh(evenness, settings.cpu_high)
+
+    def _measure(self, usage: UsageModel, guests: list[Guest], history: History) -> None:
+        nodes = [usage.nodes[name] for name in self.nodes]
+        size = _figures((node.maxcpu, node.maxmem) for node in nodes)
+        used = _figures(map(usage.use, self.nodes))
+        if usage.usage == "dynamic":
+            # The same as `weight`, without a call for each guest.
+            now = _figures((guest.cpu_used, guest.footprint) for guest in guests)
+        else:
+            now = _figures(usage.weight(guest, guest.node) for guest in guests)
+        true_size = size.copy()
+        if usage.usage == "static" and nodes:
+            size *= np.maximum(1, used.sum(axis=0) / size.sum(axis=0) / STATIC_LEVEL)
+
+        self._where = np.array([self.place[guest.node] for guest in guests], np.intp)
+        self._arriving = [(self.place[g.migrating_to], self.row[g.sid]) for g in guests if g.migrating_to in self.place]
+        past = history.past([*self.row, *(NODE_PREFIX + name for name in self.nodes)], WEEK_MOMENTS)
+        self.noise = float(np.square(past.noise).sum() / max(np.square(size[:, CPU]).sum(), 1e-9)) ** 0.5
+        """The share by which a node's CPU is off its mean of the last rounds, as a root mean square."""
+        figures, self._chances = moments_of(np.vstack([now, used - self._by_node(now)]), past)
+        self._demand = figures[: len(guests)]
+        own = figures[len(guests) :]
+        own += _figures((0, node.reserve) for node in nodes)[:, :, None]
+        self._size = size[:, :, None]
+        self.shares: Reals = (own + self._by_node(self._demand)) / self._size
+        self.present: Reals = self.shares[:, :, 0] * size / true_size
+        """[node, resource] The shares to tell people of."""
+
+    def _weigh(self, evenness: float, cpu_high: float) -> None:
+        size = self._size[:, :, 0]
+        chances = self._chances
+        mean_size = size.mean(axis=0)
+        memory = self._demand[:, MEMORY, 0]
+        rank = int(LARGE_QUANTILE * (len(memory) - 1))
+        large = float(np.partition(memory, rank)[rank]) if len(memory) else 0.0
+        share = min(max(large / float(mean_size[MEMORY]), 1e-4), LARGE_GUEST)
+        self.large_gib = share * float(mean_size[MEMORY])
+        self.full = float(chances @ (size[:, CPU] @ self.shares[:, CPU] > cpu_high * size[:, CPU].sum()))
+        """The chance that the whole cluster is above `cpu_high`."""
+
+        weight = size / mean_size / share
+        self._scale = weight[:, :, None] * chances
+        self._square = evenness * SQUARE * (1 + FEW_NODES / max(len(size) - 1, 1))
+        self._costs = self._cost(self.shares)
+
+        loads = self.shares.mean(axis=1)
+        bulk = weight.mean(axis=1)
+        expected = loads @ chances
+        level = float(expected @ bulk / bulk.sum())
+        swing = float(((loads - expected[:, None]) ** 2 @ chances).mean())
+        self._offset = expected - level
+        self._band = BAND * max(level, IDLE_LOAD) + SWING * swing**0.5
+        self._outlier = evenness * bulk / max(level, IDLE_LOAD)
+
+        past = (self.shares - self._knees).clip(0, CURVE_END)
+        outside = self._outlier * np.copysign((abs(self._offset) - self._band).clip(0), self._offset)
+        slopes = (2 * self._square * self.shares + SLOPE * (past > 0) + 2 * CURVE * past) * self._scale
+        self._slopes = ((slopes + outside[:, None, None] * chances) / self._size).reshape(len(size), -1)
+        self._bends = self._square * weight / size**2
+
+    def node_of(self, sid: str) -> int:
+        """The place of a guest's node."""
+        return int(self._where[self.row[sid]])
+
+    def pressure(self, nodes: Indices) -> Reals:
+        """How steeply each node's cost would rise with more of everything."""
+        pressure: Reals = (self._slopes[nodes].reshape(len(nodes), 2, -1) * self._size.mean(axis=0)).sum(axis=(1, 2))
+        return pressure
+
+    def demand(self, units: Sequence[Sequence[Guest]]) -> Reals:
+        """What each of these groups of guests asks for. Those that are stopped ask for nothing."""
+        rows = np.array([self.row.get(unit[0].sid, -1) for unit in units], np.intp)
+        demand = self._demand[rows]
+        demand[rows < 0] = 0
+        for index, unit in enumerate(units):
+            for guest in unit[1:]:
+                if guest.sid in self.row:
+                    demand[index] += self._demand[self.row[guest.sid]]
+        return demand
+
+    def change(self, nodes: Indices, demand: Reals) -> Reals:
+        """How the expected cost of each of these nodes changes if it takes on the demand beside it."""
+        if len(nodes) > BLOCK:
+            parts = (slice(start, start + BLOCK) for start in range(0, len(nodes), BLOCK))
+            return np.concatenate([self.change(nodes[part], demand[part]) for part in parts])
+        added = demand / self._size[nodes]
+        costs = np.einsum("irm,irm->i", self._cost(self.shares[nodes] + added) - self._costs[nodes], self._scale[nodes])
+        before = self._offset[nodes]
+        after = before + np.einsum("irm,m->i", added, self._chances) / 2
+        outside = np.maximum(abs(after) - self._band, 0) ** 2 - np.maximum(abs(before) - self._band, 0) ** 2
+        change: Reals = costs + self._outlier[nodes] * outside
+        return change
+
+    def least_change(self, demand: Reals) -> Reals:
+        """[demand, node] A lower bound of `change` for every pair: a convex cost lies above its tangent."""
+        squares = np.einsum("irm,irm,m->ir", demand, demand, self._chances)
+        bound: Reals = demand.reshape(len(demand), -1) @ self._slopes.T + squares @ self._bends.T
+        return bound
+
+    def least_change_anywhere(self, demand: Reals) -> Reals:
+        """[demand] A cruder bound, which holds for all nodes at once."""
+        bound: Reals = np.einsum("ij,j->i", demand.reshape(len(demand), -1), self._slopes.min(axis=0))
+        return bound
+
+    def _cost(self, shares: Reals) -> Reals:
+        past = np.maximum(shares - self._knees, 0)
+        curved = np.minimum(past, CURVE_END)
+        cost: Reals = self._square * shares * shares + SLOPE * past + CURVE * curved * (2 * past - curved)
+        return cost
+
+    def _by_node(self, figures: Reals) -> Reals:
+        """The sum of the guests' figures on each node. One that is migrating counts on both."""
+        order = np.argsort(self._where, kind="stable")
+        ends = np.searchsorted(self._where[order], np.arange(len(self.nodes) + 1)).tolist()
+        sums = np.zeros((len(self.nodes), *figures.shape[1:]), np.float32)
+        for node in range(len(self.nodes)):
+            figures[order[ends[node] : ends[node + 1]]].sum(axis=0, out=sums[node])
+        for node, row in self._arriving:
+            sums[node] += figures[row]
+        return sums
+
+
+def _figures(uses: Iterable[tuple[float, float]]) -> Reals:
+    """Pairs of cores and bytes as [pair, resource]."""
+    return np.asarray(np.fromiter(chain.from_iterable(uses), float).reshape(-1, 2) / [1, GIB], np.float32)

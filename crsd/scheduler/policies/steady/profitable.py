@@ -1,0 +1,95 @@
+"""The moves that pay on one board, and which of them can be made side by side."""
+
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from crsd.model.moves import Work
+from crsd.scheduler.policies.base import PolicyView, Proposal
+from crsd.scheduler.policies.steady.cost import CostModel
+from crsd.scheduler.policies.steady.search import MoveSearch, PricedMove
+from crsd.scheduler.state.arrays import Flags, Indices
+
+SECOND_BEST = 0.75
+"""While its best target is busy, a node takes another only for this share of the profit. Otherwise it waits."""
+SWAP_SOURCES = 8
+"""Swaps cost more to find, so only the most pressed of the overloaded nodes look for one."""
+MOST_HELD = 16
+MOST_PRESSED = 8
+MOST_IN_TURN = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Focus:
+    """Bounds one of the leader's rounds in a large cluster, for each kind of work.
+
+    It looks at nodes whose hold time is running, at the most pressed, and at the others in turn.
+    """
+
+    held: Container[str]
+    turn: int
+
+    def narrow(self, sources: Indices, cost_model: CostModel) -> Indices:
+        """Some of these nodes, which are given the most pressed first."""
+        if len(sources) <= MOST_HELD + MOST_PRESSED + MOST_IN_TURN:
+            return sources
+        held = [node for node in sources.tolist() if cost_model.nodes[node] in self.held]
+        in_turn = np.roll(np.sort(sources), -self.turn * MOST_IN_TURN)[:MOST_IN_TURN]
+        return sources[np.isin(sources, [*held[:MOST_HELD], *sources[:MOST_PRESSED], *in_turn])]
+
+
+class ProfitableMoves:
+    """For each node that no migration disturbs, the best move off it."""
+
+    def __init__(self, view: PolicyView, cost_model: CostModel, eagerness: int, focus: Focus | None = None) -> None:
+        self._cost_model = cost_model
+        self._disturbed: Flags = np.array([name in view.leader_state.disturbed for name in cost_model.nodes], bool)
+        self._searches: dict[Work, MoveSearch] = {}
+        hot = cost_model.over.any(axis=1)
+        moves = dict[int, PricedMove | None]()
+        for work, wanted in ((Work.OVERLOAD, hot), (Work.EVENNESS, ~hot & (eagerness > 1))):
+            if len(cost_model.nodes) > 1 and len(sources := np.flatnonzero(wanted & ~self._disturbed)):
+                sources = sources[np.argsort(-cost_model.pressure(sources), kind="stable")]
+                sources = focus.narrow(sources, cost_model) if focus else sources
+                search = self._searches[work] = MoveSearch(view, cost_model, work, sources, eagerness)
+                moves |= {node: search.move(node) for node in search.sources()}
+                for node in sources[: SWAP_SOURCES if work is Work.OVERLOAD else 0].tolist():
+                    move = moves.get(node)
+                    moves[node] = search.swap(node, self._disturbed, move.profit if move else 0.0) or move
+        finds = sorted(filter(None, moves.values()), key=lambda f: (f.work is not Work.OVERLOAD, -f.profit, f.sid))
+        self.best = {cost_model.nodes[find.source]: find for find in finds}
+        """By source, in the order in which they are to be made."""
+
+    def side_by_side(self, sources: Iterable[str]) -> tuple[Proposal, ...]:
+        """Moves off these nodes of which no two share a node, so that each pays whatever becomes of the others."""
+        busy, proposals = self._disturbed.copy(), []
+        for find in map(self.best.__getitem__, sources):
+            if not busy[find.source] and (chosen := self._detour(find, busy) if busy[find.target] else find):
+                busy[[chosen.source, chosen.target]] = True
+                proposals.append(self._proposal(chosen))
+        return tuple(proposals)
+
+    def _detour(self, find: PricedMove, busy: Flags) -> PricedMove | None:
+        other = self._searches[find.work].move(find.source, busy)
+        # The migration that holds the better target may take an hour, and an overloaded node cannot wait for that.
+        urgent = find.work is Work.OVERLOAD and self._disturbed[find.target] and other and other.gain > 2 * other.price
+        return other if other and (urgent or other.profit >= SECOND_BEST * find.profit) else None
+
+    def _proposal(self, find: PricedMove) -> Proposal:
+        cost_model = self._cost_model
+        source, target = (self._describe(node) for node in (find.source, find.target))
+        if find.work is Work.OVERLOAD:
+            scarce = " and ".join(
+                name for name, on in zip(("CPU", "memory"), cost_model.over[find.source], strict=True) if on
+            )
+            reason = f"{source} is short of {scarce}"
+            reason += f", so {find.sid} and {find.back} change places" if find.back else ""
+        else:
+            reason = f"evens out {source} and {target}"
+        worth = f"the expected gain is {find.gain / find.price:.1f} times the price"
+        return Proposal(find.sid, cost_model.nodes[find.target], find.work, f"{reason}; {worth}", find.back)
+
+    def _describe(self, node: int) -> str:
+        cpu, memory = self._cost_model.present[node].tolist()
+        return f"{self._cost_model.nodes[node]} (CPU {cpu:z.0%}, memory {memory:z.0%})"

@@ -1,0 +1,12 @@
+"""A rule, put into words."""
+
+from crsd.model.cluster import Rule
+from crsd.model.text import listed
+
+
+def describe(rule: Rule) -> str:
+    """'the apart rule for vm:100, vm:101 (tag crsd-apart-dns)'."""
+    text = f"the {'' if rule.strict else 'soft '}{rule.type} rule for {listed(rule.guests)}"
+    if rule.type == "nodes":
+        text += f" on {listed(sorted(rule.nodes, key=lambda node: (-rule.nodes[node], node)))}"
+    return f"{text} ({rule.name})" if rule.name else text

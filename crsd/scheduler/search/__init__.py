@@ -1,0 +1,1 @@
+"""Finding a target, making room on one, and ordering moves."""

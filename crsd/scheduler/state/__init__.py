@@ -1,0 +1,1 @@
+"""What planning knows: the usage model, the history, the indexed cluster and trial assignments."""

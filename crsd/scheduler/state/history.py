@@ -1,0 +1,320 @@
+"""What each guest, and each node without its guests, has used: the last hour finely, the last week coarsely."""
+
+import json
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from crsd.model.cluster import Cluster
+from crsd.model.errors import InputError
+from crsd.model.series import COARSE_S, FINE_S, NODE_PREFIX, Series
+from crsd.model.units import GIB
+from crsd.scheduler.state.arrays import Reals
+from crsd.scheduler.state.ring import Ring
+
+FORMAT = 1
+HOUR_S = 3600
+WEEK_S = 7 * 86400
+CHUNK_BYTES = 2**21
+SMOOTHING = 0.9
+SETTLED_ROUNDS = 24
+ROUND_S = 10
+"""What is left of a figure's noise after one round, and the rounds after which nothing is. A round that takes longer
+than ROUND_S counts as several."""
+
+
+class Moments(NamedTuple):
+    """Moments as [moment, resource, id], in cores and GiB, oldest first. NaN is a figure that is not known."""
+
+    hour: Reals
+    week: Reals
+    noise: Reals
+    """[id] The cores by which the newest figure lies above the mean of the last few rounds."""
+
+
+class _Header(BaseModel):
+    format: int
+    ids: list[str | None]
+    absent: list[int]
+    numbers: tuple[list[int], list[int]]
+    clock_s: float | None
+
+
+class _Mean:
+    """The mean of the figures in the slot that is open."""
+
+    def __init__(self) -> None:
+        self.sums = np.zeros((2, 0))
+        self.counts = np.zeros((2, 0))
+
+    def widen(self, columns: int) -> None:
+        more = ((0, 0), (0, columns - self.sums.shape[1]))
+        self.sums = np.pad(self.sums, more)
+        self.counts = np.pad(self.counts, more)
+
+    def add(self, figures: NDArray[np.float64], times: int) -> None:
+        known = ~np.isnan(figures)
+        self.sums[:, : figures.shape[1]] += np.where(known, figures, 0) * times
+        self.counts[:, : figures.shape[1]] += known * times
+
+    def close(self, ring: Ring, time_s: float) -> None:
+        if self.counts.any():
+            means = self.sums / np.where(self.counts, self.counts, np.nan)
+            ring.write(np.array([time_s // ring.step_s], np.int64), slice(None), means[None])
+            self.sums[:] = self.counts[:] = 0
+
+
+class _Smooth:
+    """A moving mean of each column's CPU. A figure stands for all rounds since the last one that differed."""
+
+    def __init__(self) -> None:
+        self._newest = np.zeros(0)
+        self.noise = np.zeros(0)
+        self._standing = np.zeros(0)
+
+    def update(self, cpu: NDArray[np.float64], rounds: float) -> None:
+        if more := len(cpu) - len(self._newest):
+            self._newest = np.pad(self._newest, (0, more), constant_values=np.nan)
+            self.noise = np.pad(self.noise, (0, more))
+            self._standing = np.pad(self._standing, (0, more))
+        step = cpu - self._newest
+        self._standing += rounds
+        self.noise = (self.noise + step) * SMOOTHING ** np.where(step == 0, rounds, self._standing)
+        self.noise[np.isnan(step) | (self._standing >= SETTLED_ROUNDS)] = 0
+        self._standing[step != 0], self._newest = 0, cpu
+
+
+class History:
+    """Means over five minutes for an hour and over fifteen for a week, by sid or `node:NAME`.
+
+    A guest's figures follow it from node to node. Each id takes 2.7 kB, however long the history runs.
+    """
+
+    def __init__(self) -> None:
+        self.version = 0
+        """Rises whenever `past` may answer differently, other than for a new cluster."""
+        self._fine = Ring(FINE_S, HOUR_S // FINE_S)
+        self._coarse = Ring(COARSE_S, WEEK_S // COARSE_S)
+        self._open = {self._fine: _Mean(), self._coarse: _Mean()}
+        self._columns: dict[str, int] = {}
+        self._free: list[int] = []
+        self._absent = np.zeros(0, np.int64)
+        """[column] The fine slots that have closed since its id was last in the cluster."""
+        self._most_present = 0
+        self._clock_s: float | None = None
+        self._cluster: Cluster | None = None
+        self._disturbed: frozenset[str] = frozenset()
+        self._present = np.zeros(0, np.intp)
+        self._figures = np.zeros((2, 0))
+        self._repeats = self._rounds = 0
+        self._smooth, self._read_s = _Smooth(), 0.0
+
+    def record(self, cluster: Cluster, wall_s: float, disturbed: frozenset[str] = frozenset()) -> None:
+        """Take in one round's figures, except those that a migration distorts."""
+        if self._clock_s is None or wall_s // FINE_S != self._clock_s // FINE_S:
+            self._turn(wall_s)
+        if cluster is not self._cluster or disturbed != self._disturbed:
+            self._add_repeats()
+            self._cluster, self._disturbed = cluster, disturbed
+            self._read(cluster, disturbed)
+            self._smooth.update(self._figures[0], max(self._rounds, (wall_s - self._read_s) / ROUND_S))
+            self._rounds, self._read_s = 0, wall_s
+        elif self._rounds == SETTLED_ROUNDS and self._smooth.noise.any():
+            self._smooth.noise[:] = 0
+            self.version += 1
+        self._repeats += 1
+        self._rounds += 1
+
+    def backfill(self, series: Series) -> None:
+        """Take in what a hypervisor remembers, for the slots in which nothing was recorded."""
+        times = np.array(series.times)
+        figures = np.array([series.cpu, series.mem]) / [[1], [GIB]]
+        usable = np.isfinite(times) & np.isfinite(figures).all(axis=0)
+        for ring in self._open:
+            numbers = times // ring.step_s
+            over = usable if self._clock_s is None else usable & (numbers < self._clock_s // ring.step_s)
+            if over.any():
+                slots, slot = np.unique(numbers[over].astype(np.int64), return_inverse=True)
+                means = np.array([np.bincount(slot, row[over]) for row in figures]) / np.bincount(slot)
+                ring.write(slots, int(self._admit([series.id])[0]), means.T)
+                self.version += 1
+
+    def ids(self) -> tuple[str, ...]:
+        """The guests and nodes that it knows, in order."""
+        return tuple(sorted(self._columns))
+
+    def series(self, id: str) -> Series:
+        """One id's past week, as finely as it is known. Each time is the start of a slot; an unknown id has none."""
+        if id not in self._columns:
+            return Series(id, (), (), ())
+        points: dict[float, list[float]] = {}
+        for ring in (self._fine, self._coarse):
+            rows = ring.rows(self._week_ago_s)
+            times = ring.numbers[rows] * float(ring.step_s)
+            figures = ring.values[rows, :, self._columns[id]]
+            wanted = ~np.isnan(figures).any(axis=1) & (times < min(points, default=np.inf)) & (times >= 0)
+            points.update(zip(times[wanted].tolist(), figures[wanted].clip(0).tolist(), strict=True))
+        order = tuple(sorted(points))
+        return Series(id, order, tuple(points[t][0] for t in order), tuple(points[t][1] * GIB for t in order))
+
+    @property
+    def span_s(self) -> float:
+        """How much of the past week it covers."""
+        return float(max(len(ring.rows(self._week_ago_s)) * ring.step_s for ring in self._open))
+
+    def past(self, ids: Sequence[str], moments: int) -> Moments:
+        """These ids' figures in the last hour, and at no more than `moments` moments spread over the week."""
+        columns = np.array([self._columns.get(id, -1) for id in ids], np.intp)
+        week = self._coarse.rows(self._week_ago_s)
+        if len(week) > moments:
+            week = week[np.linspace(0, len(week) - 1, moments).round().astype(np.intp)]
+        hour = self._fine.rows(self._now_s - self._now_s % FINE_S - HOUR_S)
+        noise = np.append(self._smooth.noise, 0).take(np.minimum(columns, len(self._smooth.noise)))
+        return Moments(_gather(self._fine, hour, columns), _gather(self._coarse, week, columns), noise)
+
+    def dump(self) -> Iterator[bytes]:
+        """The closed slots, in chunks for `load`. Nothing may be recorded until the last chunk is taken."""
+        ids: list[str | None] = [None] * len(self._absent)
+        for id, column in self._columns.items():
+            ids[column] = id
+        numbers = (self._fine.numbers.tolist(), self._coarse.numbers.tolist())
+        header = _Header(format=FORMAT, ids=ids, absent=self._absent.tolist(), numbers=numbers, clock_s=self._clock_s)
+        yield _seal(json.dumps(header.model_dump()).encode(), 0)
+        for place, (ring, rows) in enumerate(self._chunks(), 1):
+            yield _seal(ring.values[rows].astype("<f2").tobytes(), place)
+
+    @classmethod
+    def load(cls, chunks: Iterable[bytes]) -> Self:
+        """The history that `dump` gave. Raises ValueError if it is damaged, and InputError for a later format."""
+        contents = (_unseal(chunk, place) for place, chunk in enumerate(chunks))
+        data = json.loads(next(contents, b"{}"))
+        found = data.get("format") if isinstance(data, dict) else None
+        if isinstance(found, int) and found > FORMAT:
+            raise InputError(f"it has format {found}, and this release reads up to format {FORMAT}")
+        if found != FORMAT:
+            raise ValueError(f"the history is not of format {FORMAT}")
+        header = _Header.model_validate(data)
+        history = cls()
+        history._widen(len(header.ids))
+        history._columns = {id: column for column, id in enumerate(header.ids) if id is not None}
+        history._free = [column for column, id in enumerate(header.ids) if id is None]
+        history._absent[:] = header.absent
+        history._clock_s = header.clock_s
+        history._most_present = len(history._columns)
+        history._fine.numbers[:], history._coarse.numbers[:] = header.numbers
+        for place, content in zip_longest(history._chunks(), contents):
+            if place is None or content is None:
+                raise ValueError("the history has the wrong number of chunks")
+            ring, rows = place
+            ring.values[rows] = np.frombuffer(content, "<f2").reshape(len(rows), 2, len(header.ids))
+        return history
+
+    @property
+    def _now_s(self) -> float:
+        return self._clock_s if self._clock_s is not None else max(int(self._fine.numbers.max()) + 1, 0) * FINE_S
+
+    @property
+    def _week_ago_s(self) -> float:
+        return self._now_s - self._now_s % COARSE_S - WEEK_S
+
+    def _chunks(self) -> Iterator[tuple[Ring, NDArray[np.intp]]]:
+        for ring in self._open:
+            rows = ring.rows()
+            size = max(1, CHUNK_BYTES // max(1, ring.values[0].nbytes))
+            yield from ((ring, rows[start : start + size]) for start in range(0, len(rows), size))
+
+    def _turn(self, wall_s: float) -> None:
+        """Close the slots that this time is outside of."""
+        self._add_repeats()
+        for ring, mean in self._open.items():
+            if self._clock_s is not None and wall_s // ring.step_s != self._clock_s // ring.step_s:
+                mean.close(ring, self._clock_s)
+            if ring.numbers.max() > wall_s // ring.step_s:
+                ring.rewind(wall_s)
+        self._forget_departed()
+        self._clock_s = wall_s
+        self.version += 1
+
+    def _add_repeats(self) -> None:
+        if self._repeats:
+            for mean in self._open.values():
+                mean.add(self._figures, self._repeats)
+            self._absent[self._present] = self._repeats = 0
+
+    def _read(self, cluster: Cluster, disturbed: frozenset[str]) -> None:
+        guests, nodes = cluster.guests, cluster.nodes
+        self._present = self._admit([guest.sid for guest in guests] + [NODE_PREFIX + node.name for node in nodes])
+        place = {node.name: index for index, node in enumerate(nodes)}
+        where = np.array([place.get(guest.node, len(nodes)) for guest in guests], np.intp)
+        used = np.array([[guest.cpu_used for guest in guests], [guest.footprint for guest in guests]], float)
+        summed = np.array([np.bincount(where, row, len(nodes) + 1)[:-1] for row in used], float)
+        # None becomes NaN: a node without figures of its own is the sum of its guests.
+        whole = np.array([[node.cpu for node in nodes], [node.mem for node in nodes]], float)
+        whole[1] -= [node.arcsize for node in nodes]
+        own = np.nan_to_num(whole - summed)
+        own[:, np.array([node.state == "offline" or node.name in disturbed for node in nodes], bool)] = np.nan
+        unsure = [
+            guest.state != "running" or guest.cpu is None or guest.migrating_to is not None or guest.lock == "migrate"
+            for guest in guests
+        ]
+        used[:, np.array(unsure, bool)] = np.nan
+        self._figures = np.full((2, len(self._absent)), np.nan)
+        self._figures[:, self._present] = np.hstack([used, own]) / [[1], [GIB]]
+
+    def _admit(self, ids: list[str]) -> NDArray[np.intp]:
+        """The columns of these ids, new ones included."""
+        new = dict.fromkeys(id for id in ids if id not in self._columns)
+        if len(new) > len(self._free):
+            # Widening copies the rings, so it is done in steps: small ones, since both copies exist for a moment.
+            self._widen(len(self._columns) + max(len(new), 64, len(self._columns) // 16))
+        for id in new:
+            self._columns[id] = self._free.pop()
+        columns = np.array([self._columns[id] for id in ids], np.intp)
+        self._absent[columns] = 0
+        return columns
+
+    def _widen(self, columns: int) -> None:
+        self._free += reversed(range(len(self._absent), columns))
+        self._absent = np.pad(self._absent, (0, columns - len(self._absent)))
+        for ring, mean in self._open.items():
+            ring.widen(columns)
+            mean.widen(columns)
+
+    def _forget_departed(self) -> None:
+        """Forget ids that have been gone for a week, and sooner if short-lived guests would grow the rings."""
+        ids = list(self._columns)
+        columns = np.fromiter(self._columns.values(), np.intp, len(self._columns))
+        absent = self._absent[columns]
+        self._absent += 1
+        self._most_present = max(self._most_present, int((absent == 0).sum()))
+        surplus = len(ids) - self._most_present - max(1000, self._most_present // 8)
+        if (number := max(surplus, int((absent > WEEK_S // FINE_S).sum()))) > 0:
+            gone = np.argsort(-absent, kind="stable")[:number]
+            self._free += [self._columns.pop(ids[index]) for index in gone]
+            for ring, mean in self._open.items():
+                ring.values[:, :, columns[gone]] = np.nan
+                mean.sums[:, columns[gone]] = mean.counts[:, columns[gone]] = 0
+
+
+def _gather(ring: Ring, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Reals:
+    if not len(rows):
+        return np.empty((0, 2, len(columns)), np.float32)
+    figures = ring.values[rows].take(columns, axis=2).astype(np.float32)
+    figures[:, :, columns < 0] = np.nan
+    return figures
+
+
+def _seal(content: bytes, place: int) -> bytes:
+    """A chunk with a checksum that also covers its place among the chunks."""
+    return zlib.crc32(content, place).to_bytes(4) + content
+
+
+def _unseal(chunk: bytes, place: int) -> bytes:
+    if chunk != _seal(chunk[4:], place):
+        raise ValueError(f"chunk {place} of the history is damaged")
+    return chunk[4:]

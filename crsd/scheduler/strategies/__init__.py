@@ -1,0 +1,1 @@
+"""The reasons to move a guest, each a function that adds moves to a draft."""

@@ -1,1 +1,0 @@
-"""The production state machines in virtual time: trace replay and fault injection."""

@@ -1,0 +1,120 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from crsd.model.cluster import Cluster, Guest, Node, Rule
+from crsd.model.units import GIB
+from crsd.replay.run import replay
+from crsd.replay.score import Meter
+from crsd.replay.world import Transfer, World
+from crsd.scheduler.planner import plan
+from tests.replay.made import HOUR, bursty, jittered, scenario_of, table_of
+from tests.support import settings
+
+PAIR = (Node("a", 8, 32 * GIB), Node("b", 8, 32 * GIB))
+
+
+def constant(guests, duration_s, nodes=PAIR, **conditions):
+    rows = [(guest.cpu, guest.mem, guest.memhost) for guest in guests] + [(0, 0, 0)] * len(nodes)
+    return scenario_of(Cluster(nodes, tuple(guests)), duration_s, np.array([rows], float), **conditions)
+
+
+def crowded(**conditions):
+    """All of a's cores are busy, and b is empty."""
+    return constant([Guest(f"vm:{i}", "a", 4, 8 * GIB, 4, 10**9) for i in (1, 2)], HOUR, **conditions)
+
+
+def test_overload_is_hours_times_points_and_includes_the_migration():
+    assert replay(crowded(), None).figures.overload == pytest.approx(20)
+    result = replay(crowded(bandwidth=1e8), settings())
+    assert [(move.time, move.sid, move.duration) for move in result.moves] == [(60, "vm:1", 15)]
+    assert result.figures.overload == pytest.approx((60 * 20 + 15 * 32.5) / HOUR)
+    assert result.figures.moved_gib == 1e9 / GIB
+
+
+def test_a_guest_in_flight_counts_on_both_nodes():
+    world = World(crowded())
+    transfer = world.start("vm:1", "b", "", 0)
+    assert (world.shares() * [8, 32 * GIB]).tolist() == [[9, 2e9], [1, 1e9]]
+    assert [sample.arriving for sample in world.samples()] == [{}, {"vm:1": 10**9}]
+    world.finish(transfer)
+    assert [[guest.sid for guest in sample.guests] for sample in world.samples()] == [["vm:2"], ["vm:1"]]
+
+
+def test_failing_guests_are_tried_max_attempts_times_and_stay():
+    result = replay(crowded(failing=frozenset({"vm:1", "vm:2"})), settings(limits={"max_attempts": 2}))
+    assert (result.figures.migrations, result.figures.failed) == (4, 4)
+    assert result.figures.overload > 20
+
+
+def test_a_return_is_a_move_back_within_six_hours():
+    trips = [(0, "a", "b"), (5, "b", "a"), (12, "a", "b")]
+    moves = [Transfer(hour * HOUR, "vm:1", source, target, "", 9, GIB, False) for hour, source, target in trips]
+    assert Meter(2, 24 * HOUR).figures(moves).returns == 1
+
+
+def test_intervals_blackouts_and_rules_bind_as_in_the_leader():
+    slow = settings(agent={"interval": "7s"}, balancer={"interval": "45s"})
+    assert [move.time for move in replay(crowded(), slow).moves] == [90]
+    closed = settings(limits={"blackout": ["Mon 00:00-00:30"], "timezone": "UTC"})
+    assert [move.time for move in replay(crowded(), closed).moves] == [1800]
+    tied = crowded()
+    tied = replace(tied, cluster=replace(tied.cluster, rules=(Rule("together", ("vm:1", "vm:2")),)))
+    assert not replay(tied, settings()).moves
+
+
+def test_offline_nodes_and_stopped_guests_count_for_nothing():
+    guests = [Guest("vm:1", "a", 8, GIB, 8, GIB, state="stopped"), Guest("vm:2", "c", 8, GIB, 8, GIB)]
+    result = replay(constant(guests, HOUR, (*PAIR, Node("c", state="offline"))), settings())
+    assert (result.nodes, result.figures.overload, result.moves) == (("a", "b"), 0, ())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_changing_the_future_changes_no_earlier_move(seed):
+    one, cut = bursty(seed), 3 * HOUR
+    table = table_of(one, 300)
+    table[cut // 300 :] = table_of(bursty(seed + 100), 300)[cut // 300 :]
+    first, second = (replay(scenario, settings()).moves for scenario in (one, scenario_of(one.cluster, 300, table)))
+    earlier = [move for move in first if move.time < cut]
+    assert earlier[-1].time > HOUR
+    assert earlier == [move for move in second if move.time < cut]
+    assert first != second
+
+
+def test_jitter_in_every_report_adds_no_more_than_a_quarter_to_the_moves():
+    scenarios = [bursty(seed, hours=3) for seed in range(4)]
+    smooth = sum(len(replay(scenario, settings()).moves) for scenario in scenarios)
+    rough = sum(len(replay(jittered(scenario), settings()).moves) for scenario in scenarios)
+    assert smooth >= 20
+    assert rough <= 1.25 * smooth
+
+
+def test_one_dominant_guest_stays_for_a_day_while_the_nodes_wander():
+    steps = 24 * 60
+    figures = np.zeros((steps, 3, 3))
+    figures[:, 0] = 0.2, 6.94 * GIB, 8.15 * GIB
+    wander = np.sin(np.random.default_rng(0).normal(0, 0.2, (steps, 2, 2)).cumsum(axis=0))
+    figures[:, 1:, :2] = [0.15, 3 * GIB] + wander * 0.005 * [8, 32 * GIB]
+    scenario = scenario_of(Cluster(PAIR, (Guest("vm:100", "a", 4, 8 * GIB),)), 60, figures)
+    assert replay(scenario, settings()).moves == ()
+
+
+@pytest.mark.parametrize(("kind", "memhost"), [("vm", int(8.15 * GIB)), ("ct", 0)])
+def test_the_predicted_imbalance_is_the_one_measured_afterwards(kind, memhost):
+    guests = [Guest(f"{kind}:{i}", "a", 4, 16 * GIB, 0.2, int(6.94 * GIB), memhost) for i in range(3)]
+    scenario = constant(guests, HOUR)
+    scenario.trace.figures[3:, :2] = 0.15, 3 * GIB
+    world = World(scenario)
+
+    def measured():
+        samples = world.samples()
+        return Cluster(tuple(one.node for one in samples), tuple(guest for one in samples for guest in one.guests))
+
+    config = settings(limits={"move_containers": True})
+    (move,) = plan(measured(), config).moves
+    world.finish(world.start(move.sid, move.target, "", 0))
+    after = plan(measured(), config)
+    assert after.imbalance == pytest.approx(move.imbalance_after, abs=0.1)
+    assert after.before[1].mem == pytest.approx((3 + (8.15 if memhost else 6.94)) / 32)
+    assert not after.moves

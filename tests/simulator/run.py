@@ -1,0 +1,62 @@
+"""One seed, from the first start to the proof of progress."""
+
+import random
+import traceback
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tests.simulator.calm import PATIENCE_S, Calm
+from tests.simulator.faults import Fault
+from tests.simulator.setup import Setup, draw_setup
+from tests.simulator.storm import Storm
+from tests.simulator.timeline import Timeline, Violation
+from tests.simulator.world import World
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    seed: int
+    violations: tuple[Violation, ...]
+    tally: Counter[str]
+    """How often each thing happened, and each check was made."""
+    virtual_s: float
+
+    def failure(self) -> str:
+        found = "".join(f"\n  {violation}" for violation in self.violations[:3])
+        return f"seed {self.seed} fails:{found}\n  replay it with: python -m tests.simulator --replay {self.seed}"
+
+
+def run_seed(seed: int, trace: Callable[[str], object] | None = None, *, only: Sequence[Fault] = ()) -> Run:
+    """`only` names the kinds of fault, which the seed would otherwise pick."""
+    rng, timeline = random.Random(seed), Timeline(trace)
+    setup = draw_setup(rng)
+    _introduce(setup, timeline)
+    try:
+        _play(World(setup, timeline, rng), only)
+    except Exception:
+        timeline.violated("no exception", traceback.format_exc(limit=-6))
+    return Run(seed, tuple(timeline.violations), timeline.tally, timeline.now_s)
+
+
+def _introduce(setup: Setup, timeline: Timeline) -> None:
+    settings = setup.settings
+    timeline.happened(f"{settings.leader.election} election", f"of {', '.join(setup.candidates)}")
+    timeline.happened("several brokers" if len(settings.mqtt.brokers) > 1 else "one broker")
+    timeline.happened(f"{settings.balancer.policy} policy")
+    if timeline.trace:
+        timeline.say("world", f"lease {settings.leader.lease}, interval {settings.agent.interval}, {settings.limits}")
+        for item in (*setup.rules, *(f"{guest.sid} on {guest.node}" for guest in setup.guests)):
+            timeline.say("world", str(item))
+
+
+def _play(world: World, only: Sequence[Fault]) -> None:
+    timeline = world.timeline
+    Storm(world, only)
+    timeline.run_until(world.setup.storm_s)
+    calm = Calm(world)
+    while lacking := calm.lacking():
+        if timeline.now_s > world.setup.storm_s + PATIENCE_S:
+            timeline.violated("progress", f"{PATIENCE_S:g} s after the last fault, {lacking}")
+            return
+        timeline.run_until(timeline.now_s + 2)

@@ -1,0 +1,106 @@
+"""Ways to take one safeguard out of the product, each with the check that must then fail."""
+
+import math
+from dataclasses import replace
+
+from crsd.agent import machine as agent
+from crsd.agent.admission import Admission
+from crsd.agent.machine import Agent
+from crsd.leader import balancer
+from crsd.leader.cluster.reports import NodeReports
+from crsd.leader.ledger import cooldowns
+from crsd.leader.ledger.replica import Replica
+from crsd.protocol.timing import Timing
+from crsd.scheduler.constraints.gate import Gate
+from tests.simulator import faults
+from tests.simulator.checks import common
+
+SABOTAGE = {}
+
+
+def caught_by(check, *only):
+    """`only` are the faults that put the safeguard to the test. Naming them shortens the search."""
+
+    def register(sabotage):
+        SABOTAGE[sabotage] = check, only
+        return sabotage
+
+    return register
+
+
+@caught_by(common.FRESH, faults.crash)
+def figures_never_age(patch):
+    observe = NodeReports.observe
+    patch(NodeReports, "observe", lambda self, sample, at_s, interval_s: observe(self, sample, at_s, interval_s * 1000))
+
+
+@caught_by(common.ONCE, faults.crash)
+def a_crashed_agent_starts_its_migrations_again(patch):
+    migrate = agent.Migrate
+    patch(agent, "Migrate", lambda migration, recover=False: migrate(migration))
+
+
+@caught_by(common.ONCE, faults.full_disk)
+def the_agent_acts_although_its_journal_is_not_written(patch):
+    saved = Agent.saved
+    patch(Agent, "saved", lambda self, trouble, now_s: saved(self, "", now_s))
+
+
+@caught_by(common.DEPOSED, faults.etcd_outage)
+def a_leader_outstays_its_lease(patch):
+    patch(Timing, "office_s", property(lambda self: 10 * self.lease_s))
+
+
+@caught_by(common.ROOM, faults.others_fill_node)
+def the_target_admits_every_guest(patch):
+    patch(Admission, "objection", lambda *_: None)
+
+
+@caught_by(common.OUTCOME)
+def the_driver_has_the_last_word(patch):
+    patch(balancer, "judge", lambda flight, *_: flight.outcome)
+
+
+@caught_by(common.FAILOVER, faults.crash)
+def standbys_ignore_the_ledger(patch):
+    patch(Replica, "hear_ledger", lambda *_: False)
+    patch(Replica, "lacking", lambda *_: [])
+    patch(Replica, "is_behind", lambda *_: False)
+
+
+@caught_by(common.BROKER, faults.last_words)
+def tokens_last_for_ever(patch):
+    token = agent._Token
+    patch(agent, "_Token", lambda secret, void_s, command: token(secret, math.inf, command))
+
+
+@caught_by(common.RULES)
+def the_gate_ignores_rules(patch):
+    patch(Gate, "ties", lambda *_: iter(()))
+
+
+@caught_by(common.COOLDOWN)
+def there_is_no_cooldown(patch):
+    patch(cooldowns, "cooldown_s", lambda *_: 0)
+
+
+@caught_by(common.RETRIES)
+def no_guest_is_parked(patch):
+    after_failure = cooldowns.after_failure
+    patch(cooldowns, "after_failure", lambda *arguments: replace(after_failure(*arguments), parked=False))
+
+
+@caught_by(common.ORDERS, faults.clock_jump)
+def a_pause_stops_nothing(patch):
+    leader_state_of = balancer.leader_state_of
+    patch(
+        balancer,
+        "leader_state_of",
+        lambda ledger, *rest: leader_state_of(ledger.model_copy(update={"paused": False}), *rest),
+    )
+    patch(balancer.Balancer, "objection", lambda *_: None)
+
+
+@caught_by("progress", faults.clock_jump)
+def agents_never_try_another_broker(patch):
+    patch(Agent, "tick", lambda self, now_s: self._out.take())

@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from crsd.model.cluster import Cluster, Guest, Node, Rule
     from crsd.model.errors import InputError
     from crsd.model.moves import Move, NodeLoad, Plan, Reason, Refusal, Skipped, Work
+    from crsd.model.resources import Use
     from crsd.scheduler.placement import Placement, place, rank_nodes
-    from crsd.scheduler.planner import plan
-    from crsd.scheduler.state.usage import UsageModel, Use
+    from crsd.scheduler.state.usage import UsageModel
+    from crsd.scheduler.whole_plan import plan
     from crsd.settings.load import load_settings, parse_settings
     from crsd.settings.schema import Settings
 else:
@@ -32,12 +33,13 @@ else:
 _MODULES = (
     "model.errors",
     "model.moves",
+    "model.resources",
     "model.cluster",
     "files.cluster_file",
     "settings.load",
     "scheduler.state.usage",
     "scheduler.placement",
-    "scheduler.planner",
+    "scheduler.whole_plan",
 )
 """Where the public names are found, the lightest first."""
 

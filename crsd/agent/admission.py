@@ -6,6 +6,7 @@ from collections.abc import Container
 from crsd.agent.journal import Reservation
 from crsd.model.hypervisor import Sample
 from crsd.model.moves import Reason, Refusal
+from crsd.model.resources import memory_room, node_use
 from crsd.model.units import show_size
 from crsd.protocol.agent import MAX_GUESTS_PER_NODE, Command
 
@@ -28,15 +29,15 @@ class Admission:
         if len(here) + len(self.holds.keys() | command.memory.keys()) > MAX_GUESTS_PER_NODE:
             return Refusal(Reason.NO_TARGET, f"{node.name} cannot take more than {MAX_GUESTS_PER_NODE} guests")
         wanted = sum(command.memory.values())
-        used = sum(guest.footprint for guest in sample.guests) if node.mem is None else node.mem
         # The measurement already holds the part of a guest that has arrived.
         held = sum(
             max(hold.memory - (here[sid].footprint if sid in here else sample.arriving.get(sid, 0)), 0)
             for sid, hold in self.holds.items()
             if sid not in command.memory
         )
-        room = command.ceiling * node.maxmem - max(used - node.arcsize, 0) - max(reserve, node.reserve) - held
-        if wanted and wanted > room + 1:
+        used = node_use(node, sample.guests).mem + held
+        room = memory_room(used, command.ceiling, maxmem=node.maxmem, reserve=max(reserve, node.reserve))
+        if wanted and wanted > room:
             detail = f"needs {show_size(wanted)}, and {node.name} has room for {show_size(max(room, 0))}"
             return Refusal(Reason.MEMORY, detail, "limits.memory_ceiling")
         return None

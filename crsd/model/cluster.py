@@ -42,7 +42,7 @@ class Node:
 class Guest:
     """A VM or a container. `cpu` and `mem` of None mean its configured size.
 
-    While `migrating_to` is set, the target's figures are those from before the start, without this guest.
+    While `migrating_to` is set, the target's stats are those from before the start, without this guest.
     """
 
     sid: Name
@@ -65,8 +65,13 @@ class Guest:
 
     @property
     def is_container(self) -> bool:
-        """Whether moving it restarts it."""
+        """Whether it is a container, which cannot be migrated live."""
         return self.sid.startswith("ct:")
+
+    @property
+    def restarts_when_moved(self) -> bool:
+        """Whether it is a running container."""
+        return self.state == "running" and self.sid.startswith("ct:")
 
     @property
     def cpu_used(self) -> float:

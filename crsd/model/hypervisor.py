@@ -13,7 +13,7 @@ class Sample:
     """One node and its guests now.
 
     A guest that is still arriving is not among `guests`. One that is leaving, at anyone's wish, is, with the
-    lock 'migrate'. A guest whose CPU cannot be measured yet has `cpu` None, and keeps its last known figure.
+    lock 'migrate'. A guest whose CPU cannot be measured yet has `cpu` None, and keeps its last known value.
     """
 
     node: Node
@@ -53,7 +53,7 @@ class Outcome:
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """The result of one of `crsd doctor`'s checks, with the commands or steps that mend it."""
+    """The result of one of `crsd doctor`'s checks, with the commands or steps that fix it."""
 
     check: str
     level: Literal["ok", "warning", "error"]

@@ -1,7 +1,12 @@
 """Moves, the plans that they make up, and the typed reasons against them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import groupby
+from typing import Self
+
+from crsd.model.resources import Resource, Thresholds, shares
 
 
 class Work(StrEnum):
@@ -68,7 +73,7 @@ class Reason(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
-    """A reason, the figures behind it in words, and the setting that decided, if one did."""
+    """A reason, the numbers behind it in words, and the setting that decided, if one did."""
 
     reason: Reason
     detail: str
@@ -100,6 +105,11 @@ Chain = tuple[Move, ...]
 """Moves that make sense only together and in this order: a bundle, a swap, or making room and using it."""
 
 
+def steps_of(moves: Chain) -> list[Chain]:
+    """A chain cut into the parts that the gate admits whole: single moves and bundles."""
+    return [tuple(step) for _, step in groupby(moves, lambda move: (move.bundle or move.sid, move.source, move.target))]
+
+
 @dataclass(frozen=True, slots=True)
 class Skipped:
     """A guest that cannot move, or that a drain or repair leaves behind."""
@@ -109,15 +119,44 @@ class Skipped:
     refusal: Refusal
 
 
+def first_for_each(skipped: Iterable[Skipped]) -> tuple[Skipped, ...]:
+    """One entry for each guest, in the order of their sids."""
+    first: dict[str, Skipped] = {}
+    for entry in skipped:
+        first.setdefault(entry.sid, entry)
+    return tuple(first[sid] for sid in sorted(first))
+
+
+@dataclass(frozen=True, slots=True)
+class MeasuredLoad:
+    """The shares that a node really uses, whatever `balancer.usage` is, judged by the planner's thresholds."""
+
+    cpu: float
+    mem: float
+    overloaded: tuple[Resource, ...] = ()
+    """The resources that are above their threshold, with the node's reserve counted as used."""
+    near: tuple[Resource, ...] = ()
+    """Likewise, those that are above it or close to it."""
+
+    @classmethod
+    def of(cls, cpu: float, mem: float, high: Thresholds, *, maxcpu: float, maxmem: float, reserve: float) -> Self:
+        """The load of a node of this size that uses so many cores and bytes."""
+        counted = shares(cpu, mem, maxcpu=maxcpu, maxmem=maxmem, reserve=reserve)
+        used = shares(cpu, mem, maxcpu=maxcpu, maxmem=maxmem, reserve=0.0)
+        return cls(*used, high.short_of(*counted), high.near().short_of(*counted))
+
+
 @dataclass(frozen=True, slots=True)
 class NodeLoad:
-    """A node's shares of CPU and memory in use, as fractions. `state` is a node's state, or 'draining'."""
+    """A node's shares of CPU and memory in the configured view. `state` is a node's state, or 'draining'."""
 
     name: str
     cpu: float
     mem: float
     guests: int
     state: str = "online"
+    measured: MeasuredLoad | None = field(default=None, compare=False)
+    """None from a leader whose release does not tell."""
 
 
 @dataclass(frozen=True, slots=True)

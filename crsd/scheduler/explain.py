@@ -9,13 +9,13 @@ from crsd.model.lookup import require_guest
 from crsd.model.moves import Explanation, Move, Reason, Refusal, Verdict, Work
 from crsd.model.text import listed
 from crsd.scheduler.constraints.overrides import PREFERENCES, BarrierKind, Overrides
+from crsd.scheduler.constraints.work import WORK_TABLE
 from crsd.scheduler.policies.base import Policy
-from crsd.scheduler.policies.movable import overloaded
 from crsd.scheduler.round import Round
 from crsd.scheduler.rules.describe import describe
-from crsd.scheduler.search.draft import Draft, SearchBudget
+from crsd.scheduler.search.draft import Draft
 from crsd.scheduler.state.assignment import Assignment, Unit
-from crsd.scheduler.strategies.repair import broken_rules
+from crsd.scheduler.strategies.violations import broken_rules
 
 
 def explain(round_: Round, policy: Policy, sid: str) -> Explanation:
@@ -28,9 +28,9 @@ def explain(round_: Round, policy: Policy, sid: str) -> Explanation:
         return Explanation(sid, guest.node, f"{sid} is migrating to {guest.migrating_to}", refusal, (), rules)
 
     queue, idle = round_.queue(policy.propose(round_.view))
-    planned = ((move, why) for moves, why in [(queue.launched, None), *queue.held_up()] for move in moves)
+    planned = ((move, why) for moves, why in [(queue.launched, None), *queue.deferred()] for move in moves)
     move, why = next(((move, why) for move, why in planned if move.sid == sid), (None, None))
-    held = next((entry.refusal for entry in round_.held if entry.sid == sid), None)
+    stays = next((entry.refusal for entry in round_.skipped if entry.sid == sid), None)
 
     assignment = Assignment.at_present(index)
     overrides = _overrides(round_, assignment, guest, move)
@@ -39,27 +39,27 @@ def explain(round_: Round, policy: Policy, sid: str) -> Explanation:
     if move:
         return Explanation(sid, guest.node, _intention(move, why), why, verdicts, rules)
     refusal = (
-        held
-        or gate.holds(assignment, unit, overrides, guest)
-        or gate.nowhere(assignment, unit, overrides)
+        stays
+        or gate.why_stays(assignment, unit, overrides, guest)
+        or gate.why_no_target(assignment, unit, overrides)
         or _outranked(verdicts, idle)
     )
     return Explanation(sid, guest.node, f"{sid} stays on {guest.node}: {refusal}", refusal, verdicts, rules)
 
 
 def _overrides(round_: Round, assignment: Assignment, guest: Guest, move: Move | None) -> Overrides:
-    """The terms of the most urgent work that concerns the guest."""
+    """The overrides of the most urgent work that concerns the guest."""
     gate = round_.gate
     draining = round_.gate.leader_state.draining
-    if move and move.work in (Work.DRAIN, Work.REPAIR):
+    if move and not WORK_TABLE[move.work].by_policy:
         return Overrides.of(move)
     if guest.node in draining:
         return Overrides(Work.DRAIN, draining[guest.node], PREFERENCES)
-    unrepaired = any(entry.sid == guest.sid for entry in round_.held)
+    unrepaired = any(entry.sid == guest.sid for entry in round_.skipped)
     if unrepaired and any(guest.sid in rule.guests for rule in broken_rules(assignment)):
         return Overrides(Work.REPAIR, waived=PREFERENCES - {BarrierKind.BROKEN})
-    hot = overloaded(gate, assignment)[assignment.node_of(guest.sid)]
-    *_, easiest = round_.view.overrides(guest.sid, Work.OVERLOAD if hot else Work.EVENNESS)
+    overloaded = gate.overloaded(assignment)[assignment.node_of(guest.sid)]
+    *_, easiest = round_.view.overrides(guest.sid, Work.OVERLOAD if overloaded else Work.EVENNESS)
     return easiest
 
 
@@ -68,17 +68,17 @@ def _verdicts(
 ) -> tuple[Verdict, ...]:
     """One for each other node: first those that the gate admits."""
     gate, names = round_.gate, round_.gate.index.names
-    held = gate.holds(assignment, unit, overrides, guest)
+    stays = gate.why_stays(assignment, unit, overrides, guest)
     barriers = list(gate.barriers(assignment, unit, overrides))
-    cpu, mem = Draft(gate, assignment, SearchBudget()).shares(unit)
+    cpu, mem = Draft(gate, assignment).shares_with(unit)
     admitted, refused = {}, []
     for node in np.delete(np.arange(len(names)), assignment.node_of(guest.sid)).tolist():
-        if refusal := next((barrier.why(node) for barrier in barriers if barrier.closed[node]), held):
+        if refusal := next((barrier.why(node) for barrier in barriers if barrier.closed[node]), stays):
             refused.append(Verdict(names[node], refusal.detail, refusal))
         else:
             admitted[names[node]] = f"it fits: {names[node]} would be at CPU {cpu[node]:.0%}, memory {mem[node]:.0%}"
 
-    if overrides.work in (Work.DRAIN, Work.REPAIR) or not admitted:
+    if not WORK_TABLE[overrides.work].by_policy or not admitted:
         return (*(Verdict(name, detail) for name, detail in admitted.items()), *refused)
     if not_balanced := _not_balanced(round_, unit):
         return (*(Verdict(name, detail, not_balanced) for name, detail in admitted.items()), *refused)
@@ -98,7 +98,7 @@ def _not_balanced(round_: Round, unit: Unit) -> Refusal | None:
 def _intention(move: Move, refusal: Refusal | None) -> str:
     if refusal:
         return f"{move.sid} would move to {move.target} ({move.reason}), but {refusal}"
-    wait = "" if move.work in (Work.DRAIN, Work.REPAIR) else ", after any hold time"
+    wait = ", after any hold time" if WORK_TABLE[move.work].by_policy else ""
     return f"{move.sid} is about to move to {move.target} ({move.reason}){wait}"
 
 

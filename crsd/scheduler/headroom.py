@@ -10,6 +10,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from crsd.model.moves import Work
+from crsd.scheduler.constraints.compatibility import binds_a_restart
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import PREFERENCES, BarrierKind, Overrides
 from crsd.scheduler.state.arrays import Flags, Floats
@@ -44,7 +45,7 @@ class _Packer:
         for guest in assignment.guests_on(failed):
             if guest.state != "running" or guest.blockers:
                 continue
-            if guest.sid in rulebook.of or guest.allowed_nodes is not None or guest.maxcpu > self._fewest_cores:
+            if guest.sid in rulebook.of or binds_a_restart(guest) or guest.maxcpu > self._fewest_cores:
                 tied.append(guest)
             else:
                 sizes.append(guest.footprint)
@@ -77,7 +78,7 @@ class _Packer:
 
     def _homes(self, unit: Unit) -> Flags:
         """The nodes that the unit's allowed nodes and strict rules leave it, whatever their state or size."""
-        like = self._gate.likeness(self._assignment, unit)
+        like = self._gate.ties_key(self._assignment, unit)
         if like not in self._known_homes:
             self._known_homes[like] = self._gate.untied(self._assignment, unit, _WAIVED)
         return self._known_homes[like]

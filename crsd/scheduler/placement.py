@@ -7,6 +7,7 @@ import numpy as np
 from crsd.model.cluster import Cluster
 from crsd.model.errors import InputError
 from crsd.model.moves import Work
+from crsd.model.resources import Use
 from crsd.model.units import MAX_BYTES, show_size
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides
@@ -14,7 +15,7 @@ from crsd.scheduler.policies.proxmox.topsis import TIE, Ranking, fill_costs
 from crsd.scheduler.state.assignment import Assignment
 from crsd.scheduler.state.index import ClusterIndex
 from crsd.scheduler.state.leader_state import LeaderState
-from crsd.scheduler.state.usage import UsageModel, Use
+from crsd.scheduler.state.usage import UsageModel
 from crsd.settings.schema import Settings
 
 

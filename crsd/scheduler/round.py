@@ -1,127 +1,87 @@
-"""One round's work on one cluster and one state of the ledger, in the order of the work table."""
+"""One of the leader's rounds: the strategies in their order, on one cluster and one state of the ledger."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from itertools import chain, islice
+from typing import Self
 
-from crsd.model.moves import Chain, Reason, Refusal, Skipped, Work
+from crsd.model.moves import Reason, Refusal, Skipped, Work, first_for_each
 from crsd.scheduler.constraints.gate import Gate
-from crsd.scheduler.constraints.overrides import Overrides
-from crsd.scheduler.constraints.work import PAUSED
-from crsd.scheduler.policies.base import Proposal
-from crsd.scheduler.policies.movable import overloaded
-from crsd.scheduler.policies.view import Forecast, GatedView
+from crsd.scheduler.constraints.work import PAUSED, WORK_TABLE
+from crsd.scheduler.forecast import Forecast
+from crsd.scheduler.policies.base import PolicyDecision, Proposal
+from crsd.scheduler.policies.view import GatedView
 from crsd.scheduler.rules.describe import describe
-from crsd.scheduler.search.draft import Draft, SearchBudget
+from crsd.scheduler.search.draft import Draft, Search
+from crsd.scheduler.search.futile import FutileSearches
 from crsd.scheduler.start_queue import StartQueue
 from crsd.scheduler.state.leader_state import Decision
-from crsd.scheduler.strategies.drain import drain, left_behind
-from crsd.scheduler.strategies.repair import broken_rules, heed_preferences, repair, unrepaired
+from crsd.scheduler.strategies.drain import left_behind
+from crsd.scheduler.strategies.order import POLICY_STARTS, STRATEGIES
+from crsd.scheduler.strategies.repair import unrepaired
+from crsd.scheduler.strategies.violations import broken_rules
 
 _MOST_ADVICE = 100
 """Chains. The advice goes out with every status."""
-_COSTLY_SEARCH, _RESPITE = 2000, 5
-
-
-class FutileSearches:
-    """Leaves a costly search that found nothing out of the next few rounds, for as long as its task is the same."""
-
-    def __init__(self) -> None:
-        self._futile: dict[object, tuple[object, int]] = {}
-
-    def run(self, job: Callable[[Draft], Draft], draft: Draft, task: object) -> Draft:
-        """Do the job with a fresh allowance of effort."""
-        last_task, respite = self._futile.pop(job, (None, 0))
-        budget = draft.budget = SearchBudget()
-        if respite and last_task == task:
-            self._futile[job] = (task, respite - 1)
-            budget.states = 0
-        allowance, done = budget.states, job(draft)
-        if allowance - budget.states > _COSTLY_SEARCH and len(done.chains) == len(draft.chains):
-            self._futile[job] = task, _RESPITE
-        return done
-
-
-def first_for_each(skipped: Iterable[Skipped]) -> tuple[Skipped, ...]:
-    """One entry for each guest, in the order of their sids."""
-    first: dict[str, Skipped] = {}
-    for entry in skipped:
-        first.setdefault(entry.sid, entry)
-    return tuple(first[sid] for sid in sorted(first))
 
 
 class Round:
     """Everything in a round that does not depend on the time. Only the policy's hold times do."""
 
-    def __init__(self, gate: Gate, patience: FutileSearches) -> None:
-        self.gate, self._queue = gate, StartQueue(gate)
-        queue, present = self._queue, self._queue.assignment
+    def __init__(self, gate: Gate, futile: FutileSearches) -> None:
+        self.gate = gate
+        queue = StartQueue(gate)
+        present = queue.assignment
         self.settled = present.settled()
+        """The cluster once all that is under way has arrived."""
         self._broken = tuple(map(describe, broken_rules(self.settled)))
-        self.held: list[Skipped] = []
-        self._soft: list[Chain] = []
-        if gate.leader_state.draining or gate.index.rulebook.rules:
-            self._plan(
-                Draft(gate, self.settled.copy(), SearchBudget(), present.copy() if present.held else None), patience
-            )
 
-        # Balancing keeps off the nodes that a drain is about to fill, as off those that migrations disturb.
-        coming = (move for moves, _ in queue.waiting for move in moves if move.work is Work.DRAIN)
-        touched = {node for move in chain(queue.launched, coming) for node in (move.source, move.target)}
-        leader_state, usage = gate.leader_state, gate.index.usage
-        if touched:
-            migrations = leader_state.migrations + len(queue.launched)
-            leader_state = replace(leader_state, disturbed=leader_state.disturbed | touched, migrations=migrations)
-        if queue.launched:
-            usage = usage.copy()
-            for move in queue.launched:
-                usage.begin_move(move.sid, move.target)
-        self.view = GatedView(gate, present, usage, leader_state)
-        if (hot := overloaded(gate, self.settled)).any():
-            self.held += self.view.candidates.immovable(hot, Overrides(Work.OVERLOAD))
+        draft = Draft(gate, self.settled.copy(), present.copy() if present.in_transit else None)
+        self._planning = _RoundPlanning(queue, draft, futile)
+        for strategy in STRATEGIES[:POLICY_STARTS]:
+            strategy(self._planning)
+
+        self.view = _policy_view(queue)
+        self.skipped = self._skipped(self._planning.draft)
+        """The guests that a drain, a rule or an overloaded node wants moved, and that cannot move."""
         self._forecast = Forecast(gate)
         self.loads = self._forecast.loads(present)
 
-    def _plan(self, draft: Draft, patience: FutileSearches) -> None:
-        draft = patience.run(drain, draft, self.gate.leader_state)
-        drains = len(draft.chains)
-        self._queue.offer(draft.chains)
-        self.held += left_behind(draft)
+    def _skipped(self, draft: Draft) -> list[Skipped]:
+        skipped = left_behind(draft)
         if self._broken:
-            draft = patience.run(repair, draft, (self._broken, bool(self.settled.held)))
-            self.held += (entry for entry in unrepaired(draft) if entry.sid not in self.settled.held)
-        heed_preferences(draft, strict=True)
-        repairs = len(draft.chains)
-        self._queue.offer(draft.chains[drains:])
-        heed_preferences(draft, strict=False)
-        self._soft = draft.chains[repairs:]
+            skipped += (entry for entry in unrepaired(draft) if entry.sid not in self.settled.in_transit)
+        overloaded = self.gate.overloaded(self.settled)
+        if overloaded.any():
+            skipped += self.view.movable.stuck(overloaded, Work.OVERLOAD)
+        return skipped
 
-    def conclude(self, decision: tuple[Proposal, ...] | Refusal, headroom: Mapping[str, bool]) -> Decision:
-        """The round, given what the policy has decided."""
-        queue, idle = self.queue(decision)
+    def queue(self, proposed: PolicyDecision) -> tuple[StartQueue, Refusal | None]:
+        """The round's migrations, given what the policy proposes, and why balancing went no further."""
+        planning = self._planning.given(self.view, proposed)
+        for strategy in STRATEGIES[POLICY_STARTS:]:
+            strategy(planning)
+        return planning.queue, planning.idle
+
+    def conclude(self, proposed: PolicyDecision, headroom: Mapping[str, bool]) -> Decision:
+        """The round's decision, given what the policy proposes."""
+        queue, idle = self.queue(proposed)
+        if self.gate.leader_state.paused:
+            idle = PAUSED
+        elif deferred := queue.deferred():
+            idle = deferred[0][1]
+
         forecast = Forecast(self.gate) if queue.started or queue.advised else self._forecast
         start = tuple(map(forecast.make, queue.started))
         advised = islice((moves for moves, _ in queue.advised), _MOST_ADVICE)
-        advice = tuple(chain.from_iterable(map(forecast.make, advised)))
-
-        held_up = queue.held_up()
-        guests = self.gate.index.guests
-        launched = {move.sid for move in queue.launched}
-        waiting = [
-            Skipped(move.sid, guest.node, refusal)
-            for moves, refusal in held_up
-            for move in moves
-            if move.work is not Work.EVENNESS
-            and (guest := guests.get(move.sid))
-            and not (guest.migrating_to or move.sid in launched)
-        ]
         return Decision(
             start=start,
             resume=tuple(queue.resumed),
             stuck=queue.stuck,
-            advice=advice,
-            idle=PAUSED if self.gate.leader_state.paused else held_up[0][1] if held_up else idle,
-            refusals=first_for_each(waiting + [entry for entry in self.held if entry.sid not in launched]),
+            advice=tuple(chain.from_iterable(map(forecast.make, advised))),
+            idle=idle,
+            refusals=self._refusals(queue),
             broken_rules=self._broken,
             warnings=tuple(self.gate.index.rulebook.warnings),
             imbalance=self._forecast.imbalance,
@@ -129,26 +89,77 @@ class Round:
             headroom=headroom,
         )
 
-    def queue(self, decision: tuple[Proposal, ...] | Refusal) -> tuple[StartQueue, Refusal | None]:
-        """The round's migrations with balancing and soft rules added, and why balancing went no further."""
-        proposals, idle = ((), decision) if isinstance(decision, Refusal) else (decision, None)
-        if not proposals and not self._soft:
-            return self._queue, idle
-        queue, soft = self._queue.fork(), self._soft
-        for proposal in proposals:
-            if proposal.work is Work.EVENNESS and soft:
-                queue.offer(soft)
-                soft = []
-            moves = self.view.admit(proposal)
-            if isinstance(moves, Refusal):
-                idle = moves
-                break
-            waiting = len(queue.waiting)
-            if any(move.sid in queue.assignment.held for move in moves):
-                idle = Refusal(Reason.MIGRATING, f"{proposal.sid} is to move for the sake of a rule")
-                break
+    def _refusals(self, queue: StartQueue) -> tuple[Skipped, ...]:
+        """The guests that urgent work wants moved, and that do not start in this round."""
+        guests = self.gate.index.guests
+        launched = {move.sid for move in queue.launched}
+        waiting = [
+            Skipped(move.sid, guest.node, refusal)
+            for moves, refusal in queue.deferred()
+            for move in moves
+            if WORK_TABLE[move.work].urgent and (guest := guests.get(move.sid)) and not guest.migrating_to
+        ]
+        return first_for_each(entry for entry in waiting + self.skipped if entry.sid not in launched)
+
+
+def _policy_view(queue: StartQueue) -> GatedView:
+    """The cluster with the migrations that the round has started so far."""
+    leader_state = queue.leader_state
+    usage = queue.index.usage
+    # Balancing keeps off the nodes that a drain is about to fill, as off those that migrations disturb.
+    coming = (move for moves, _ in queue.waiting for move in moves if WORK_TABLE[move.work].evacuates)
+    if touched := {node for move in chain(queue.launched, coming) for node in (move.source, move.target)}:
+        migrations = leader_state.migrations + len(queue.launched)
+        leader_state = replace(leader_state, disturbed=leader_state.disturbed | touched, migrations=migrations)
+    if queue.launched:
+        usage = usage.copy()
+        for move in queue.launched:
+            usage.begin_move(move.sid, move.target)
+    return GatedView(queue.gate, queue.assignment, usage, leader_state)
+
+
+class _RoundPlanning:
+    """The `Planning` of a round. It offers each chain to the start queue."""
+
+    _view: GatedView
+
+    def __init__(self, queue: StartQueue, draft: Draft, futile: FutileSearches) -> None:
+        self.queue = queue
+        self.draft = draft
+        self.idle: Refusal | None = None
+        self._futile = futile
+        self._proposals: list[Proposal] = []
+
+    def given(self, view: GatedView, proposed: PolicyDecision) -> Self:
+        """A planning that goes on from here with the policy's word on this view, without changing this one."""
+        twin = copy(self)
+        twin.queue = self.queue.fork()
+        twin.draft = self.draft.fork()
+        twin._view = view
+        twin._proposals = [] if isinstance(proposed, Refusal) else list(proposed)
+        twin.idle = proposed if isinstance(proposed, Refusal) else None
+        return twin
+
+    def search(self, search: Search, task: object = None) -> None:
+        known = len(self.draft.chains)
+        self.draft = self._futile.run(search, self.draft, task)
+        self.queue.offer(self.draft.chains[known:])
+
+    def follow_policy(self, only: Work | None = None) -> None:
+        while self._proposals and only in (None, self._proposals[0].work):
             # A policy vouches only for its proposals in their order, so none may overtake one that has to wait.
-            if not queue.offer([moves]) and len(queue.waiting) > waiting:
-                break
-        queue.offer([moves for moves in soft if queue.assignment.held.isdisjoint(move.sid for move in moves)])
-        return queue, idle
+            if not self._offer(self._proposals.pop(0)):
+                self._proposals.clear()
+
+    def _offer(self, proposal: Proposal) -> bool:
+        """Whether the proposal starts, or would but for the mode, a pause or a budget."""
+        moves = self._view.admit(proposal)
+        if isinstance(moves, Refusal):
+            self.idle = moves
+            return False
+        if any(move.sid in self.queue.assignment.in_transit for move in moves):
+            self.idle = Refusal(Reason.MIGRATING, f"{proposal.sid} is to move for the sake of a rule")
+            return False
+        self.draft.assignment.make(moves)
+        waiting = len(self.queue.waiting)
+        return self.queue.offer([moves]) or len(self.queue.waiting) == waiting

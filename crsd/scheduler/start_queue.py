@@ -1,18 +1,18 @@
 """Which of the planned moves may start this instant.
 
 Plans are made for the cluster as it will be once all that is under way has arrived. Here each is checked again with
-every migration in flight, or started in this round, counted on both of its nodes.
+every migration that runs, or is started in this round, counted on both of its nodes.
 """
 
 from collections import Counter
 from copy import copy
 from dataclasses import replace
 
-from crsd.model.moves import Chain, Move, Reason, Refusal, Work
+from crsd.model.moves import Chain, Move, Reason, Refusal, steps_of
 from crsd.model.text import count
-from crsd.scheduler.constraints.gate import Gate, steps_of
+from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides
-from crsd.scheduler.constraints.work import PAUSED, forbidden
+from crsd.scheduler.constraints.work import PAUSED, budgeted, forbidden
 from crsd.scheduler.state.assignment import Assignment
 
 
@@ -34,8 +34,7 @@ class StartQueue:
         self.advised: list[tuple[Chain, Refusal]] = []
         """Chains that the mode, a pause or a budget forbids."""
         self.launched: list[Move] = []
-        promised = (move for pending in self.leader_state.pending.values() for move in pending.moves)
-        self._spent = sum(move.work is not Work.DRAIN for move in promised)
+        self._spent = sum(budgeted(pending.moves) for pending in self.leader_state.pending.values())
         """Moves that `moves_per_hour` must still cover."""
         for chain_id, pending in self.leader_state.pending.items():
             if pending.moves:
@@ -44,13 +43,17 @@ class StartQueue:
             self.reserve(pending.moves)
 
     def fork(self) -> "StartQueue":
-        """A dispatch that goes on from here without changing this one."""
+        """A queue that goes on from here without changing this one."""
         twin = copy(self)
-        twin.assignment, twin.busy, twin.launched = self.assignment.copy(), self.busy.copy(), self.launched.copy()
-        twin.started, twin.waiting, twin.advised = self.started.copy(), self.waiting.copy(), self.advised.copy()
+        twin.assignment = self.assignment.copy()
+        twin.busy = self.busy.copy()
+        twin.launched = self.launched.copy()
+        twin.started = self.started.copy()
+        twin.waiting = self.waiting.copy()
+        twin.advised = self.advised.copy()
         return twin
 
-    def held_up(self) -> list[tuple[Chain, Refusal]]:
+    def deferred(self) -> list[tuple[Chain, Refusal]]:
         """Every planned move that does not start now, with the reason."""
         stuck = [(self.leader_state.pending[chain_id].moves, refusal) for chain_id, refusal in self.stuck.items()]
         return self.advised + self.waiting + stuck
@@ -64,15 +67,14 @@ class StartQueue:
 
     def offer(self, chains: list[Chain]) -> bool:
         """Start those of these chains that can start, and keep room for the others. True if all started."""
-        deferred = [moves for moves in chains if not self._start(moves)]
-        for moves in deferred:
+        later = [moves for moves in chains if not self._start(moves)]
+        for moves in later:
             self.reserve(moves)
-        return not deferred
+        return not later
 
     def _start(self, moves: Chain) -> bool:
-        work = moves[0].work
-        cost = 0 if work is Work.DRAIN else len(moves)
-        if refusal := forbidden(work, self.index.settings, self.leader_state, cost + self._spent):
+        cost = budgeted(moves)
+        if refusal := PAUSED if self.leader_state.paused else self._forbidden(moves, cost + self._spent):
             self.advised.append((moves, refusal))
             return False
         if refusal := self._no_slot(moves[0]) or self._too_early(moves):
@@ -107,8 +109,8 @@ class StartQueue:
         for step in steps:
             if refusal := self.gate.step_refusal(trial, step, Overrides.of(step[0])):
                 return Refusal(Reason.MOVES_PER_NODE, f"it waits for other migrations to end: for now {refusal.detail}")
-            for move in step if len(steps) > 1 else ():
-                trial.move(self.index.guests[move.sid], self.index.number[move.target])
+            if len(steps) > 1:
+                trial.make(step)
         return None
 
     def _continue(self, chain_id: str, moves: Chain, ready: bool) -> None:
@@ -119,13 +121,13 @@ class StartQueue:
         gate, step = self.gate, steps_of(moves)[0]
         ahead = self._members_on_target(step)
         overrides = replace(Overrides.of(step[0]), begun=True)
-        if any(rest.refusal.reason is Reason.PARKED for sid in ahead if (rest := self.leader_state.waits.get(sid))):
+        if any(wait.refusal.reason is Reason.PARKED for sid in ahead if (wait := self.leader_state.waits.get(sid))):
             overrides = replace(overrides, returning=True, ceiling=gate.highest_ceiling)
 
         unsafe = gate.step_refusal(self.assignment, step, overrides)
         refusal = unsafe and gate.step_refusal(self.assignment.settled(), step, overrides)
-        # A bundle that is half moved breaks its rule until it is whole again, so only a pause holds it back.
-        if refusal := refusal or (None if ahead else self._unwanted(moves)):
+        # A bundle that is half moved breaks its rule until it is whole again, so only a pause stops it.
+        if refusal := refusal or (None if ahead else self._forbidden(moves, 0)):
             self.stuck[chain_id] = refusal
         elif self.leader_state.paused:
             self.waiting.append((moves, PAUSED))
@@ -144,8 +146,5 @@ class StartQueue:
         group = index.rulebook.companions.get(move.sid, ())
         return [sid for sid in group if index.names[self.assignment.node_of(sid)] == move.target]
 
-    def _unwanted(self, moves: Chain) -> Refusal | None:
-        """Why the work that a chain was begun for has lapsed."""
-        if moves[0].work is Work.DRAIN and not any(move.source in self.leader_state.draining for move in moves):
-            return Refusal(Reason.NO_GAIN, "the node is no longer draining")
-        return forbidden(moves[0].work, self.index.settings, replace(self.leader_state, paused=False), 0)
+    def _forbidden(self, moves: Chain, spending: int) -> Refusal | None:
+        return forbidden(moves, self.index.settings, self.leader_state, spending)

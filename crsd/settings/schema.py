@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from crsd.files.cluster_file import RuleEntry
 from crsd.files.validation import Count, Format
 from crsd.model.cluster import Automation, Name
+from crsd.model.resources import Thresholds
 from crsd.model.units import Duration, Share, Size
 from crsd.settings.addresses import BrokerUrl, HttpUrl, ListenAddress, is_loopback, parse_broker
 from crsd.settings.blackout import BlackoutWindow, TimeZone
@@ -128,6 +129,11 @@ class SteadySettings(Section):
     memory_high: Limit = 0.9
     hold: Duration = 60.0
     eagerness: Annotated[Count, Field(ge=1, le=5)] = 3
+
+    @property
+    def thresholds(self) -> Thresholds:
+        """Where overload begins, under either policy."""
+        return Thresholds(self.cpu_high, self.memory_high)
 
 
 class ProxmoxPolicySettings(Section):

@@ -12,12 +12,13 @@ from crsd.model.moves import Work
 from crsd.model.units import GIB
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.headroom import headroom
-from crsd.scheduler.planner import Planner, plan
+from crsd.scheduler.planner import Planner
 from crsd.scheduler.policies.movable import MovableUnits
 from crsd.scheduler.state.assignment import Assignment
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.index import ClusterIndex
 from crsd.scheduler.state.leader_state import LeaderState
+from crsd.scheduler.whole_plan import plan
 from tests.benchmarks.bench_proxmox import command_seconds, mixed_cluster, row, show, timed
 from tests.support import settings
 

@@ -17,7 +17,7 @@ from crsd.model.errors import InputError
 from crsd.protocol.agent import Info
 from crsd.protocol.codec import MessageError, decode, encode
 from crsd.protocol.topics import Topics
-from crsd.scheduler.planner import plan
+from crsd.scheduler.whole_plan import plan
 from crsd.settings.load import load_settings
 from tests.fuzz.conversation import converse
 

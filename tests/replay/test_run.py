@@ -8,7 +8,7 @@ from crsd.model.units import GIB
 from crsd.replay.run import replay
 from crsd.replay.score import Meter
 from crsd.replay.world import Transfer, World
-from crsd.scheduler.planner import plan
+from crsd.scheduler.whole_plan import plan
 from tests.replay.made import HOUR, bursty, jittered, scenario_of, table_of
 from tests.support import settings
 

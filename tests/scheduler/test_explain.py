@@ -45,7 +45,7 @@ def test_why_a_guest_stays(guest, reason):
 
 def test_a_move_that_is_due_is_told_with_what_holds_it_up():
     given = cluster("ab", vm(1, "a"), vm(2, "a", 2), rule("apart", 1, 2))
-    assert explain(given).summary == "vm:1 is about to move to b (mends the apart rule for vm:1, vm:2)"
+    assert explain(given).summary == "vm:1 is about to move to b (repairs the apart rule for vm:1, vm:2)"
     assert explain(given, mode="advise").refusal.setting == "balancer.mode"
     assert explain(given, busy={"b": 2}).refusal.reason is Reason.MOVES_PER_NODE
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from crsd.scheduler.planner import Planner, plan
+from crsd.scheduler.planner import Planner
 from crsd.scheduler.state.assignment import Assignment
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.leader_state import LeaderState
+from crsd.scheduler.whole_plan import plan
 from tests.scheduler.world import cluster, random_cluster, rule, vm
 from tests.support import settings
 

@@ -8,7 +8,7 @@ from itertools import product
 import pytest
 
 from crsd.model.moves import Reason, Work
-from crsd.scheduler.planner import plan
+from crsd.scheduler.whole_plan import plan
 from tests.scheduler.world import Judge, holds, random_cluster, reasons, unbalanced_plan
 from tests.support import settings
 

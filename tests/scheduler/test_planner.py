@@ -6,10 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from crsd.model.moves import Move, Reason, Refusal, Work
-from crsd.scheduler.planner import Planner, plan
-from crsd.scheduler.round import FutileSearches
+from crsd.scheduler.planner import Planner
+from crsd.scheduler.search.futile import FutileSearches
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.leader_state import LeaderState, Pending, Wait
+from crsd.scheduler.whole_plan import plan
 from tests.scheduler.stage import Stage
 from tests.scheduler.world import NO_BALANCING, ballast, cluster, reasons, route, rule, vm
 from tests.support import settings
@@ -26,7 +27,7 @@ def started(decided):
     return [route(moves) for moves in decided.start]
 
 
-def rest(sid, reason):
+def waits(sid, reason):
     return {sid: Wait(Refusal(reason, "so the ledger says"))}
 
 
@@ -144,13 +145,13 @@ def test_a_half_moved_bundle_is_finished_whatever_the_mode_and_budget():
 
 
 def test_a_bundle_whose_member_failed_is_stuck_and_not_repaired():
-    decided = decide(HALF_MOVED, pending=pending("2a>b", bundle="vm:1"), waits=rest("vm:2", Reason.BACKOFF))
+    decided = decide(HALF_MOVED, pending=pending("2a>b", bundle="vm:1"), waits=waits("vm:2", Reason.BACKOFF))
     assert (decided.stuck["chain"].reason, decided.start) == (Reason.BACKOFF, ())
 
 
 def test_a_bundle_goes_back_to_its_parked_member_even_on_a_full_node_that_is_draining():
     back = {"draining": {"a": None}, "pending": pending("1b>a", bundle="vm:1")}
-    assert decide(HALF_MOVED, waits=rest("vm:2", Reason.PARKED), **back).resume == ("chain",)
+    assert decide(HALF_MOVED, waits=waits("vm:2", Reason.PARKED), **back).resume == ("chain",)
     assert decide(HALF_MOVED, **back).stuck["chain"].reason is Reason.DRAINING
 
 
@@ -168,7 +169,7 @@ def test_an_overloaded_node_names_the_guests_that_cannot_leave():
 @pytest.mark.parametrize(("cpu_on_c", "target"), [(1, "c"), (12, "b")])
 def test_a_target_that_failed_is_tried_again_only_if_no_other_helps(policy, cpu_on_c, target):
     given = cluster("abc", vm(1, "a", cpu=6), ballast("a", 1, cpu=9), ballast("c", 1, cpu=cpu_on_c))
-    made = plan(given, settings(balancer={"policy": policy}), leader_state=LeaderState(failed_targets={"vm:1": {"b"}}))
+    made = plan(given, settings(balancer={"policy": policy}), standing=LeaderState(failed_targets={"vm:1": {"b"}}))
     assert route(made.moves) == f"1>{target}"
 
 
@@ -190,14 +191,14 @@ def test_a_swap_by_way_of_a_third_node_is_carried_out_over_several_rounds():
 def test_a_costly_search_that_fails_is_repeated_only_now_and_then_or_for_a_new_task():
     allowed = []
 
-    def job(draft):
+    def search(draft):
         allowed.append(draft.budget.states > 0)
         draft.budget.states = 0
         return draft
 
-    patience, draft = FutileSearches(), SimpleNamespace(chains=[])
+    futile, draft = FutileSearches(), SimpleNamespace(chains=[])
     for task in "aaaaaaaab":
-        patience.run(job, draft, task)
+        futile.run(search, draft, task)
     assert allowed == [True, *[False] * 5, True, False, True]
 
 

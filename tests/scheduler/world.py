@@ -5,7 +5,7 @@ from itertools import combinations
 
 from crsd.model.cluster import Cluster, Guest, Node, Rule
 from crsd.model.units import GIB
-from crsd.scheduler.planner import plan
+from crsd.scheduler.whole_plan import plan
 from tests.support import settings
 
 NO_BALANCING = {"usage": "basic"}
@@ -41,7 +41,7 @@ def cluster(nodes, *parts):
 
 def unbalanced_plan(given, drain=(), ceiling=None, leader_state=None, **tables):
     """The plan's drains and repairs alone."""
-    return plan(given, settings(**tables), drain=drain, ceiling=ceiling, leader_state=leader_state, balance=False)
+    return plan(given, settings(**tables), drain=drain, ceiling=ceiling, standing=leader_state, balance=False)
 
 
 def route(moves):

@@ -47,10 +47,10 @@ def plan(
 
         result = cast("Plan", ask_once(settings, "plan", nodes=nodes, ceiling=share).plan)
     else:
-        from crsd.scheduler import planner
+        from crsd.scheduler import whole_plan
 
         cluster, gaps = _read_cluster(file)
-        result = planner.plan(cluster, settings, drain=nodes, ceiling=share)
+        result = whole_plan.plan(cluster, settings, drain=nodes, ceiling=share)
         result = replace(result, warnings=(*gaps, *result.warnings))
     if as_json:
         print_json(plan_as_json(result))

@@ -28,7 +28,7 @@ def leader_metrics(leader: Leader, now_s: float, wall_s: float) -> Iterable[Metr
     status = leader.status(office, now_s, wall_s)
     cluster = office.round_input.snapshot.cluster
     guests = _guests(cluster) if leader.settings.leader.guest_metrics else ()
-    return itertools.chain(own, _cluster(status, leader.settings), _nodes(status, leader.settings), guests)
+    return itertools.chain(own, _cluster(status, leader.settings), _nodes(status), guests)
 
 
 def _candidate(leader: Leader, now_s: float) -> Iterator[Metric]:
@@ -61,15 +61,18 @@ def _cluster(status: Status, settings: Settings) -> Iterator[Metric]:
     yield gauge("broken_rules", "Rules that do not hold.", len(status.broken_rules))
 
 
-def _nodes(status: Status, settings: Settings) -> Iterator[Metric]:
-    agents, steady = status.agents, settings.balancer.steady
+def _nodes(status: Status) -> Iterator[Metric]:
+    agents = status.agents
     loads = [load for load in status.nodes if load.state != "offline"]
     yield gauge("node_up", "Whether the node's figures are fresh.", {a.name: a.live for a in agents}, "node")
     ages = {agent.name: agent.age_s for agent in agents if agent.age_s is not None}
     yield gauge("node_report_age_seconds", "Since the node's last report.", ages, "node")
-    yield gauge("node_cpu_ratio", "The share of its CPU in use.", {load.name: load.cpu for load in loads}, "node")
-    yield gauge("node_memory_ratio", "The share of its memory in use.", {load.name: load.mem for load in loads}, "node")
-    over = {load.name: load.cpu > steady.cpu_high or load.mem > steady.memory_high for load in loads}
+    measured = {load.name: load.measured for load in loads if load.measured}
+    cpu = {name: load.cpu for name, load in measured.items()}
+    yield gauge("node_cpu_ratio", "The share of its CPU in use.", cpu, "node")
+    memory = {name: load.mem for name, load in measured.items()}
+    yield gauge("node_memory_ratio", "The share of its memory in use.", memory, "node")
+    over = {name: bool(load.overloaded) for name, load in measured.items()}
     yield gauge("node_overloaded", "Whether it is above cpu_high or memory_high.", over, "node")
     yield gauge("node_guests", "The guests on it.", {load.name: load.guests for load in loads}, "node")
     yield gauge("node_headroom", "Whether the others could hold its guests if it failed.", status.headroom, "node")

@@ -1,11 +1,11 @@
 """The nodes' latest samples, and the one cluster that they make up."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.hypervisor import Sample
+from crsd.model.resources import Use, guests_use, host_use
 from crsd.protocol.ledger import Migration
 from crsd.protocol.timing import SILENT_INTERVALS
 
@@ -39,7 +39,7 @@ class NodeReports:
 
     def __init__(self) -> None:
         self.latest: dict[str, NodeReport] = {}
-        self._own_use: dict[str, tuple[float, int]] = {}
+        self._own_use: dict[str, Use] = {}
         """For each disturbed node, its use without its guests from before the migration."""
         self._travelled_cpu: dict[str, float] = {}
         self._doubled: dict[tuple[str, str, str], float] = {}
@@ -193,21 +193,15 @@ class NodeReports:
             return replace(node, state="offline", cpu=None, mem=None, arcsize=0)
         if not flying:
             return node
-        own_cpu, own_mem = self._own_use.get(name) or _own_use(report)
+        own = self._own_use.get(name) or _own_use(report)
         guests = [guest for sid, guest in report.guests.items() if sid not in flying]
         guests += [guest for guest in flying.values() if guest.node == name]
-        cpu = own_cpu + math.fsum(guest.cpu_used for guest in guests)
-        mem = own_mem + sum(guest.footprint for guest in guests)
-        return replace(node, cpu=max(cpu, 0.0), mem=max(mem, 0) + node.arcsize)
+        summed = guests_use(guests)
+        return replace(node, cpu=max(own.cpu + summed.cpu, 0.0), mem=max(int(own.mem + summed.mem), 0) + node.arcsize)
 
 
-def _own_use(report: NodeReport) -> tuple[float, int]:
-    """A node's use without its guests, its ZFS cache and what is arriving. Shared pages can make it negative."""
+def _own_use(report: NodeReport) -> Use:
+    """A node's use without its guests, and without what has arrived of those on their way to it."""
     node = report.sample.node
-    guests = report.guests.values()
-    cpu = 0.0 if node.cpu is None else node.cpu - math.fsum(guest.cpu_used for guest in guests)
-    if node.mem is None:
-        return cpu, -node.arcsize
-    return cpu, node.mem - node.arcsize - sum(guest.footprint for guest in guests) - sum(
-        report.sample.arriving.values()
-    )
+    own = host_use(node, report.guests.values())
+    return own if node.mem is None else Use(own.cpu, own.mem - sum(report.sample.arriving.values()))

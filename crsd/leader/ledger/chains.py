@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from crsd.model.moves import Chain, Reason
 from crsd.protocol.ledger import ChainLog
-from crsd.scheduler.constraints.gate import HIGHEST_CEILING
+from crsd.scheduler.constraints.context import highest_ceiling
 
 _PASSING = frozenset({Reason.MOVES_PER_NODE, Reason.PAUSED, Reason.MIGRATING})
 
@@ -30,7 +30,7 @@ def after_setback(chain: ChainLog, memory_ceiling: float, *, parked: bool) -> Ch
     if not parked:
         return chain
     reason = f"goes back, since {chain.todo[0].sid} of its bundle is parked"
-    ceiling = max(memory_ceiling, HIGHEST_CEILING)
+    ceiling = highest_ceiling(memory_ceiling)
     back = (replace(move, source=move.target, target=move.source, reason=reason, ceiling=ceiling) for move in ahead)
     return ChainLog(tuple(back)[::-1], undoing=True)
 

@@ -10,9 +10,9 @@ from crsd.model.moves import Reason
 from crsd.model.series import Series
 from crsd.protocol.ledger import Record
 from crsd.protocol.operator import Reply, Request
-from crsd.scheduler.planner import plan
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.leader_state import LeaderState
+from crsd.scheduler.whole_plan import plan
 
 POINTS_PER_PAGE = 100_000
 
@@ -33,7 +33,7 @@ def answer(question: Request, balancer: Balancer, round_input: RoundInput, recor
             drain=question.nodes,
             ceiling=question.ceiling,
             history=balancer.history,
-            leader_state=leader_state,
+            standing=leader_state,
             balance=question.balance,
         )
         return Reply(id=question.id, plan=moves)

@@ -1,4 +1,4 @@
-"""The terms on which a move is put to the gate, and the kinds of barrier that they may waive."""
+"""What a move asks the gate to let pass, and the kinds of barrier that can be waived."""
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -32,7 +32,7 @@ CROWDING: BarrierKinds = frozenset({BarrierKind.MEMORY, BarrierKind.PARTNER, Bar
 
 @dataclass(frozen=True, slots=True)
 class Overrides:
-    """On what terms a unit asks to move."""
+    """A move's kind of work, and the exceptions that it asks for beyond those in the work table."""
 
     work: Work
     ceiling: float | None = None
@@ -45,10 +45,10 @@ class Overrides:
     """Members of a bundle that go back to one that is parked, even on a node that is draining."""
 
     def waiving(self, kinds: BarrierKinds) -> "Overrides":
-        """The same terms, with these barriers ignored too."""
+        """The same overrides, with these barriers ignored too."""
         return replace(self, waived=self.waived | kinds)
 
     @classmethod
     def of(cls, move: Move) -> "Overrides":
-        """The terms on which a move was planned. Its planner has weighed all preferences already."""
+        """The overrides with which a move was planned. Its planner has weighed all preferences already."""
         return cls(move.work, move.ceiling, PREFERENCES, move.makes_room)

@@ -1,47 +1,76 @@
-"""Which kind of work may override what."""
+"""The work table: what binds each kind of work, and what it may override.
 
+Code asks this table's columns, and never which kind of work it has. A new kind of work is a `Work` and a row here.
+"""
+
+from collections.abc import Container
 from typing import Literal, NamedTuple
 
-from crsd.model.moves import Reason, Refusal, Work
+from crsd.model.moves import Chain, Reason, Refusal, Work
 from crsd.model.text import count
 from crsd.scheduler.state.leader_state import LeaderState
 from crsd.settings.schema import Mode, Settings
 
 
 class WorkRow(NamedTuple):
-    """What binds one kind of work, beyond what binds them all."""
+    """What sets one kind of work apart. The gate's other checks bind them all."""
 
     modes: tuple[Mode, ...]
+    """The modes in which its moves are made. In the others they are only advised."""
     cooldown: Literal["ignored", "quarter", "binds"]
-    ordered: bool
-    """Whether an operator asked for it, so that blackouts, `moves_per_hour` and another balancer do not stop it."""
+    """How much of a guest's cooldown it waits for."""
+    automatic: bool = True
+    """It is crsd's own idea. Blackouts, `moves_per_hour` and another balancer stop it, and a guest that it keeps
+    moving gets a longer cooldown."""
+    by_policy: bool = False
+    """The balancing policy judges its moves, and has them wait for a hold time."""
+    urgent: bool = True
+    """A guest whose move has to wait is listed in `status` and in the log."""
+    insists: bool = False
+    """It also moves `drain-only` guests and restarts containers, though not merely to make room."""
+    evacuates: bool = False
+    """It empties a draining node. It ends with the drain and has the drain's ceiling, and balancing keeps off the
+    nodes that it is about to fill."""
 
 
 WORK_TABLE = {
-    Work.DRAIN: WorkRow(("advise", "rules", "auto"), "ignored", ordered=True),
-    Work.REPAIR: WorkRow(("rules", "auto"), "quarter", ordered=False),
-    Work.OVERLOAD: WorkRow(("auto",), "quarter", ordered=False),
-    Work.EVENNESS: WorkRow(("auto",), "binds", ordered=False),
+    Work.DRAIN: WorkRow(("advise", "rules", "auto"), "ignored", automatic=False, insists=True, evacuates=True),
+    Work.REPAIR: WorkRow(("rules", "auto"), "quarter"),
+    Work.OVERLOAD: WorkRow(("auto",), "quarter", by_policy=True),
+    Work.EVENNESS: WorkRow(("auto",), "binds", by_policy=True, urgent=False),
 }
+
 PAUSED = Refusal(Reason.PAUSED, "crsd is paused: `crsd resume` lets it move guests again")
 
 
-def forbidden(work: Work, settings: Settings, leader_state: LeaderState, moves: int) -> Refusal | None:
-    """Why this work may not run now, if it would add so many moves to those of the last hour."""
-    row = WORK_TABLE[work]
-    mode = settings.balancer.mode
-    limit = settings.limits.moves_per_hour
-    if leader_state.paused:
-        return PAUSED
+def budgeted(moves: Chain) -> int:
+    """How many of these moves count against `moves_per_hour`."""
+    return sum(WORK_TABLE[move.work].automatic for move in moves)
+
+
+def withdrawn(moves: Chain, mode: Mode, draining: Container[str]) -> Refusal | None:
+    """Why a chain, or what is left of it, is not wanted under this mode and with these drains."""
+    row = WORK_TABLE[moves[0].work]
     if mode not in row.modes:
         return Refusal(Reason.MODE, f'crsd only advises this in "{mode}" mode', "balancer.mode")
-    if row.ordered:
+    if row.evacuates and not any(move.source in draining for move in moves):
+        return Refusal(Reason.NO_GAIN, "the drain was called off")
+    return None
+
+
+def forbidden(moves: Chain, settings: Settings, leader_state: LeaderState, spending: int) -> Refusal | None:
+    """Why a chain may not run now, a pause aside, if that would add `spending` moves to those of the last hour."""
+    if refusal := withdrawn(moves, settings.balancer.mode, leader_state.draining):
+        return refusal
+    if not WORK_TABLE[moves[0].work].automatic:
         return None
     if leader_state.other_balancer:
         return Refusal(Reason.OTHER_BALANCER, f"another balancer is on: {leader_state.other_balancer}")
     if leader_state.blackout:
         return Refusal(Reason.BLACKOUT, f"the blackout {leader_state.blackout} is in force", "limits.blackout")
-    if moves and leader_state.moves_last_hour + moves > limit:
-        detail = f"{count(leader_state.moves_last_hour + moves, 'move')} in one hour would pass the limit of {limit}"
+    total = leader_state.moves_last_hour + spending
+    limit = settings.limits.moves_per_hour
+    if spending and total > limit:
+        detail = f"{count(total, 'move')} in one hour would pass the limit of {limit}"
         return Refusal(Reason.MOVES_PER_HOUR, detail, "limits.moves_per_hour")
     return None

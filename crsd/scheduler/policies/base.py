@@ -22,6 +22,9 @@ class PolicyView(Protocol):
     def options(self, work: Work) -> Options:
         """The moves that the gate admits for this kind of work, leaving mode and budgets aside."""
 
+    def overloaded(self) -> set[str]:
+        """The nodes in service that are overloaded, by their measured load."""
+
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
@@ -35,16 +38,20 @@ class Proposal:
     """For a swap: the first sid of a unit on the target that then goes to the source. Both make one chain."""
 
 
+PolicyDecision = tuple[Proposal, ...] | Refusal
+"""Proposals, those that relieve an overload first, or why there are none."""
+
+
 class Policy(Protocol):
     """Chooses balancing moves. Its only state is how long a gain has lasted, and what it has cached."""
 
-    def decide(self, view: PolicyView, now_s: float) -> tuple[Proposal, ...] | Refusal:
+    def decide(self, view: PolicyView, now_s: float) -> PolicyDecision:
         """The leader's call, once in each round: proposals whose hold time is over, or why there are none.
 
         Several proposals are safe and worthwhile in the order given, and any prefix of them is too.
         """
 
-    def propose(self, view: PolicyView) -> tuple[Proposal, ...] | Refusal:
+    def propose(self, view: PolicyView) -> PolicyDecision:
         """The same with hold times taken as elapsed, and with no effect on later calls to `decide`."""
 
     def appraise(self, view: PolicyView, sids: tuple[str, ...], targets: tuple[str, ...]) -> tuple[Verdict, ...]:

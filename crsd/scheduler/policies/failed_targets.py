@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from crsd.model.moves import Refusal, Verdict
-from crsd.scheduler.policies.base import Policy, PolicyView, Proposal
+from crsd.scheduler.policies.base import Policy, PolicyDecision, PolicyView, Proposal
 
 
 class AvoidFailedTargets:
@@ -18,16 +18,16 @@ class AvoidFailedTargets:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
 
-    def decide(self, view: PolicyView, now_s: float) -> tuple[Proposal, ...] | Refusal:
+    def decide(self, view: PolicyView, now_s: float) -> PolicyDecision:
         return self._steered(view, self._policy.decide(view, now_s))
 
-    def propose(self, view: PolicyView) -> tuple[Proposal, ...] | Refusal:
+    def propose(self, view: PolicyView) -> PolicyDecision:
         return self._steered(view, self._policy.propose(view))
 
     def appraise(self, view: PolicyView, sids: tuple[str, ...], targets: tuple[str, ...]) -> tuple[Verdict, ...]:
         return self._policy.appraise(view, sids, targets)
 
-    def _steered(self, view: PolicyView, decision: tuple[Proposal, ...] | Refusal) -> tuple[Proposal, ...] | Refusal:
+    def _steered(self, view: PolicyView, decision: PolicyDecision) -> PolicyDecision:
         if isinstance(decision, Refusal) or not view.leader_state.failed_targets:
             return decision
         taken = {node for own in decision for node in (own.target, view.usage.guests[own.sid].node)}

@@ -1,11 +1,15 @@
 """Every move that the gate would admit, as arrays, so that a policy can weigh millions at once."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from crsd.model.cluster import Guest
 from crsd.scheduler.state.arrays import Flags, Floats, Indices
+
+_BLOCK = 2048
+"""Units whose targets are worked out at once, which bounds the memory that it takes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,3 +39,8 @@ class Options:
         allowed &= self.cores[units, None] <= self.node_cores
         allowed[np.arange(len(allowed)), self.source[units]] = False
         return allowed
+
+    def has_target(self) -> Iterator[bool]:
+        """For each unit: whether any node will take it."""
+        for start in range(0, len(self.units), _BLOCK):
+            yield from np.logical_or.reduce(self.allowed(slice(start, start + _BLOCK)), axis=1).tolist()

@@ -1,19 +1,20 @@
-"""What a policy sees of the cluster, and what planned moves would make of the nodes' loads."""
+"""The cluster as a policy sees it, behind the gate."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from crsd.model.moves import Chain, Move, NodeLoad, Reason, Refusal, Work
+from crsd.model.moves import Chain, Reason, Refusal, Work
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.policies.base import Proposal
 from crsd.scheduler.policies.movable import MovableUnits
 from crsd.scheduler.policies.options import Options
-from crsd.scheduler.search.draft import Draft, SearchBudget, Step
+from crsd.scheduler.policies.relief import eased_nodes, with_relief
+from crsd.scheduler.search.draft import Draft, Step
 from crsd.scheduler.state.assignment import Assignment
 from crsd.scheduler.state.leader_state import LeaderState
-from crsd.scheduler.state.usage import UsageModel, imbalance_of
+from crsd.scheduler.state.usage import UsageModel
 
 
 class GatedView:
@@ -27,36 +28,34 @@ class GatedView:
         self._options: dict[Work, Options] = {}
 
     @cached_property
-    def candidates(self) -> MovableUnits:
+    def movable(self) -> MovableUnits:
         """The units behind the options."""
         return MovableUnits(self.gate, self.assignment)
 
     def options(self, work: Work) -> Options:
         """The moves that the gate admits for this kind of work, leaving mode and budgets aside."""
         if work not in self._options:
-            self._options[work] = self.candidates.options(work)
+            usual = self.movable.options(work)
+            self._options[work] = with_relief(self.movable, usual) if work is Work.OVERLOAD else usual
         return self._options[work]
 
-    def following(self, moves: Iterable[Move]) -> "GatedView":
-        """The board once these moves have been made on its layout and usage model. This one is then spent."""
-        view = GatedView(self.gate, self.assignment, self.usage, self.leader_state)
-        view.candidates = self.candidates
-        view.candidates.note_moves(move.sid for move in moves)
-        return view
+    def overloaded(self) -> set[str]:
+        """The nodes in service that are overloaded."""
+        flags = self.gate.overloaded(self.assignment).tolist()
+        return {name for name, overloaded in zip(self.gate.index.names, flags, strict=True) if overloaded}
 
     def overrides(self, sid: str, work: Work) -> Iterator[Overrides]:
-        """The terms on which a guest may be balanced: the usual ones, then any that its node's plight earns."""
+        """The overrides with which a guest may be balanced: none at first, then any that its node has earned."""
         yield Overrides(work)
-        if work is Work.OVERLOAD and (eased := self.candidates.relief().get(self.assignment.node_of(sid))):
+        if work is Work.OVERLOAD and (eased := eased_nodes(self.movable).get(self.assignment.node_of(sid))):
             yield from (replace(eased, ceiling=None), eased)
 
     def admit(self, proposal: Proposal) -> Chain | Refusal:
         """A policy's proposal as moves, if the gate lets all of it through."""
-        draft = Draft(self.gate, self.assignment.copy(), SearchBudget())
-        source = self.assignment.node_of(proposal.sid)
+        draft = Draft(self.gate, self.assignment.copy())
         legs = [(proposal.sid, self.gate.index.number[proposal.target])]
         if proposal.back:
-            legs.append((proposal.back, source))
+            legs.append((proposal.back, self.assignment.node_of(proposal.sid)))
         steps = []
         for sid, target in legs:
             step = self._step(draft.assignment, sid, target, proposal.work)
@@ -66,61 +65,19 @@ class GatedView:
             steps.append(step)
         return draft.chain(steps, proposal.reason)
 
-    def _step(self, assignment: Assignment, sid: str, target: int, work: Work) -> Step | Refusal:
+    def refresh(self, moves: Chain) -> None:
+        """Catch up with these moves, which have been made on the view's assignment and usage model."""
+        self._options = {}
+        self.movable.note_moves(move.sid for move in moves)
+
+    def _step(self, trial: Assignment, sid: str, target: int, work: Work) -> Step | Refusal:
         refusals = []
         for overrides in self.overrides(sid, work):
             unit = self.assignment.unit(sid, soft=not overrides.waived)
-            refusal = self.gate.refusal(assignment, unit, target, overrides)
+            refusal = self.gate.refusal(trial, unit, target, overrides)
             if not refusal and any(guest.sid in self.assignment.moved for guest in unit):
                 refusal = Refusal(Reason.COOLDOWN, "a guest that it stays with has just moved", "limits.cooldown")
             if not refusal:
-                return Step(unit, assignment.node_of(sid), target, overrides)
+                return Step(unit, trial.node_of(sid), target, overrides)
             refusals.append(refusal)
         return refusals[-1]
-
-
-class Forecast:
-    """The nodes' loads in the configured view, as moves are made one by one."""
-
-    def __init__(self, gate: Gate) -> None:
-        self._gate, self.usage = gate, gate.index.usage
-        serving = (name for name, own in zip(gate.index.names, gate.in_service.tolist(), strict=True) if own)
-        self._loads = {name: self.usage.shares(name).load for name in serving}
-        self.imbalance = imbalance_of(list(self._loads.values()))
-
-    def detach(self) -> UsageModel:
-        """The usage model, as a copy that this forecast may change."""
-        if self.usage is self._gate.index.usage:
-            self.usage = self.usage.copy()
-        return self.usage
-
-    def make(self, moves: Chain) -> Chain:
-        """Make the moves, and give them back with the imbalance before and after each."""
-        made = []
-        for move in moves:
-            self.detach().move_guest(move.sid, move.target)
-            for name in self._loads.keys() & {move.source, move.target}:
-                self._loads[name] = self.usage.shares(name).load
-            before = self.imbalance
-            self.imbalance = imbalance_of(list(self._loads.values()))
-            made.append(replace(move, imbalance_before=before, imbalance_after=self.imbalance))
-        return tuple(made)
-
-    def loads(self, assignment: Assignment) -> tuple[NodeLoad, ...]:
-        """Each node's shares, and its number of guests in this layout."""
-        index = self._gate.index
-        draining = self._gate.leader_state.draining
-        guests = list(map(len, index.residents))
-        for sid, node in assignment.moved.items():
-            if sid not in assignment.held:
-                guests[index.number[index.guests[sid].node]] -= 1
-                guests[node] += 1
-        return tuple(
-            NodeLoad(
-                node.name,
-                *self.usage.shares(node.name),
-                number,
-                "draining" if node.name in draining and node.state != "offline" else node.state,
-            )
-            for node, number in zip(index.nodes, guests, strict=True)
-        )

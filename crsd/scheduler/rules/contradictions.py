@@ -1,26 +1,27 @@
 """Strict rules that no arrangement of the guests could satisfy, however much room there were."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from crsd.model.cluster import Rule
 from crsd.model.text import listed
 from crsd.scheduler.rules.describe import describe
 
+_Bundle = tuple[str, ...]
+Contradiction = tuple[tuple[str, ...], str]
+"""The guests that it concerns, and its description."""
+
 
 def contradictions(
-    rules: Sequence[Rule], bundles: Mapping[str, tuple[str, ...]], nodes: Sequence[str]
-) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Each contradiction: the guests that it concerns, and its description. `together` rules are merged already."""
+    rules: Sequence[Rule], bundles: Mapping[str, _Bundle], nodes: Sequence[str]
+) -> Iterator[Contradiction]:
+    """Each contradiction among these rules, of which the `together` rules are merged already."""
     strict = [rule for rule in rules if rule.strict]
     joined = {sid: rule for rule in strict if rule.type == "together" for sid in rule.guests}
-    confining: dict[tuple[str, ...], list[Rule]] = {}
-    for rule in strict:
-        if rule.type == "nodes":
-            for bundle in dict.fromkeys(bundles.get(sid, (sid,)) for sid in rule.guests):
-                confining.setdefault(bundle, []).append(rule)
+    confining = _confining(strict, bundles)
 
-    homes: dict[tuple[str, ...], frozenset[str]] = {}
+    homes: dict[_Bundle, frozenset[str]] = {}
     for bundle, limits in confining.items():
         if common := frozenset(limits[0].nodes).intersection(*(rule.nodes for rule in limits[1:])):
             homes[bundle] = common
@@ -28,38 +29,47 @@ def contradictions(
             clashing = [*limits, joined[bundle[0]]] if len(bundle) > 1 else limits
             yield bundle, f"no node satisfies {_all_of(clashing)}"
 
-    for rule in strict:
-        if rule.type != "apart":
-            continue
-        members: dict[tuple[str, ...], int] = {}
-        for sid in rule.guests:
-            bundle = bundles.get(sid, (sid,))
-            members[bundle] = members.get(bundle, 0) + 1
-        for bundle, times in members.items():
-            if times > 1:
-                yield bundle, f"{describe(rule)} contradicts {describe(joined[bundle[0]])}"
+    for rule in (rule for rule in strict if rule.type == "apart"):
+        members = Counter(bundles.get(sid, (sid,)) for sid in rule.guests)
+        for bundle in (bundle for bundle, times in members.items() if times > 1):
+            yield bundle, f"{describe(rule)} contradicts {describe(joined[bundle[0]])}"
         if len(members) > len(nodes):
-            everyone = tuple(sid for bundle in members for sid in bundle)
             text = f"{describe(rule)} needs {len(members)} nodes, and the cluster has {len(nodes)}"
-            yield everyone, f"{text}: take guests out of it, or use a soft rule to spread them"
-            continue
-        for crowd in _crowds({bundle: homes[bundle] for bundle in members if bundle in homes}):
-            shared = sorted(frozenset[str]().union(*(homes[bundle] for bundle in crowd)))
-            limits = list(dict.fromkeys(limit for bundle in crowd for limit in confining[bundle]))
-            text = f"{describe(rule)} contradicts {_all_of(limits)}: {len(crowd)} guests have only {listed(shared)}"
-            yield tuple(sid for bundle in crowd for sid in bundle), text
+            yield tuple(chain(*members)), f"{text}: take guests out of it, or use a soft rule to spread them"
+        else:
+            yield from _too_few_homes(rule, {bundle: homes[bundle] for bundle in members if bundle in homes}, confining)
+
+
+def _confining(rules: Sequence[Rule], bundles: Mapping[str, _Bundle]) -> dict[_Bundle, list[Rule]]:
+    """The `nodes` rules of each bundle. A guest on its own is a bundle of one."""
+    confining: dict[_Bundle, list[Rule]] = {}
+    for rule in rules:
+        if rule.type == "nodes":
+            for bundle in dict.fromkeys(bundles.get(sid, (sid,)) for sid in rule.guests):
+                confining.setdefault(bundle, []).append(rule)
+    return confining
+
+
+def _too_few_homes(
+    apart: Rule, homes: Mapping[_Bundle, frozenset[str]], confining: Mapping[_Bundle, list[Rule]]
+) -> Iterator[Contradiction]:
+    for crowd in _crowds(homes):
+        shared = sorted(frozenset[str]().union(*(homes[bundle] for bundle in crowd)))
+        limits = list(dict.fromkeys(limit for bundle in crowd for limit in confining[bundle]))
+        text = f"{describe(apart)} contradicts {_all_of(limits)}: {len(crowd)} guests have only {listed(shared)}"
+        yield tuple(chain(*crowd)), text
 
 
 def _all_of(rules: Sequence[Rule]) -> str:
     return " and ".join(map(describe, rules[:3])) + (f" and {len(rules) - 3} more" if len(rules) > 3 else "")
 
 
-def _crowds(homes: Mapping[tuple[str, ...], frozenset[str]]) -> Iterator[list[tuple[str, ...]]]:
+def _crowds(homes: Mapping[_Bundle, frozenset[str]]) -> Iterator[list[_Bundle]]:
     """Sets of bundles that have fewer nodes between them than they number: where a bipartite matching fails."""
-    holder: dict[str, tuple[str, ...]] = {}
-    seat: dict[tuple[str, ...], str] = {}
+    holder: dict[str, _Bundle] = {}
+    seat: dict[_Bundle, str] = {}
     for newcomer in homes:
-        reached_by: dict[str, tuple[str, ...]] = {}
+        reached_by: dict[str, _Bundle] = {}
         crowd, queue = [newcomer], deque([newcomer])
         free = None
         while queue and free is None:

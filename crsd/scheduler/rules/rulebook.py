@@ -18,8 +18,8 @@ _SUGGESTIONS = 20
 """Finding the nearest name is slow, so only this many warnings get one."""
 
 
-def faults(rule: Rule, places: Sequence[Hashable], permitted: Collection[Hashable] = ()) -> int:
-    """The fewest moves that would mend a rule whose guests are in these places. `permitted` is for a nodes rule."""
+def count_violations(rule: Rule, places: Sequence[Hashable], permitted: Collection[Hashable] = ()) -> int:
+    """The fewest moves that would repair a rule whose guests are in these places. `permitted` is for a nodes rule."""
     if rule.type == "nodes":
         return sum(place not in permitted for place in places)
     distinct = len(set(places))
@@ -36,8 +36,8 @@ class Rulebook:
     ) -> None:
         tagged = read_tags((guest for guest in guests.values() if guest.tags), nodes)
         self.warnings = tagged.warnings
-        self.frozen = tagged.frozen
-        """The guests that nothing may move until somebody mends the rules."""
+        self.unsatisfiable = tagged.unsatisfiable
+        """The guests that nothing may move until somebody corrects the rules."""
         self._nodes = frozenset(nodes)
         self._sids = frozenset(guests)
 
@@ -56,6 +56,7 @@ class Rulebook:
         strict = _merged([rule for rule in together if rule.strict])
         soft = _merged([rule for rule in together if not rule.strict])
         self.rules = (*strict, *soft, *(rule for rule in known if rule.type != "together"))
+        self.has_soft_rules = not all(rule.strict for rule in self.rules)
         self.bundles = {sid: rule.guests for rule in strict for sid in rule.guests}
         """For each guest in a strict `together` rule, all that it is bound to, itself included."""
         self.companions = {sid: rule.guests for rule in _merged(together) for sid in rule.guests}
@@ -69,10 +70,14 @@ class Rulebook:
         for sids, text in contradictions(self.rules, self.bundles, nodes):
             gravest.append(f"{text}; crsd leaves {listed(sids)} in place")
             for sid in sids:
-                self.frozen.setdefault(sid, Refusal(Reason.CONTRADICTION, text))
+                self.unsatisfiable.setdefault(sid, Refusal(Reason.CONTRADICTION, text))
         self.warnings[:0] = gravest
         if len(self.warnings) > _MOST_WARNINGS:
             self.warnings[_MOST_WARNINGS:] = [f"and {len(self.warnings) - _MOST_WARNINGS} more about the rules"]
+
+    def mates(self, sid: str, *, soft: bool) -> tuple[str, ...]:
+        """The guests that strict rules, or soft ones too, bind this one to, itself included. Empty if none do."""
+        return (self.companions if soft else self.bundles).get(sid, ())
 
     def binds(self, rule: Rule, sid: str) -> bool:
         """Whether the guest is in one of this book's rules, found without going through the rule."""
@@ -94,7 +99,7 @@ class Rulebook:
         nodes = {node: priority for node, priority in rule.nodes.items() if node in self._nodes}
         if rule.strict and not nodes:
             for sid in sids:
-                self.frozen.setdefault(sid, Refusal(Reason.RULE, f"{describe(rule)} names no known node"))
+                self.unsatisfiable.setdefault(sid, Refusal(Reason.RULE, f"{describe(rule)} names no known node"))
         return replace(rule, guests=sids, nodes=nodes) if sids and nodes else None
 
     def _warn_of_unknown(self, where: str, names: Iterable[str], known: frozenset[str], noun: str) -> None:

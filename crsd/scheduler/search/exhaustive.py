@@ -14,8 +14,9 @@ import numpy as np
 
 from crsd.model.cluster import Rule
 from crsd.scheduler.constraints.overrides import CROWDING, PREFERENCES, BarrierKind, BarrierKinds, Overrides
-from crsd.scheduler.rules.rulebook import faults
+from crsd.scheduler.rules.rulebook import count_violations
 from crsd.scheduler.search.draft import Draft, Step, moves_in
+from crsd.scheduler.search.target import possible_targets
 from crsd.scheduler.state.assignment import Unit, footprint
 
 MOST_WANTED = 12
@@ -36,7 +37,7 @@ _State = tuple[int, ...]
 
 
 class Goal(NamedTuple):
-    """A rule to satisfy, but for so many faults. A drain is a nodes rule that leaves out the nodes being drained."""
+    """A rule to satisfy, but for so many violations. A drain is a nodes rule without the draining nodes."""
 
     rule: Rule
     tolerated: int = 0
@@ -58,10 +59,12 @@ class _Piece:
     mates: list[int]
 
 
-def search(draft: Draft, goals: Sequence[Goal], wanted: Mapping[str, Overrides], aside: Overrides) -> list[Step] | None:
+def search_exhaustively(
+    draft: Draft, goals: Sequence[Goal], wanted: Mapping[str, Overrides], aside: Overrides
+) -> list[Step] | None:
     """The shortest sequence found that meets all goals, keeping preferences if any does.
 
-    `wanted` are the guests that the goals are about; all others move on the terms `aside`.
+    `wanted` are the guests that the goals are about; all others move with the overrides `aside`.
     """
     if not 0 < len(wanted) <= MOST_WANTED or draft.budget.states <= 0:
         return None
@@ -79,7 +82,7 @@ def _neighbourhood(draft: Draft, wanted: Mapping[str, Overrides], aside: Overrid
     gate, assignment = draft.gate, draft.assignment
     by_room = np.argsort(-gate.room(assignment, aside), kind="stable")
     choices = [
-        by_room[draft.possible(assignment.unit(sid), overrides.waiving(PREFERENCES))[by_room]][:2].tolist()
+        by_room[possible_targets(draft, assignment.unit(sid), overrides.waiving(PREFERENCES))[by_room]][:2].tolist()
         for sid, overrides in wanted.items()
     ]
     ranked = [own[rank] for rank in range(2) for own in choices if rank < len(own)]
@@ -88,7 +91,7 @@ def _neighbourhood(draft: Draft, wanted: Mapping[str, Overrides], aside: Overrid
 
 
 class _Puzzle:
-    """Some pieces on some nodes, with all other guests held in place."""
+    """Some pieces on some nodes, with all other guests left in place."""
 
     def __init__(
         self, draft: Draft, nodes: list[int], wanted: Mapping[str, Overrides], aside: Overrides, waived: BarrierKinds
@@ -106,7 +109,7 @@ class _Puzzle:
             own = next((wanted[sid] for sid in sids if sid in wanted), None)
             overrides = (own or replace(aside, makes_room=True)).waiving(waived)
             matters = own or footprint(unit) or any(sid in rulebook.of for sid in sids)
-            if matters and not draft.gate.mobility(assignment, unit, overrides):
+            if matters and draft.gate.may_leave(assignment, unit, overrides):
                 movable.append(((not own, partners.isdisjoint(sids), footprint(unit)), unit, overrides))
         chosen = _sample(sorted(movable, key=lambda entry: entry[0]))
         self._place = {guest.sid: place for place, (unit, _) in enumerate(chosen) for guest in unit}
@@ -129,9 +132,9 @@ class _Puzzle:
                         rivals.add(self._place[sid])
                     else:
                         nodes.difference_update(assignment.nodes_of(sid))
-        group = (index.rulebook.companions if self._soft else index.rulebook.bundles).get(unit[0].sid, ())
+        group = index.rulebook.mates(unit[0].sid, soft=self._soft)
         mates = {self._place[unit[0].sid], *(self._place[sid] for sid in group if sid in self._place)}
-        # To join a member that is held in place is to be held with it, which the walk through the gate sees to.
+        # To join a member that stays in place is to stay with it, which the walk through the gate sees to.
         room = gate.room(assignment, overrides)
         start = assignment.node_of(unit[0].sid)
         free = {node: float(room[node]) for node in sorted(nodes)}
@@ -155,7 +158,7 @@ class _Puzzle:
 
         def lack(state: _State) -> int:
             return max(
-                faults(rule, [state[place] for place in places] + fixed, permitted) - tolerated
+                count_violations(rule, [state[place] for place in places] + fixed, permitted) - tolerated
                 for rule, tolerated, places, fixed, permitted in measures
             )
 

@@ -8,6 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from crsd.model.cluster import Guest, Rule
+from crsd.model.moves import Chain
+from crsd.model.resources import node_use, shares
 from crsd.scheduler.state.arrays import Floats
 from crsd.scheduler.state.index import ClusterIndex
 
@@ -36,29 +38,35 @@ class Assignment:
     """Where each guest is after the moves made so far, and each node's measured use then."""
 
     def __init__(self, index: ClusterIndex) -> None:
-        """The cluster as reported, with the migrations in flight not yet counted."""
+        """The cluster as reported, with the running migrations not yet counted."""
         self.index = index
-        mem, cpu = [], []
-        for number, node in enumerate(index.nodes):
-            own = index.residents[number] if node.mem is None or node.cpu is None else []
-            mem.append(sum(guest.footprint for guest in own) if node.mem is None else max(node.mem - node.arcsize, 0))
-            cpu.append(sum(guest.cpu_used for guest in own) if node.cpu is None else node.cpu)
-        self.mem: Floats = np.array(mem, dtype=float)
-        self.cpu: Floats = np.array(cpu, dtype=float)
+        used = [node_use(node, guests) for node, guests in zip(index.nodes, index.residents, strict=True)]
+        self.cpu: Floats = np.array([use.cpu for use in used], dtype=float)
+        self.mem: Floats = np.array([use.mem for use in used], dtype=float)
         self.moved: dict[str, int] = {}
-        self.held: set[str] = set()
+        self.in_transit: set[str] = set()
         """Guests that are under way or promised to a chain, and so closed to new plans."""
         self._still_on: dict[str, tuple[int, ...]] = {}
         self._rule_counts: dict[int, RuleCounts] = {}
-        """By a large rule's id. Copies of the layout share them, so they are replaced and never changed."""
+        """By a large rule's id. Copies of the assignment share them, so they are replaced and never changed."""
 
     def copy(self) -> Self:
-        """A layout that changes independently."""
+        """An assignment that changes independently."""
         twin = copy(self)
-        twin.mem, twin.cpu, twin.held = self.mem.copy(), self.cpu.copy(), self.held.copy()
-        twin.moved, twin._still_on = self.moved.copy(), self._still_on.copy()
+        twin.cpu = self.cpu.copy()
+        twin.mem = self.mem.copy()
+        twin.moved = self.moved.copy()
+        twin.in_transit = self.in_transit.copy()
+        twin._still_on = self._still_on.copy()
         twin._rule_counts = self._rule_counts.copy()
         return twin
+
+    def shares(self, more_cpu: Floats | float = 0.0, more_mem: Floats | float = 0.0) -> tuple[Floats, Floats]:
+        """By node: its shares of CPU and memory, if it used this much more."""
+        index = self.index
+        cpu = self.cpu + more_cpu
+        mem = self.mem + more_mem
+        return shares(cpu, mem, maxcpu=index.maxcpu, maxmem=index.maxmem, reserve=index.reserve)
 
     def node_of(self, sid: str) -> int:
         """Where the guest is, or will be once it has arrived."""
@@ -68,6 +76,13 @@ class Assignment:
     def nodes_of(self, sid: str) -> tuple[int, ...]:
         """Every node that the guest counts on."""
         return (self.node_of(sid), *self._still_on.get(sid, ()))
+
+    def mate_in_transit(self, sid: str) -> str | None:
+        """The first guest of this one's bundle that is in transit."""
+        bundles = self.index.rulebook.bundles
+        bundle = bundles.get(sid, ())
+        fewer = self.in_transit if len(self.in_transit) < len(bundle) else bundle
+        return min((mate for mate in fewer if mate in self.in_transit and bundles.get(mate) is bundle), default=None)
 
     def rule_counts(self, rule: Rule) -> RuleCounts:
         """Where the guests of one of the rulebook's own rules are."""
@@ -86,7 +101,7 @@ class Assignment:
         return RuleCounts(placed, counted)
 
     def _recount(self, sid: str, sign: int) -> None:
-        """Take a guest out of the censuses before it moves, or put it back afterwards."""
+        """Take a guest out of the rule counts before it moves, or put it back afterwards."""
         for rule in self.index.rulebook.of.get(sid, ()) if self._rule_counts else ():
             if (rule_counts := self._rule_counts.get(id(rule))) is not None:
                 own = self._count((sid,))
@@ -130,12 +145,17 @@ class Assignment:
         self._arrive(guest, target)
         self._recount(guest.sid, +1)
 
+    def make(self, moves: Chain) -> None:
+        """Count these moves as completed."""
+        for move in moves:
+            self.move(self.index.guests[move.sid], self.index.number[move.target])
+
     def begin(self, guest: Guest, target: int) -> None:
         """Count a move as under way: the guest takes room on the target and frees none."""
         occupied = self.nodes_of(guest.sid)
         self._recount(guest.sid, -1)
         self._still_on[guest.sid] = tuple(node for node in occupied if node != target)
-        self.held.add(guest.sid)
+        self.in_transit.add(guest.sid)
         if target in occupied:
             self.moved[guest.sid] = target
         else:
@@ -149,14 +169,14 @@ class Assignment:
 
     @classmethod
     def at_present(cls, index: ClusterIndex) -> Self:
-        """The cluster with each migration in flight counted on both of its nodes."""
+        """The cluster with each running migration counted on both of its nodes."""
         assignment = cls(index)
         for guest in index.migrating:
             assignment.begin(guest, index.number[guest.migrating_to or guest.node])
         return assignment
 
     def settled(self) -> Self:
-        """The layout once all that is under way has arrived. Those guests stay held."""
+        """The assignment once all that is under way has arrived. Those guests stay in transit."""
         twin = self.copy()
         for sid, nodes in self._still_on.items():
             guest = self.index.guests[sid]

@@ -12,29 +12,26 @@ from pydantic import BaseModel
 
 from crsd.model.cluster import Cluster
 from crsd.model.errors import InputError
+from crsd.model.resources import reported_use
 from crsd.model.series import COARSE_S, FINE_S, NODE_PREFIX, Series
 from crsd.model.units import GIB
 from crsd.scheduler.state.arrays import Reals
+from crsd.scheduler.state.averages import ROUND_S, SETTLED_ROUNDS, CpuNoise, SlotMean
 from crsd.scheduler.state.ring import Ring
 
 FORMAT = 1
 HOUR_S = 3600
 WEEK_S = 7 * 86400
 CHUNK_BYTES = 2**21
-SMOOTHING = 0.9
-SETTLED_ROUNDS = 24
-ROUND_S = 10
-"""What is left of a figure's noise after one round, and the rounds after which nothing is. A round that takes longer
-than ROUND_S counts as several."""
 
 
 class Moments(NamedTuple):
-    """Moments as [moment, resource, id], in cores and GiB, oldest first. NaN is a figure that is not known."""
+    """Moments as [moment, resource, id], in cores and GiB, oldest first. NaN is a value that is not known."""
 
     hour: Reals
     week: Reals
     noise: Reals
-    """[id] The cores by which the newest figure lies above the mean of the last few rounds."""
+    """[id] The cores by which the newest value lies above the mean of the last few rounds."""
 
 
 class _Header(BaseModel):
@@ -45,62 +42,18 @@ class _Header(BaseModel):
     clock_s: float | None
 
 
-class _Mean:
-    """The mean of the figures in the slot that is open."""
-
-    def __init__(self) -> None:
-        self.sums = np.zeros((2, 0))
-        self.counts = np.zeros((2, 0))
-
-    def widen(self, columns: int) -> None:
-        more = ((0, 0), (0, columns - self.sums.shape[1]))
-        self.sums = np.pad(self.sums, more)
-        self.counts = np.pad(self.counts, more)
-
-    def add(self, figures: NDArray[np.float64], times: int) -> None:
-        known = ~np.isnan(figures)
-        self.sums[:, : figures.shape[1]] += np.where(known, figures, 0) * times
-        self.counts[:, : figures.shape[1]] += known * times
-
-    def close(self, ring: Ring, time_s: float) -> None:
-        if self.counts.any():
-            means = self.sums / np.where(self.counts, self.counts, np.nan)
-            ring.write(np.array([time_s // ring.step_s], np.int64), slice(None), means[None])
-            self.sums[:] = self.counts[:] = 0
-
-
-class _Smooth:
-    """A moving mean of each column's CPU. A figure stands for all rounds since the last one that differed."""
-
-    def __init__(self) -> None:
-        self._newest = np.zeros(0)
-        self.noise = np.zeros(0)
-        self._standing = np.zeros(0)
-
-    def update(self, cpu: NDArray[np.float64], rounds: float) -> None:
-        if more := len(cpu) - len(self._newest):
-            self._newest = np.pad(self._newest, (0, more), constant_values=np.nan)
-            self.noise = np.pad(self.noise, (0, more))
-            self._standing = np.pad(self._standing, (0, more))
-        step = cpu - self._newest
-        self._standing += rounds
-        self.noise = (self.noise + step) * SMOOTHING ** np.where(step == 0, rounds, self._standing)
-        self.noise[np.isnan(step) | (self._standing >= SETTLED_ROUNDS)] = 0
-        self._standing[step != 0], self._newest = 0, cpu
-
-
 class History:
     """Means over five minutes for an hour and over fifteen for a week, by sid or `node:NAME`.
 
-    A guest's figures follow it from node to node. Each id takes 2.7 kB, however long the history runs.
+    A guest's stats follow it from node to node. Each id takes 2.7 kB, however long the history runs.
     """
 
     def __init__(self) -> None:
         self.version = 0
-        """Rises whenever `past` may answer differently, other than for a new cluster."""
+        """Rises whenever `moments` may answer differently, other than for a new cluster."""
         self._fine = Ring(FINE_S, HOUR_S // FINE_S)
         self._coarse = Ring(COARSE_S, WEEK_S // COARSE_S)
-        self._open = {self._fine: _Mean(), self._coarse: _Mean()}
+        self._open = {self._fine: SlotMean(), self._coarse: SlotMean()}
         self._columns: dict[str, int] = {}
         self._free: list[int] = []
         self._absent = np.zeros(0, np.int64)
@@ -110,19 +63,19 @@ class History:
         self._cluster: Cluster | None = None
         self._disturbed: frozenset[str] = frozenset()
         self._present = np.zeros(0, np.intp)
-        self._figures = np.zeros((2, 0))
+        self._stats = np.zeros((2, 0))
         self._repeats = self._rounds = 0
-        self._smooth, self._read_s = _Smooth(), 0.0
+        self._smooth, self._read_s = CpuNoise(), 0.0
 
     def record(self, cluster: Cluster, wall_s: float, disturbed: frozenset[str] = frozenset()) -> None:
-        """Take in one round's figures, except those that a migration distorts."""
+        """Take in one round's stats, except those that a migration distorts."""
         if self._clock_s is None or wall_s // FINE_S != self._clock_s // FINE_S:
             self._turn(wall_s)
         if cluster is not self._cluster or disturbed != self._disturbed:
             self._add_repeats()
             self._cluster, self._disturbed = cluster, disturbed
             self._read(cluster, disturbed)
-            self._smooth.update(self._figures[0], max(self._rounds, (wall_s - self._read_s) / ROUND_S))
+            self._smooth.update(self._stats[0], max(self._rounds, (wall_s - self._read_s) / ROUND_S))
             self._rounds, self._read_s = 0, wall_s
         elif self._rounds == SETTLED_ROUNDS and self._smooth.noise.any():
             self._smooth.noise[:] = 0
@@ -133,14 +86,14 @@ class History:
     def backfill(self, series: Series) -> None:
         """Take in what a hypervisor remembers, for the slots in which nothing was recorded."""
         times = np.array(series.times)
-        figures = np.array([series.cpu, series.mem]) / [[1], [GIB]]
-        usable = np.isfinite(times) & np.isfinite(figures).all(axis=0)
+        stats = np.array([series.cpu, series.mem]) / [[1], [GIB]]
+        usable = np.isfinite(times) & np.isfinite(stats).all(axis=0)
         for ring in self._open:
             numbers = times // ring.step_s
             over = usable if self._clock_s is None else usable & (numbers < self._clock_s // ring.step_s)
             if over.any():
                 slots, slot = np.unique(numbers[over].astype(np.int64), return_inverse=True)
-                means = np.array([np.bincount(slot, row[over]) for row in figures]) / np.bincount(slot)
+                means = np.array([np.bincount(slot, row[over]) for row in stats]) / np.bincount(slot)
                 ring.write(slots, int(self._admit([series.id])[0]), means.T)
                 self.version += 1
 
@@ -156,9 +109,9 @@ class History:
         for ring in (self._fine, self._coarse):
             rows = ring.rows(self._week_ago_s)
             times = ring.numbers[rows] * float(ring.step_s)
-            figures = ring.values[rows, :, self._columns[id]]
-            wanted = ~np.isnan(figures).any(axis=1) & (times < min(points, default=np.inf)) & (times >= 0)
-            points.update(zip(times[wanted].tolist(), figures[wanted].clip(0).tolist(), strict=True))
+            stats = ring.values[rows, :, self._columns[id]]
+            wanted = ~np.isnan(stats).any(axis=1) & (times < min(points, default=np.inf)) & (times >= 0)
+            points.update(zip(times[wanted].tolist(), stats[wanted].clip(0).tolist(), strict=True))
         order = tuple(sorted(points))
         return Series(id, order, tuple(points[t][0] for t in order), tuple(points[t][1] * GIB for t in order))
 
@@ -167,12 +120,12 @@ class History:
         """How much of the past week it covers."""
         return float(max(len(ring.rows(self._week_ago_s)) * ring.step_s for ring in self._open))
 
-    def past(self, ids: Sequence[str], moments: int) -> Moments:
-        """These ids' figures in the last hour, and at no more than `moments` moments spread over the week."""
+    def moments(self, ids: Sequence[str], most: int) -> Moments:
+        """These ids' stats in the last hour, and at no more than `most` moments spread over the week."""
         columns = np.array([self._columns.get(id, -1) for id in ids], np.intp)
         week = self._coarse.rows(self._week_ago_s)
-        if len(week) > moments:
-            week = week[np.linspace(0, len(week) - 1, moments).round().astype(np.intp)]
+        if len(week) > most:
+            week = week[np.linspace(0, len(week) - 1, most).round().astype(np.intp)]
         hour = self._fine.rows(self._now_s - self._now_s % FINE_S - HOUR_S)
         noise = np.append(self._smooth.noise, 0).take(np.minimum(columns, len(self._smooth.noise)))
         return Moments(_gather(self._fine, hour, columns), _gather(self._coarse, week, columns), noise)
@@ -243,7 +196,7 @@ class History:
     def _add_repeats(self) -> None:
         if self._repeats:
             for mean in self._open.values():
-                mean.add(self._figures, self._repeats)
+                mean.add(self._stats, self._repeats)
             self._absent[self._present] = self._repeats = 0
 
     def _read(self, cluster: Cluster, disturbed: frozenset[str]) -> None:
@@ -253,9 +206,8 @@ class History:
         where = np.array([place.get(guest.node, len(nodes)) for guest in guests], np.intp)
         used = np.array([[guest.cpu_used for guest in guests], [guest.footprint for guest in guests]], float)
         summed = np.array([np.bincount(where, row, len(nodes) + 1)[:-1] for row in used], float)
-        # None becomes NaN: a node without figures of its own is the sum of its guests.
-        whole = np.array([[node.cpu for node in nodes], [node.mem for node in nodes]], float)
-        whole[1] -= [node.arcsize for node in nodes]
+        # None becomes NaN: a node without stats of its own is the sum of its guests.
+        whole = np.array(list(map(reported_use, nodes)), float).reshape(-1, 2).T
         own = np.nan_to_num(whole - summed)
         own[:, np.array([node.state == "offline" or node.name in disturbed for node in nodes], bool)] = np.nan
         unsure = [
@@ -263,8 +215,8 @@ class History:
             for guest in guests
         ]
         used[:, np.array(unsure, bool)] = np.nan
-        self._figures = np.full((2, len(self._absent)), np.nan)
-        self._figures[:, self._present] = np.hstack([used, own]) / [[1], [GIB]]
+        self._stats = np.full((2, len(self._absent)), np.nan)
+        self._stats[:, self._present] = np.hstack([used, own]) / [[1], [GIB]]
 
     def _admit(self, ids: list[str]) -> NDArray[np.intp]:
         """The columns of these ids, new ones included."""
@@ -304,9 +256,9 @@ class History:
 def _gather(ring: Ring, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Reals:
     if not len(rows):
         return np.empty((0, 2, len(columns)), np.float32)
-    figures = ring.values[rows].take(columns, axis=2).astype(np.float32)
-    figures[:, :, columns < 0] = np.nan
-    return figures
+    stats = ring.values[rows].take(columns, axis=2).astype(np.float32)
+    stats[:, :, columns < 0] = np.nan
+    return stats
 
 
 def _seal(content: bytes, place: int) -> bytes:

@@ -18,8 +18,9 @@ class ClusterIndex:
     """What is known of one cluster, whatever is planned for it. Nodes are numbered in the order of their names."""
 
     def __init__(self, cluster: Cluster, settings: Settings, previous: "ClusterIndex | None" = None) -> None:
-        """`previous` is an earlier survey under the same settings, whose rulebook is kept if it still applies."""
+        """`previous` is an earlier index under the same settings, whose rulebook is kept if it still applies."""
         self.cluster, self.settings = cluster, settings
+        self.thresholds = settings.balancer.steady.thresholds
         self.nodes = [
             replace(node, reserve=max(node.reserve, own.reserve)) if (own := settings.nodes.get(node.name)) else node
             for node in sorted(cluster.nodes, key=attrgetter("name"))

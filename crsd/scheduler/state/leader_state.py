@@ -38,7 +38,7 @@ class LeaderState:
     busy: Mapping[str, int] = field(default_factory=dict)
     """By node: the migrations that take up its `moves_per_node`."""
     disturbed: frozenset[str] = frozenset()
-    """Nodes whose figures a migration disturbs, from its start until both nodes have reported after its end."""
+    """Nodes whose stats a migration disturbs, from its start until both nodes have reported after its end."""
     migrations: int = 0
     """Migrations that run or are settling. Those of unknown outcome are left out, so that they stop no policy."""
     pending: Mapping[str, Pending] = field(default_factory=dict)
@@ -64,7 +64,7 @@ class Decision:
     idle: Refusal | None = None
     """Why nothing more is started."""
     refusals: tuple[Skipped, ...] = ()
-    """Guests that a drain, a repair or an overloaded node wants moved, and what holds each."""
+    """Guests that a drain, a repair or an overloaded node wants moved, and what stops each."""
     broken_rules: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     imbalance: float = 0.0

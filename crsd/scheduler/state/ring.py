@@ -1,4 +1,4 @@
-"""A fixed number of time slots, each with a CPU and a memory figure for every column."""
+"""A fixed number of time slots, each with a CPU and a memory value for every column."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ LARGEST = float(np.finfo(np.float16).max)
 
 
 class Ring:
-    """The newest `slots` slots that were written. NaN marks a figure that is not known.
+    """The newest `slots` slots that were written. NaN marks a value that is not known.
 
     Rows give way to newer rows, not to the passing of time, so a clock that is wrong for a while erases nothing.
     Half precision is good to 0.05%, and halves the memory.
@@ -32,15 +32,15 @@ class Ring:
         rows = np.flatnonzero((self.numbers != EMPTY) & (self.numbers >= since_s / self.step_s))
         return rows[np.argsort(self.numbers[rows])]
 
-    def write(self, numbers: NDArray[np.int64], columns: int | slice, figures: NDArray[np.floating]) -> None:
-        """Store figures, [slot, resource] or [slot, resource, column], where none is known yet."""
+    def write(self, numbers: NDArray[np.int64], columns: int | slice, stats: NDArray[np.floating]) -> None:
+        """Store stats, [slot, resource] or [slot, resource, column], where none is known yet."""
         for number in numbers[~np.isin(numbers, self.numbers)][::-1]:
             oldest = self.numbers.argmin()
             if number > self.numbers[oldest]:
                 self.numbers[oldest], self.values[oldest] = number, np.nan
         _, rows, kept = np.intersect1d(self.numbers, numbers, return_indices=True)
         old = self.values[rows, :, columns]
-        self.values[rows, :, columns] = np.where(np.isnan(old), figures[kept].clip(-LARGEST, LARGEST), old)
+        self.values[rows, :, columns] = np.where(np.isnan(old), stats[kept].clip(-LARGEST, LARGEST), old)
 
     def rewind(self, now_s: float) -> None:
         """After the clock went back: date the slots that are no longer past just before now, in their order."""

@@ -3,24 +3,12 @@
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self, get_args
+from typing import Self, get_args
 
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.errors import InputError
+from crsd.model.resources import Use, guests_use, node_use
 from crsd.settings.schema import Usage
-
-
-class Use(NamedTuple):
-    """Cores and bytes, or shares of them. In the `basic` view both are a number of guests."""
-
-    cpu: float
-    mem: float
-
-    @property
-    def load(self) -> float:
-        """For shares: their mean."""
-        return (self.cpu + self.mem) / 2
-
 
 _NOTHING = Use(0.0, 0.0)
 
@@ -94,7 +82,9 @@ class UsageModel:
     def copy(self) -> Self:
         """A model that changes independently of this one."""
         twin = type(self)(self.usage)
-        twin._nodes, twin._guests, twin._running = self._nodes.copy(), self._guests.copy(), self._running
+        twin._nodes = self._nodes.copy()
+        twin._guests = self._guests.copy()
+        twin._running = self._running
         twin._hosts = {
             name: _Host(host.guests.copy(), host.arrived.copy(), host.left.copy(), host.use)
             for name, host in self._hosts.items()
@@ -103,7 +93,7 @@ class UsageModel:
 
     @property
     def nodes(self) -> Mapping[str, Node]:
-        """The nodes by name, with the figures that they were added with."""
+        """The nodes by name, with the stats that they were added with."""
         return self._nodes
 
     @property
@@ -145,7 +135,7 @@ class UsageModel:
         self._running += guest.state == "running"
 
     def remove_guest(self, sid: str, *, measured: bool = True) -> None:
-        """Take a guest off every node. With `measured=False` its weight also comes off its node's own figures."""
+        """Take a guest off every node. With `measured=False` its weight also comes off its node's own stats."""
         guest = self._guest(sid)
         for name in _places(guest):
             self._hosts[name].take(sid, measured=measured)
@@ -218,7 +208,7 @@ class UsageModel:
         if not guests:
             return _NOTHING
         if self.usage == "dynamic":
-            return Use(math.fsum([guest.cpu_used for guest in guests]), sum([guest.footprint for guest in guests]))
+            return guests_use(guests)
         running = [guest for guest in guests if guest.state == "running"]
         if self.usage == "basic":
             return Use(len(running), len(running))
@@ -228,12 +218,13 @@ class UsageModel:
     def _sum_up(self, node: Node, host: _Host) -> Use:
         if self.usage != "dynamic":
             return self._total(host.guests.values(), node.name)
-        summed = self._total(host.guests.values() if node.cpu is None or node.mem is None else (), node.name)
+        use = node_use(node, host.guests.values())
+        # What a node reports does not show the moves made here. The sum of its guests does.
         left = self._total(host.left.values(), node.name)
         arrived = self._total(host.arrived.values(), node.name)
         return Use(
-            summed.cpu if node.cpu is None else max(node.cpu - left.cpu, 0.0) + arrived.cpu,
-            summed.mem if node.mem is None else max(node.mem - node.arcsize - left.mem, 0.0) + arrived.mem,
+            use.cpu if node.cpu is None else max(use.cpu - left.cpu, 0.0) + arrived.cpu,
+            use.mem if node.mem is None else max(use.mem - left.mem, 0.0) + arrived.mem,
         )
 
 

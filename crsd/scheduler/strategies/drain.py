@@ -13,20 +13,29 @@ from crsd.model.moves import Reason, Refusal, Skipped, Work
 from crsd.model.text import listed
 from crsd.scheduler.constraints.overrides import CROWDING, PREFERENCES, Overrides
 from crsd.scheduler.search.draft import Draft
-from crsd.scheduler.search.exhaustive import Goal, search
+from crsd.scheduler.search.exhaustive import Goal, search_exhaustively
+from crsd.scheduler.search.room import find_steps
+from crsd.scheduler.search.target import possible_targets
 from crsd.scheduler.state.assignment import Unit, footprint
+from crsd.scheduler.strategies.base import Planning
 
 _NO_ORDER = Refusal(Reason.NO_TARGET, "no safe order of moves was found")
 
 
-def drain(draft: Draft) -> Draft:
-    """A fork of the mover that has emptied the draining nodes as far as it can."""
+def drain(planning: Planning) -> None:
+    """Empty the draining nodes as far as can be."""
+    leader_state = planning.draft.gate.leader_state
+    if leader_state.draining:
+        planning.search(_drain, task=leader_state)
+
+
+def _drain(draft: Draft) -> Draft:
     gate, assignment = draft.gate, draft.assignment
     hopeful = [
         guest
         for unit in assignment.units(_remaining(draft))
-        if not gate.mobility(assignment, unit, overrides := _overrides(draft, unit))
-        and draft.possible(unit, overrides.waiving(PREFERENCES)).any()
+        if gate.may_leave(assignment, unit, overrides := _overrides(draft, unit))
+        and possible_targets(draft, unit, overrides.waiving(PREFERENCES)).any()
         for guest in unit
     ]
     if not hopeful:
@@ -49,7 +58,7 @@ def drain(draft: Draft) -> Draft:
     if score(best)[0] and _search(afresh := draft.fork(), hopeful):
         return afresh
     if draft.present and any(
-        gate.draining[draft.index.number[draft.index.guests[sid].node]] for sid in assignment.held
+        gate.draining[draft.index.number[draft.index.guests[sid].node]] for sid in assignment.in_transit
     ):
         # The drain is under way and will be planned again, so the costly search for stragglers can wait.
         return best
@@ -60,7 +69,7 @@ def drain(draft: Draft) -> Draft:
 
 
 def left_behind(draft: Draft) -> list[Skipped]:
-    """The guests that are still on draining nodes, each with what holds it."""
+    """The guests that are still on draining nodes, each with what stops it."""
     gate = draft.gate
     assignment = draft.assignment
     skipped = []
@@ -95,11 +104,11 @@ def _attempt(start: Draft, units: list[Unit], *, tight: bool) -> Draft:
     for unit in units:
         overrides = _overrides(draft, unit)
         reason = f"drains {_source(draft, unit)}"
-        if steps := draft.rehome(unit, overrides):
+        if steps := find_steps(draft, unit, overrides):
             draft.commit(steps, reason)
         elif draft.index.rulebook.rules:
             for part in draft.assignment.units(unit):
-                if steps := draft.rehome(part, overrides.waiving(PREFERENCES)):
+                if steps := find_steps(draft, part, overrides.waiving(PREFERENCES)):
                     draft.commit(steps, reason)
     draft.tight = False
     return draft
@@ -115,7 +124,7 @@ def _search(draft: Draft, guests: list[Guest]) -> bool:
     elsewhere = {name: 0 for name in draft.index.names if name not in gate.leader_state.draining}
     goal = Goal(Rule("nodes", tuple(wanted), nodes=elsewhere))
     reason = f"drains {listed(sorted({_source(draft, (guest,)) for guest in guests}))}"
-    steps = search(draft, [goal], wanted, min(wanted.values(), key=gate.ceiling))
+    steps = search_exhaustively(draft, [goal], wanted, min(wanted.values(), key=gate.ceiling))
     if steps:
         draft.commit(steps, reason)
     return bool(steps)

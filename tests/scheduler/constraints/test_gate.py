@@ -8,13 +8,13 @@ from crsd.model.moves import Reason, Refusal, Work
 from crsd.model.units import GIB
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides
-from crsd.scheduler.planner import plan
 from crsd.scheduler.policies.base import Proposal
 from crsd.scheduler.policies.movable import MovableUnits
 from crsd.scheduler.policies.view import GatedView
 from crsd.scheduler.state.assignment import Assignment
 from crsd.scheduler.state.index import ClusterIndex
 from crsd.scheduler.state.leader_state import LeaderState, Wait
+from crsd.scheduler.whole_plan import plan
 from tests.scheduler.world import ballast, cluster, node, random_cluster, route, rule, vm
 from tests.support import settings
 
@@ -24,6 +24,11 @@ EVENNESS = Overrides(Work.EVENNESS)
 def gate_for(given, leader_state=None, **tables):
     gate = Gate(ClusterIndex(given, settings(**tables)), leader_state or LeaderState())
     return gate, Assignment.at_present(gate.index)
+
+
+def view_of(given):
+    gate, assignment = gate_for(given)
+    return GatedView(gate, assignment, gate.index.usage, gate.leader_state)
 
 
 def verdict(given, overrides=EVENNESS, leader_state=None, **tables):
@@ -130,7 +135,7 @@ def test_the_options_are_exactly_what_the_gate_admits_also_after_moves():
     offered = 0
     for seed in range(60):
         gate, assignment = gate_for(random_cluster(seed, 6, 24, oddness=0.12), LeaderState({"n1": None}))
-        candidates, index = MovableUnits(gate, assignment), gate.index
+        movable, index = MovableUnits(gate, assignment), gate.index
         for _ in range(3):
             running = (g for g in index.guests.values() if g.state == "running")
             expected = {
@@ -142,14 +147,14 @@ def test_the_options_are_exactly_what_the_gate_admits_also_after_moves():
                 and name != unit[0].node
                 and not gate.refusal(assignment, unit, number, EVENNESS)
             }
-            options = candidates.options(Work.EVENNESS)
+            options = movable.options(Work.EVENNESS)
             assert admitted(options) == expected, seed
             assert list(options.units) == sorted(options.units, key=lambda unit: unit[0].sid), seed
             offered += len(expected)
             for sids, name in sorted(expected)[:1]:
                 for sid in sids:
                     assignment.move(index.guests[sid], index.number[name])
-                candidates.note_moves(sids)
+                movable.note_moves(sids)
     assert offered > 1000
 
 
@@ -166,7 +171,7 @@ def test_a_swap_is_admitted_in_order_and_whole():
 def test_only_a_node_that_is_out_of_memory_is_relieved_past_the_ceiling():
     others = [ballast("b", 88), vm(2, "c", 4), ballast("c", 91), vm(3, "c", 1)]
     given = cluster("abc", vm(1, "a", 4), ballast("a", 95.5), *others)
-    options = MovableUnits(*gate_for(given)).options(Work.OVERLOAD)
+    options = view_of(given).options(Work.OVERLOAD)
     assert admitted(options) == {(("vm:1",), "b"), (("vm:3",), "b")}
     (move,) = plan(cluster("ab", vm(1, "a", 4), ballast("a", 95.5), ballast("b", 88))).moves
     assert (move.target, move.work, move.ceiling) == ("b", Work.OVERLOAD, 0.97)
@@ -174,7 +179,7 @@ def test_only_a_node_that_is_out_of_memory_is_relieved_past_the_ceiling():
 
 def test_the_ceiling_stands_while_moves_within_it_can_bring_relief():
     given = cluster("ab", vm(1, "a", 4), vm(2, "a", 2), ballast("a", 92), ballast("b", 88))
-    assert admitted(MovableUnits(*gate_for(given)).options(Work.OVERLOAD)) == {(("vm:2",), "b")}
+    assert admitted(view_of(given).options(Work.OVERLOAD)) == {(("vm:2",), "b")}
 
 
 def test_a_soft_rule_yields_to_an_overload_that_nothing_else_relieves_and_never_to_evenness():

@@ -111,8 +111,10 @@ def pin(number, *nodes):
 def test_a_contradiction_is_named_and_freezes_only_the_guests_that_it_concerns(rules, frozen):
     given = cluster("abc", *(vm(number, "a") for number in range(1, 6)), *rules)
     found = book(given)
-    assert sorted(found.frozen) == [f"vm:{digit}" for digit in frozen]
+    assert sorted(found.unsatisfiable) == [f"vm:{digit}" for digit in frozen]
     assert len(found.warnings) == bool(frozen)
     made = unbalanced_plan(given, drain=["a"])
     assert "vm:5" in {move.sid for move in made.moves}
-    assert {sid for sid, why in reasons(made.skipped).items() if why is Reason.CONTRADICTION} == set(found.frozen)
+    assert {sid for sid, why in reasons(made.skipped).items() if why is Reason.CONTRADICTION} == set(
+        found.unsatisfiable
+    )

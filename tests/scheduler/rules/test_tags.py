@@ -1,7 +1,7 @@
 import pytest
 
 from crsd.model.moves import Reason
-from crsd.scheduler.planner import plan
+from crsd.scheduler.whole_plan import plan
 from tests.scheduler.world import cluster, node, reasons, route, unbalanced_plan, vm
 
 

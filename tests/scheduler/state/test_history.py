@@ -56,7 +56,7 @@ def test_gaps_stops_and_new_guests_are_unknown_and_not_zero():
     history = feed(History(), cluster(1), START, 900)
     feed(history, cluster(state="stopped"), START + DAY, 900)
     feed(history, cluster(3, sid="vm:2"), START + 2 * DAY, 1200)
-    week = history.past(["vm:1", "vm:2", "vm:never"], 48).week[:, 0]
+    week = history.moments(["vm:1", "vm:2", "vm:never"], 48).week[:, 0]
     np.testing.assert_array_equal(week, [[1, np.nan, np.nan], [np.nan] * 3, [np.nan, 3, np.nan]])
     assert history.series("vm:never").times == ()
 
@@ -67,7 +67,7 @@ def test_it_stops_growing_after_a_week():
     feed(history, cluster(2), START + WEEK_S + HOUR, WEEK_S + HOUR)
     assert size(history) == pytest.approx(full, rel=0.001)
     assert (history.span_s, set(history.series("vm:1").cpu)) == (WEEK_S, {2})
-    assert len(history.past(["vm:1"], 48).week) == 48
+    assert len(history.moments(["vm:1"], 48).week) == 48
 
 
 def test_a_week_of_50000_guests_on_1000_nodes_is_far_below_300_mib():
@@ -124,7 +124,7 @@ def test_noise_is_what_a_figure_differs_by_from_the_last_few_rounds():
 
     def noise(cpu, rounds):
         feed(history, cluster(cpu), START, rounds, 1)
-        return history.past(["vm:1", "vm:never"], 48).noise.tolist()
+        return history.moments(["vm:1", "vm:never"], 48).noise.tolist()
 
     assert noise(1, 1) == [0, 0]
     assert noise(3, 1) == pytest.approx([1.8, 0])
@@ -134,7 +134,7 @@ def test_noise_is_what_a_figure_differs_by_from_the_last_few_rounds():
 
 def test_absurd_figures_stay_finite():
     history = feed(History(), cluster(1e6, memhost=2**62), START, 600)
-    assert np.isfinite(history.past(["vm:1"], 48).hour).all()
+    assert np.isfinite(history.moments(["vm:1"], 48).hour).all()
 
 
 def test_it_survives_a_restart():

@@ -5,8 +5,8 @@ import pytest
 from crsd.model.cluster import Cluster
 from crsd.model.errors import InputError
 from crsd.model.moves import Reason
-from crsd.scheduler.planner import plan
 from crsd.scheduler.state.leader_state import LeaderState
+from crsd.scheduler.whole_plan import plan
 from tests.scheduler.world import Judge, ballast, cluster, node, reasons, route, rule, unbalanced_plan, vm
 
 

@@ -56,8 +56,8 @@ class Alternatives:
         if len(guests) > len(options.units):
             owners = np.repeat(np.arange(len(options.units)), list(map(len, options.units)))
 
-        def by_unit(figures: list[float]) -> Floats:
-            each = np.fromiter(figures, float, len(figures))
+        def by_unit(stats: list[float]) -> Floats:
+            each = np.fromiter(stats, float, len(stats))
             return each if owners is None else np.bincount(owners, each).astype(float)
 
         def resource(share: Floats, sizes: list[float], weight: Floats, whole: Floats | None = None) -> Resource:
@@ -70,7 +70,7 @@ class Alternatives:
             cores = [guest.maxcpu for guest in guests]
             cpu = by_unit(cores)
             mem = by_unit([guest.maxmem for guest in guests])
-            whole = None if all(cores) else by_unit([not figure for figure in cores])
+            whole = None if all(cores) else by_unit([not value for value in cores])
         else:
             cpu = by_unit([guest.cpu_used for guest in guests])
             mem = options.footprint

@@ -7,14 +7,15 @@ import numpy as np
 
 from crsd.model.cluster import Guest
 from crsd.model.moves import Reason, Refusal, Verdict, Work
-from crsd.scheduler.policies.base import PolicyView, Proposal
+from crsd.model.resources import Use
+from crsd.scheduler.policies.base import PolicyDecision, PolicyView, Proposal
 from crsd.scheduler.policies.options import Options
 from crsd.scheduler.policies.proxmox.alternatives import Alternatives
 from crsd.scheduler.policies.proxmox.bruteforce import best_by_imbalance
 from crsd.scheduler.policies.proxmox.ranked import best_by_score
 from crsd.scheduler.policies.proxmox.topsis import TIE
 from crsd.scheduler.state.arrays import Flags
-from crsd.scheduler.state.usage import UsageModel, Use, imbalance_of
+from crsd.scheduler.state.usage import UsageModel, imbalance_of
 from crsd.settings.schema import Settings
 
 METHODS = {"bruteforce": best_by_imbalance, "topsis": best_by_score}
@@ -66,15 +67,14 @@ class ProxmoxPolicy:
 
     def __init__(self, settings: Settings) -> None:
         self._limits = settings.balancer.proxmox
-        self._high = Use(settings.balancer.steady.cpu_high, settings.balancer.steady.memory_high)
         self._rounds_above = 0
         self._view: PolicyView | None = None
-        self._chosen: tuple[Proposal, ...] | Refusal | None = None
+        self._chosen: PolicyDecision | None = None
 
-    def decide(self, view: PolicyView, now_s: float) -> tuple[Proposal, ...] | Refusal:
+    def decide(self, view: PolicyView, now_s: float) -> PolicyDecision:
         """The move of this round, once the imbalance has been above the threshold for `hold` rounds in a row."""
         if view is not self._view:
-            # The same board comes again for as long as nothing changes.
+            # The same view comes again for as long as nothing changes.
             self._loads = _Loads(view)
             self._view = view
             self._chosen = None
@@ -90,7 +90,7 @@ class ProxmoxPolicy:
         self._chosen = self._chosen or self._choose(view, loads)
         return self._chosen
 
-    def propose(self, view: PolicyView) -> tuple[Proposal, ...] | Refusal:
+    def propose(self, view: PolicyView) -> PolicyDecision:
         """The next move, with the hold taken as elapsed."""
         loads = _Loads(view)
         return self._obstacle(view, loads) or self._choose(view, loads)
@@ -125,31 +125,26 @@ class ProxmoxPolicy:
         detail = f"{effect}, which is short of the margin of {100 * self._limits.margin:g}%"
         return Refusal(Reason.NO_GAIN, detail, "balancer.proxmox.margin")
 
-    def _choose(self, view: PolicyView, loads: _Loads) -> tuple[Proposal, ...] | Refusal:
-        usage = view.usage
+    def _choose(self, view: PolicyView, loads: _Loads) -> PolicyDecision:
         usual = view.options(Work.EVENNESS)
-        found = self._choose_among(usage, loads, usual)
-        overloaded = np.array([self._is_overloaded(usage, name) for name in usual.nodes], bool)
-        if isinstance(found, Refusal) and overloaded.any():
+        found = self._choose_among(view, loads, usual)
+        if isinstance(found, Refusal) and (overloaded := view.overloaded()):
             # The gate may admit more from an overloaded node, such as guests that are still cooling down.
-            urgent = _leaving(view.options(Work.OVERLOAD), overloaded)
-            if _count(urgent) > _count(_leaving(usual, overloaded)):
-                relief = self._choose_among(usage, loads, urgent)
+            sources = np.array([name in overloaded for name in usual.nodes], bool)
+            urgent = _leaving(view.options(Work.OVERLOAD), sources)
+            if _count(urgent) > _count(_leaving(usual, sources)):
+                relief = self._choose_among(view, loads, urgent)
                 return found if isinstance(relief, Refusal) else relief
         return found
 
-    def _choose_among(self, usage: UsageModel, loads: _Loads, options: Options) -> tuple[Proposal, ...] | Refusal:
-        best = best_move(usage, options, self._limits.method)
+    def _choose_among(self, view: PolicyView, loads: _Loads, options: Options) -> PolicyDecision:
+        best = best_move(view.usage, options, self._limits.method)
         if best is None:
             return Refusal(Reason.NO_TARGET, f"the imbalance is {loads.imbalance:.1f}%, but no guest may move")
         unit, target = best
         after = loads.after(unit, target)
         change = f"the imbalance from {loads.imbalance:.1f}% to {after:.1f}%"
         effect = f"the best move, {unit[0].sid} to {target}, would take {change}"
-        work = Work.OVERLOAD if self._is_overloaded(usage, unit[0].node) else Work.EVENNESS
+        work = Work.OVERLOAD if unit[0].node in view.overloaded() else Work.EVENNESS
         refusal = self._short_of_margin(effect, loads.imbalance, after)
         return refusal or (Proposal(unit[0].sid, target, work, f"lowers {change}"),)
-
-    def _is_overloaded(self, usage: UsageModel, node: str) -> bool:
-        shares = usage.shares(node)
-        return shares.cpu > self._high.cpu or shares.mem > self._high.mem

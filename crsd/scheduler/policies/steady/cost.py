@@ -56,35 +56,35 @@ class CostModel:
         guests = [guest for guest in guests if guest.state == "running" and guest.node in self.place]
         self.row = {guest.sid: index for index, guest in enumerate(guests)}
         self._measure(usage, guests, history if usage.usage == "dynamic" else History())
-        lines = np.array([settings.cpu_high, settings.memory_high], np.float32)
-        self.over: Flags = self.shares[:, :, 0] > lines + 1e-6
-        """[node, resource] Whether it is above `cpu_high` or `memory_high` now."""
-        self._knees = lines[:, None] - KNEE
+        self.over: Flags = np.column_stack(settings.thresholds.exceeded(*self.shares[:, :, 0].T))
+        """[node, resource] Whether it is overloaded now, by the policy's own estimate: in the configured view, and with
+        the noise taken off."""
+        self._knees = np.array(settings.thresholds, np.float32)[:, None] - KNEE
         if self.nodes:
             self._weigh(evenness, settings.cpu_high)
 
     def _measure(self, usage: UsageModel, guests: list[Guest], history: History) -> None:
         nodes = [usage.nodes[name] for name in self.nodes]
-        size = _figures((node.maxcpu, node.maxmem) for node in nodes)
-        used = _figures(map(usage.use, self.nodes))
+        size = _as_array((node.maxcpu, node.maxmem) for node in nodes)
+        used = _as_array(map(usage.use, self.nodes))
         if usage.usage == "dynamic":
             # The same as `weight`, without a call for each guest.
-            now = _figures((guest.cpu_used, guest.footprint) for guest in guests)
+            now = _as_array((guest.cpu_used, guest.footprint) for guest in guests)
         else:
-            now = _figures(usage.weight(guest, guest.node) for guest in guests)
+            now = _as_array(usage.weight(guest, guest.node) for guest in guests)
         true_size = size.copy()
         if usage.usage == "static" and nodes:
             size *= np.maximum(1, used.sum(axis=0) / size.sum(axis=0) / STATIC_LEVEL)
 
         self._where = np.array([self.place[guest.node] for guest in guests], np.intp)
         self._arriving = [(self.place[g.migrating_to], self.row[g.sid]) for g in guests if g.migrating_to in self.place]
-        past = history.past([*self.row, *(NODE_PREFIX + name for name in self.nodes)], WEEK_MOMENTS)
+        past = history.moments([*self.row, *(NODE_PREFIX + name for name in self.nodes)], WEEK_MOMENTS)
         self.noise = float(np.square(past.noise).sum() / max(np.square(size[:, CPU]).sum(), 1e-9)) ** 0.5
         """The share by which a node's CPU is off its mean of the last rounds, as a root mean square."""
-        figures, self._chances = moments_of(np.vstack([now, used - self._by_node(now)]), past)
-        self._demand = figures[: len(guests)]
-        own = figures[len(guests) :]
-        own += _figures((0, node.reserve) for node in nodes)[:, :, None]
+        stats, self._chances = moments_of(np.vstack([now, used - self._by_node(now)]), past)
+        self._demand = stats[: len(guests)]
+        own = stats[len(guests) :]
+        own += _as_array((0, node.reserve) for node in nodes)[:, :, None]
         self._size = size[:, :, None]
         self.shares: Reals = (own + self._by_node(self._demand)) / self._size
         self.present: Reals = self.shares[:, :, 0] * size / true_size
@@ -172,18 +172,18 @@ class CostModel:
         cost: Reals = self._square * shares * shares + SLOPE * past + CURVE * curved * (2 * past - curved)
         return cost
 
-    def _by_node(self, figures: Reals) -> Reals:
-        """The sum of the guests' figures on each node. One that is migrating counts on both."""
+    def _by_node(self, stats: Reals) -> Reals:
+        """The sum of the guests' stats on each node. One that is migrating counts on both."""
         order = np.argsort(self._where, kind="stable")
         ends = np.searchsorted(self._where[order], np.arange(len(self.nodes) + 1)).tolist()
-        sums = np.zeros((len(self.nodes), *figures.shape[1:]), np.float32)
+        sums = np.zeros((len(self.nodes), *stats.shape[1:]), np.float32)
         for node in range(len(self.nodes)):
-            figures[order[ends[node] : ends[node + 1]]].sum(axis=0, out=sums[node])
+            stats[order[ends[node] : ends[node + 1]]].sum(axis=0, out=sums[node])
         for node, row in self._arriving:
-            sums[node] += figures[row]
+            sums[node] += stats[row]
         return sums
 
 
-def _figures(uses: Iterable[tuple[float, float]]) -> Reals:
+def _as_array(uses: Iterable[tuple[float, float]]) -> Reals:
     """Pairs of cores and bytes as [pair, resource]."""
     return np.asarray(np.fromiter(chain.from_iterable(uses), float).reshape(-1, 2) / [1, GIB], np.float32)

@@ -10,14 +10,14 @@ NOW_WEIGHT = 0.08
 HOUR_WEIGHT = 0.16
 WEEK_WEIGHT = 0.76
 FEWEST = 4
-"""A part with fewer moments than this counts for less, so that the first figures after a start decide little."""
+"""A part with fewer moments than this counts for less, so that the first stats after a start decide little."""
 CPU, MEMORY = 0, 1
 
 
 def moments_of(now: Reals, past: Moments) -> tuple[Reals, Reals]:
     """Each id's demand as [id, resource, moment], the present first, and the chance of each moment.
 
-    All figures of one moment are from the same time, so their sums show which guests peak together.
+    All stats of one moment are from the same time, so their sums show which guests peak together.
     """
     hour, week, noise = past
     now[:, CPU] -= noise

@@ -4,7 +4,7 @@ import numpy as np
 
 from crsd.model.moves import Reason, Refusal, Verdict, Work
 from crsd.model.units import show_duration
-from crsd.scheduler.policies.base import PolicyView, Proposal
+from crsd.scheduler.policies.base import PolicyDecision, PolicyView
 from crsd.scheduler.policies.steady.cost import CostModel
 from crsd.scheduler.policies.steady.price import EAGERNESS, prices
 from crsd.scheduler.policies.steady.profitable import Focus, ProfitableMoves
@@ -16,11 +16,9 @@ MOST_AT_ONCE = 32
 
 _SETTING = "balancer.steady.eagerness"
 _ONLY_COUNTED = Refusal(Reason.NO_GAIN, "guests are only counted, so nothing is balanced", "balancer.usage")
-_NO_GAIN = Refusal(Reason.NO_GAIN, "no move would repay its price", _SETTING)
+_NO_GAIN = Refusal(Reason.NO_GAIN, "no move would gain more than a migration costs", _SETTING)
 _NO_OVERLOAD = Refusal(Reason.NO_GAIN, "only overload is relieved, and its node is not overloaded", _SETTING)
 _WAITING = Refusal(Reason.MIGRATING, "balancing goes on once the migrations have ended and their nodes have reported")
-
-PolicyDecision = tuple[Proposal, ...] | Refusal
 
 
 class SteadyPolicy:
@@ -101,9 +99,9 @@ class SteadyPolicy:
 def _verdict(target: str, worth: float) -> Verdict:
     """`worth` is the gain over the price."""
     if worth > 1:
-        return Verdict(target, f"the expected gain is {worth:.1f} times the price of the move")
+        return Verdict(target, f"the expected gain is {worth:.1f} times what the migration costs")
     if worth >= 0.01:
-        detail = f"the expected gain is only {int(100 * worth)}% of the price of the move"
+        detail = f"the expected gain is only {int(100 * worth)}% of what the migration costs"
         return Verdict(target, detail, Refusal(Reason.NO_GAIN, detail, _SETTING))
     detail = "it would leave the cluster " + ("worse off" if worth < -0.01 else "no better off")
     return Verdict(target, detail, Refusal(Reason.NO_GAIN, detail))

@@ -1,4 +1,4 @@
-"""What a move must gain to be made, in the unit of the outlook's costs."""
+"""What a move must gain to be made, in the unit of the cost model."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ OVERLOAD_DISCOUNT = 0.5
 SWAP_SURCHARGE = 1.5
 """Between its two moves, a swap burdens the target with both guests."""
 NOISE_SURCHARGE, MOST_NOISE = 5.0, 0.1
-"""Among many moves that do not quite pay, noisy figures always flatter one."""
+"""Among many moves that do not quite pay, noisy stats always flatter one."""
 FULL_SURCHARGE = 10.0
 """In a cluster that is too small for its load, moves would chase every peak and remove little."""
 

@@ -1,4 +1,4 @@
-"""The moves that pay on one board, and which of them can be made side by side."""
+"""The moves that pay in one view, and which of them can be made side by side."""
 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ SECOND_BEST = 0.75
 """While its best target is busy, a node takes another only for this share of the profit. Otherwise it waits."""
 SWAP_SOURCES = 8
 """Swaps cost more to find, so only the most pressed of the overloaded nodes look for one."""
-MOST_HELD = 16
+MOST_WAITING = 16
 MOST_PRESSED = 8
 MOST_IN_TURN = 16
 
@@ -27,16 +27,16 @@ class Focus:
     It looks at nodes whose hold time is running, at the most pressed, and at the others in turn.
     """
 
-    held: Container[str]
+    waiting: Container[str]
     turn: int
 
     def narrow(self, sources: Indices, cost_model: CostModel) -> Indices:
         """Some of these nodes, which are given the most pressed first."""
-        if len(sources) <= MOST_HELD + MOST_PRESSED + MOST_IN_TURN:
+        if len(sources) <= MOST_WAITING + MOST_PRESSED + MOST_IN_TURN:
             return sources
-        held = [node for node in sources.tolist() if cost_model.nodes[node] in self.held]
+        waiting = [node for node in sources.tolist() if cost_model.nodes[node] in self.waiting]
         in_turn = np.roll(np.sort(sources), -self.turn * MOST_IN_TURN)[:MOST_IN_TURN]
-        return sources[np.isin(sources, [*held[:MOST_HELD], *sources[:MOST_PRESSED], *in_turn])]
+        return sources[np.isin(sources, [*waiting[:MOST_WAITING], *sources[:MOST_PRESSED], *in_turn])]
 
 
 class ProfitableMoves:
@@ -46,9 +46,9 @@ class ProfitableMoves:
         self._cost_model = cost_model
         self._disturbed: Flags = np.array([name in view.leader_state.disturbed for name in cost_model.nodes], bool)
         self._searches: dict[Work, MoveSearch] = {}
-        hot = cost_model.over.any(axis=1)
+        overloaded = cost_model.over.any(axis=1)
         moves = dict[int, PricedMove | None]()
-        for work, wanted in ((Work.OVERLOAD, hot), (Work.EVENNESS, ~hot & (eagerness > 1))):
+        for work, wanted in ((Work.OVERLOAD, overloaded), (Work.EVENNESS, ~overloaded & (eagerness > 1))):
             if len(cost_model.nodes) > 1 and len(sources := np.flatnonzero(wanted & ~self._disturbed)):
                 sources = sources[np.argsort(-cost_model.pressure(sources), kind="stable")]
                 sources = focus.narrow(sources, cost_model) if focus else sources
@@ -57,38 +57,40 @@ class ProfitableMoves:
                 for node in sources[: SWAP_SOURCES if work is Work.OVERLOAD else 0].tolist():
                     move = moves.get(node)
                     moves[node] = search.swap(node, self._disturbed, move.profit if move else 0.0) or move
-        finds = sorted(filter(None, moves.values()), key=lambda f: (f.work is not Work.OVERLOAD, -f.profit, f.sid))
-        self.best = {cost_model.nodes[find.source]: find for find in finds}
+        ranked = sorted(filter(None, moves.values()), key=lambda f: (f.work is not Work.OVERLOAD, -f.profit, f.sid))
+        self.best = {cost_model.nodes[priced.source]: priced for priced in ranked}
         """By source, in the order in which they are to be made."""
 
     def side_by_side(self, sources: Iterable[str]) -> tuple[Proposal, ...]:
         """Moves off these nodes of which no two share a node, so that each pays whatever becomes of the others."""
         busy, proposals = self._disturbed.copy(), []
-        for find in map(self.best.__getitem__, sources):
-            if not busy[find.source] and (chosen := self._detour(find, busy) if busy[find.target] else find):
+        for priced in map(self.best.__getitem__, sources):
+            if not busy[priced.source] and (chosen := self._detour(priced, busy) if busy[priced.target] else priced):
                 busy[[chosen.source, chosen.target]] = True
                 proposals.append(self._proposal(chosen))
         return tuple(proposals)
 
-    def _detour(self, find: PricedMove, busy: Flags) -> PricedMove | None:
-        other = self._searches[find.work].move(find.source, busy)
+    def _detour(self, priced: PricedMove, busy: Flags) -> PricedMove | None:
+        other = self._searches[priced.work].move(priced.source, busy)
         # The migration that holds the better target may take an hour, and an overloaded node cannot wait for that.
-        urgent = find.work is Work.OVERLOAD and self._disturbed[find.target] and other and other.gain > 2 * other.price
-        return other if other and (urgent or other.profit >= SECOND_BEST * find.profit) else None
+        urgent = (
+            priced.work is Work.OVERLOAD and self._disturbed[priced.target] and other and other.gain > 2 * other.price
+        )
+        return other if other and (urgent or other.profit >= SECOND_BEST * priced.profit) else None
 
-    def _proposal(self, find: PricedMove) -> Proposal:
+    def _proposal(self, priced: PricedMove) -> Proposal:
         cost_model = self._cost_model
-        source, target = (self._describe(node) for node in (find.source, find.target))
-        if find.work is Work.OVERLOAD:
+        source, target = (self._describe(node) for node in (priced.source, priced.target))
+        if priced.work is Work.OVERLOAD:
             scarce = " and ".join(
-                name for name, on in zip(("CPU", "memory"), cost_model.over[find.source], strict=True) if on
+                name for name, on in zip(("CPU", "memory"), cost_model.over[priced.source], strict=True) if on
             )
             reason = f"{source} is short of {scarce}"
-            reason += f", so {find.sid} and {find.back} change places" if find.back else ""
+            reason += f", so {priced.sid} and {priced.back} change places" if priced.back else ""
         else:
             reason = f"evens out {source} and {target}"
-        worth = f"the expected gain is {find.gain / find.price:.1f} times the price"
-        return Proposal(find.sid, cost_model.nodes[find.target], find.work, f"{reason}; {worth}", find.back)
+        worth = f"the expected gain is {priced.gain / priced.price:.1f} times what the migration costs"
+        return Proposal(priced.sid, cost_model.nodes[priced.target], priced.work, f"{reason}; {worth}", priced.back)
 
     def _describe(self, node: int) -> str:
         cpu, memory = self._cost_model.present[node].tolist()

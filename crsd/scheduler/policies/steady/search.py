@@ -19,7 +19,7 @@ DIGITS = 4
 
 @dataclass(frozen=True, slots=True)
 class PricedMove:
-    """A move that repays its price. Nodes are places in the outlook; `back` is the other unit of a swap."""
+    """A move that repays its price. Nodes are places in the cost model; `back` is the other unit of a swap."""
 
     sid: str
     source: int
@@ -47,7 +47,7 @@ class MoveSearch:
         self._column = {place: column for column, place in enumerate(self._place.tolist())}
         self._home = self._place[options.source]
         self._units = np.flatnonzero(np.isin(self._home, sources, kind="table"))
-        self._demand, self._price = self._figures(self._units)
+        self._demand, self._price = self._demand_and_price(self._units)
         self._source = self._home[self._units]
         self._relief = -cost_model.change(self._source, -self._demand)
         self._hopeful = np.zeros(0, bool)
@@ -99,7 +99,7 @@ class MoveSearch:
         partners = np.flatnonzero(others)
         coolness = -cost_model.least_change(self._demand[own].sum(axis=0, keepdims=True))[0, self._home[partners]]
         partners = partners[_largest(coolness, SWAP_PARTNERS)]
-        demand, price = self._figures(partners)
+        demand, price = self._demand_and_price(partners)
         best = None
         for row in own[_largest(self._relief[own], SWAP_UNITS)]:
             unit = self._units[row : row + 1]
@@ -114,12 +114,14 @@ class MoveSearch:
             pick = (gains - both).round(DIGITS).argmax()
             sid = self._sid(unit[0])
             back = self._sid(partners[some[pick]])
-            find = PricedMove(sid, source, int(targets[pick]), self._work, float(gains[pick]), float(both[pick]), back)
-            if find.profit > to_beat:
-                best, to_beat = find, find.profit
+            priced = PricedMove(
+                sid, source, int(targets[pick]), self._work, float(gains[pick]), float(both[pick]), back
+            )
+            if priced.profit > to_beat:
+                best, to_beat = priced, priced.profit
         return best
 
-    def _figures(self, units: Indices) -> tuple[Reals, Reals]:
+    def _demand_and_price(self, units: Indices) -> tuple[Reals, Reals]:
         groups = [self._options.units[unit] for unit in units.tolist()]
         demand = self._cost_model.demand(groups)
         return demand, prices(groups, demand, self._work, self._cost_model, self._leader_state, self._eagerness)

@@ -7,9 +7,10 @@ import pytest
 from crsd.model.cluster import Cluster, Guest, Node, Rule
 from crsd.model.moves import Reason, Refusal, Work
 from crsd.model.units import GIB
-from crsd.scheduler.planner import Planner, plan
+from crsd.scheduler.planner import Planner
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.leader_state import LeaderState, Wait
+from crsd.scheduler.whole_plan import plan
 from tests.support import settings
 
 NODES = (Node("a", 10, 100 * GIB), Node("b", 10, 100 * GIB))

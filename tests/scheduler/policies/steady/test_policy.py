@@ -7,11 +7,12 @@ import pytest
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.moves import Reason, Work
 from crsd.model.units import GIB, MIB
-from crsd.scheduler.planner import Planner, plan
+from crsd.scheduler.planner import Planner
 from crsd.scheduler.policies.steady.cost import CostModel
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.leader_state import LeaderState
 from crsd.scheduler.state.usage import UsageModel
+from crsd.scheduler.whole_plan import plan
 from tests.support import settings
 
 START = 1_800_000_000
@@ -140,7 +141,7 @@ def test_a_reserve_counts_as_used_memory():
 def test_a_guest_that_has_failed_is_the_second_choice():
     leader_state = LeaderState(failed_targets={"vm:1000": frozenset({"n002"})})
     assert plan(cluster(4, 0, 4)).moves[0].sid == "vm:1000"
-    assert plan(cluster(4, 0, 4), leader_state=leader_state).moves[0].sid == "vm:1001"
+    assert plan(cluster(4, 0, 4), standing=leader_state).moves[0].sid == "vm:1001"
 
 
 def test_more_eagerness_gives_more_moves_and_less_imbalance():
@@ -206,6 +207,6 @@ def test_explain_sets_the_gain_against_the_price():
     verdicts = leader().explain(cluster(7, 0, 5, 12), LeaderState(), "vm:1000").targets
     by_target = {verdict.target: verdict for verdict in verdicts}
     assert by_target["n001"].refusal is None
-    assert "times the price" in by_target["n001"].detail
+    assert "times what the migration costs" in by_target["n001"].detail
     assert by_target["n002"].refusal.setting == "balancer.steady.eagerness"
     assert "worse off" in by_target["n003"].detail

@@ -1,0 +1,70 @@
+"""What every check reads, and the barrier that a check on targets gives."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from crsd.model.cluster import Rule
+from crsd.model.moves import Refusal
+from crsd.model.resources import memory_room
+from crsd.scheduler.constraints.overrides import BarrierKind, Overrides
+from crsd.scheduler.state.arrays import Flags, Floats
+from crsd.scheduler.state.assignment import Assignment
+from crsd.scheduler.state.index import ClusterIndex
+from crsd.scheduler.state.leader_state import LeaderState
+
+HIGHEST_CEILING = 0.97
+"""How far a drain's own ceiling, or the relief of a node that is out of memory, may fill a target."""
+
+
+class Barrier(NamedTuple):
+    """One check: the nodes that it closes to a unit, and why for any one of them."""
+
+    kind: BarrierKind
+    closed: Flags
+    why: Callable[[int], Refusal]
+
+
+def highest_ceiling(memory_ceiling: float) -> float:
+    """How far any move may fill a target, given the configured ceiling."""
+    return max(memory_ceiling, HIGHEST_CEILING)
+
+
+class Context:
+    """One cluster and one state of the ledger. Flags and numbers are by node."""
+
+    def __init__(self, index: ClusterIndex, leader_state: LeaderState) -> None:
+        self.index = index
+        self.leader_state = leader_state
+        self.limits = index.settings.limits
+        self.highest_ceiling = highest_ceiling(self.limits.memory_ceiling)
+        self.draining = index.flags(leader_state.draining)
+        self.in_service: Flags = index.online & ~self.draining
+        self.receiving: Flags = self.in_service & ~index.flags(leader_state.avoided_targets)
+        self._priorities: dict[int, tuple[Floats, float]] = {}
+
+    def ceiling(self, overrides: Overrides) -> float:
+        """The share of its memory that a target may reach."""
+        if overrides.ceiling is None:
+            return self.limits.memory_ceiling
+        return min(overrides.ceiling, self.highest_ceiling)
+
+    def room(self, assignment: Assignment, overrides: Overrides) -> Floats:
+        """The bytes that each node may still take."""
+        index = self.index
+        return memory_room(assignment.mem, self.ceiling(overrides), maxmem=index.maxmem, reserve=index.reserve)
+
+    def overloaded(self, assignment: Assignment) -> Flags:
+        """Whether each node is in service and overloaded."""
+        overloaded: Flags = self.in_service & self.index.thresholds.overloaded(*assignment.shares())
+        return overloaded
+
+    def priorities(self, rule: Rule) -> tuple[Floats, float]:
+        """A nodes rule's priority for each node, and the highest in service. A node left out has minus infinity."""
+        if id(rule) not in self._priorities:
+            ranks = np.full(len(self.receiving), -np.inf)
+            classes = {priority: rank for rank, priority in enumerate(sorted(set(rule.nodes.values())))}
+            ranks[[self.index.number[name] for name in rule.nodes]] = [classes[own] for own in rule.nodes.values()]
+            self._priorities[id(rule)] = ranks, float(ranks.max(where=self.in_service, initial=-np.inf))
+        return self._priorities[id(rule)]

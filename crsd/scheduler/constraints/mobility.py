@@ -1,0 +1,88 @@
+"""Checks on whether a guest may leave its node at all."""
+
+from crsd.model.cluster import Automation, Guest
+from crsd.model.moves import Reason, Refusal
+from crsd.model.text import listed
+from crsd.scheduler.constraints.context import Context
+from crsd.scheduler.constraints.overrides import Overrides
+from crsd.scheduler.constraints.work import WORK_TABLE
+from crsd.scheduler.state.assignment import Assignment
+from crsd.scheduler.state.leader_state import Wait
+
+_STATED_WAITS = {
+    "cooldown": Wait(Refusal(Reason.COOLDOWN, "it moved a short while ago", "limits.cooldown")),
+    "backoff": Wait(Refusal(Reason.BACKOFF, "it waits after a migration that failed", "limits.backoff")),
+    "parked": Wait(Refusal(Reason.PARKED, "it is parked until `crsd retry`", "limits.max_attempts")),
+}
+"""By a guest's `resting`, which a cluster file gives in place of a ledger."""
+
+
+def why_immovable(context: Context, assignment: Assignment, guest: Guest, overrides: Overrides) -> Refusal | None:
+    """Why the guest may not leave its node, the most lasting reason first."""
+    return (
+        _out_of_reach(context, assignment, guest)
+        or _kept_in_place(context, guest, overrides)
+        or _has_to_wait(context, guest, overrides)
+    )
+
+
+def suspects(context: Context) -> set[str]:
+    """The running guests on nodes in service that a check here might stop. Balancing asks about no others."""
+    index = context.index
+    restarts = not context.limits.move_containers
+    sids = {
+        sid
+        for sid, guest in index.guests.items()
+        if guest.lock or guest.blockers or guest.resting or guest.automation != "auto"
+        or (restarts and guest.is_container)
+    }  # fmt: skip
+    return sids.union(context.leader_state.waits, index.rulebook.automation, index.rulebook.unsatisfiable)
+
+
+def _out_of_reach(context: Context, assignment: Assignment, guest: Guest) -> Refusal | None:
+    index = context.index
+    if guest.sid in assignment.in_transit:
+        return Refusal(Reason.MIGRATING, f"it is on its way to {index.names[assignment.node_of(guest.sid)]}")
+    if index.nodes[index.number[guest.node]].state == "offline":
+        return Refusal(Reason.NODE_UNAVAILABLE, f"its node {guest.node} is offline")
+    if guest.state == "unknown":
+        return Refusal(Reason.UNKNOWN_STATE, "its state is unknown")
+    return None
+
+
+def _kept_in_place(context: Context, guest: Guest, overrides: Overrides) -> Refusal | None:
+    level, origin = _automation(context, guest)
+    if level == "never":
+        return Refusal(Reason.AUTOMATION, "it is set never to be moved", origin)
+    if guest.blockers:
+        return Refusal(Reason.BLOCKED, f"it is tied to its node by {listed(guest.blockers)}")
+    if contradiction := context.index.rulebook.unsatisfiable.get(guest.sid):
+        return contradiction
+    if WORK_TABLE[overrides.work].insists and not overrides.makes_room:
+        return None
+    if level == "drain-only":
+        return Refusal(Reason.AUTOMATION, "it is set to move only when its node is drained", origin)
+    if guest.restarts_when_moved and not context.limits.move_containers:
+        return Refusal(Reason.CONTAINER, "a container restarts when it is moved", "limits.move_containers")
+    return None
+
+
+def _automation(context: Context, guest: Guest) -> tuple[Automation, str]:
+    """The guest's strictest level, and where it was set."""
+    configured = context.index.rulebook.automation.get(guest.sid)
+    if configured is None or guest.automation == "never":
+        return guest.automation, "automation"
+    return configured
+
+
+def _has_to_wait(context: Context, guest: Guest, overrides: Overrides) -> Refusal | None:
+    if guest.lock:
+        return Refusal(Reason.LOCKED, f"it is locked ({guest.lock})")
+    wait = context.leader_state.waits.get(guest.sid) or (guest.resting and _STATED_WAITS[guest.resting])
+    if not wait:
+        return None
+    if wait.refusal.reason is Reason.COOLDOWN:
+        cooldown = WORK_TABLE[overrides.work].cooldown
+        if overrides.begun or cooldown == "ignored" or (cooldown == "quarter" and wait.quarter_over):
+            return None
+    return wait.refusal

@@ -1,0 +1,14 @@
+"""Makes the policy that the configuration names."""
+
+from crsd.scheduler.policies.base import Policy
+from crsd.scheduler.policies.failed_targets import AvoidFailedTargets
+from crsd.scheduler.policies.proxmox.policy import ProxmoxPolicy
+from crsd.scheduler.policies.steady.policy import SteadyPolicy
+from crsd.scheduler.state.history import History
+from crsd.settings.schema import Settings
+
+
+def make_policy(settings: Settings, history: History) -> Policy:
+    if settings.balancer.policy == "proxmox":
+        return AvoidFailedTargets(ProxmoxPolicy(settings))
+    return AvoidFailedTargets(SteadyPolicy(settings, history))

@@ -1,0 +1,112 @@
+"""Making room on a target, by moving other guests off it first."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from crsd.scheduler.constraints.overrides import BarrierKind, Overrides
+from crsd.scheduler.search.draft import Draft, Step, moves_in
+from crsd.scheduler.search.target import direct_step, possible_targets
+from crsd.scheduler.state.arrays import Flags
+from crsd.scheduler.state.assignment import Unit, footprint
+
+_TARGETS_TRIED = 8
+_TRIALS_PER_TARGET = 5
+
+
+def find_steps(draft: Draft, unit: Unit, overrides: Overrides, within: Flags | None = None) -> list[Step] | None:
+    """The steps that take a unit to another node, or to one of those given: directly if possible."""
+    step = direct_step(draft, unit, overrides, within)
+    return [step] if step else steps_making_room(draft, unit, overrides, within)
+
+
+def steps_making_room(draft: Draft, unit: Unit, overrides: Overrides, within: Flags | None = None) -> list[Step] | None:
+    """The fewest steps found that clear a target for the unit and then take it there."""
+    gate = draft.gate
+    if draft.budget.trials <= 0 or not gate.may_leave(draft.assignment, unit, overrides):
+        return None
+    room = gate.room(draft.assignment, overrides)
+    if room.sum(where=gate.receiving & (room > 0)) < footprint(unit):
+        return None
+    possible = possible_targets(draft, unit, overrides)
+    if within is not None:
+        possible &= within
+    by_room = np.argsort(-room, kind="stable")
+    best: list[Step] | None = None
+    for target in by_room[possible[by_room]][:_TARGETS_TRIED].tolist():
+        steps = _Clearing(draft.fork(), unit, target, overrides).steps()
+        if steps is not None and (best is None or moves_in(steps) + len(unit) < moves_in(best)):
+            best = [*steps, Step(unit, draft.assignment.node_of(unit[0].sid), target, overrides)]
+            if moves_in(steps) <= 1:
+                break
+    return best
+
+
+class _Clearing:
+    """Moves guests off one target, on a draft of its own, until the gate would admit the unit there."""
+
+    def __init__(self, draft: Draft, unit: Unit, target: int, overrides: Overrides) -> None:
+        self._draft = draft
+        self._unit = unit
+        self._target = target
+        self._overrides = overrides
+        self._aside = replace(overrides, makes_room=True)
+        self._steps: list[Step] = []
+
+    def steps(self) -> list[Step] | None:
+        """None if the target cannot be cleared."""
+        draft = self._draft
+        draft.budget.trials -= _TRIALS_PER_TARGET
+        bystanders = self._evict_rivals()
+        if bystanders is None or not self._free_memory(bystanders):
+            return None
+        return None if draft.gate.refusal(draft.assignment, self._unit, self._target, self._overrides) else self._steps
+
+    def _evict_rivals(self) -> list[Unit] | None:
+        """Move off those that the unit must stay apart from. Gives the other units that could go; None on failure."""
+        assignment = self._draft.assignment
+        rulebook = assignment.index.rulebook
+        soft = BarrierKind.SOFT not in self._overrides.waived
+        mates = set(rulebook.mates(self._unit[0].sid, soft=soft))
+        apart = (rule for rule in rulebook.shared_by(self._unit) if rule.type == "apart" and (rule.strict or soft))
+        rivals = {sid for rule in apart for sid in rule.guests} - mates
+        kept = self._draft.planned | mates
+
+        bystanders = []
+        for other in assignment.units(assignment.guests_on(self._target), soft=soft):
+            if any(guest.sid in rivals for guest in other):
+                if any(guest.sid in mates for guest in other) or not self._evict(other):
+                    return None
+            elif not any(guest.sid in kept for guest in other):
+                bystanders.append(other)
+        return bystanders
+
+    def _free_memory(self, bystanders: list[Unit]) -> bool:
+        """Move bystanders off until the unit fits."""
+        gate = self._draft.gate
+        assignment = self._draft.assignment
+        size = footprint(self._unit)
+        room = gate.room(assignment, self._overrides)
+        elsewhere = np.delete(np.where(gate.receiving, room, 0), self._target).clip(0)
+        largest = elsewhere.max(initial=0)
+        others = [
+            (own, other)
+            for other in bystanders
+            if 0 < (own := footprint(other)) <= largest and gate.may_leave(assignment, other, self._aside)
+        ]
+        others.sort(key=lambda entry: entry[0])
+
+        while size and (lack := size - gate.room(assignment, self._overrides)[self._target]) > 0:
+            if self._draft.budget.trials <= 0 or min(sum(own for own, _ in others), elsewhere.sum()) < lack:
+                return False
+            # The smallest guest that is enough by itself, or else the largest.
+            place = next((place for place, (own, _) in enumerate(others) if own >= lack), -1)
+            self._evict(others.pop(place)[1])
+        return True
+
+    def _evict(self, other: Unit) -> bool:
+        self._draft.budget.trials -= 1
+        if step := direct_step(self._draft, other, self._aside):
+            self._steps.append(step)
+            self._draft.apply([step])
+        return step is not None

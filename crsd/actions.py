@@ -38,12 +38,12 @@ class Migrate:
 
 @dataclass(frozen=True, slots=True)
 class SendHistory:
-    """Publish the hypervisor's own record of the past."""
+    """Publish the hypervisor's own history."""
 
 
 @dataclass(frozen=True, slots=True)
 class SwitchBroker:
-    """No leader is heard here: try the next broker, if there is another."""
+    """No heartbeat comes from here: try the next broker, if there is another."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +72,7 @@ class Job:
     """
 
     name: str
-    job: Callable[[], object]
+    run: Callable[[], object]
 
 
 Action = Envelope | LogLine | Save | Migrate | SendHistory | SwitchBroker | AskEtcd | Job

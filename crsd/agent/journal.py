@@ -21,7 +21,7 @@ class Reservation:
 
 
 class Journal(Message):
-    """The highest term seen, the migrations from this node by id, oldest first, and the holds by sid."""
+    """The highest term seen, the migrations from this node by id, oldest first, and the reservations by sid."""
 
     epoch: Counter = 0
     holder: Holder = ""
@@ -40,6 +40,6 @@ class Journal(Message):
         return self.model_copy(update={"entries": {**entries, entry.migration.id: entry}})
 
     def reported(self) -> tuple[Entry, ...]:
-        """The entries that each report carries, for a new leader to hear."""
+        """The entries that each report carries, for a new leader to read."""
         ended = [entry for entry in self.entries.values() if entry.outcome]
         return (*ended[-REPORTED_ENDED_ENTRIES:], *self.running)[-MAX_REPORTED_ENTRIES:]

@@ -39,9 +39,9 @@ class Agent:
         self.settings, self.journal = settings, journal
         self.sample: Sample | None = None
         self.sampled_s = now_s
-        self.trouble = "no sample yet"
-        self.storage_trouble = ""
-        self.leader_heard_s: float | None = None
+        self.error = "no sample yet"
+        self.storage_error = ""
+        self.leader_seen_s: float | None = None
         self.outcomes = Counter[str]()
         self.refusals = Counter[str]()
         self._rng = rng
@@ -71,7 +71,7 @@ class Agent:
         if now_s > self._patient_since_s + self.settings.leader.lease:
             self._patient_since_s = now_s
             self._out.add(SwitchBroker())
-        if self.storage_trouble and now_s > self._saved_s + self.settings.leader.lease:
+        if self.storage_error and now_s > self._saved_s + self.settings.leader.lease:
             self._out.add(Save(self.journal))
         return self._out.take()
 
@@ -80,47 +80,47 @@ class Agent:
         try:
             self._reporter.report(sample, began_s, self.journal)
         except ValueError as error:
-            return self.not_sampled(f"the hypervisor's figures cannot be reported: {error}", began_s)
-        if self.trouble:
+            return self.not_sampled(f"the hypervisor's stats cannot be reported: {error}", began_s)
+        if self.error:
             self._out.log("info", "hypervisor answers", guests=len(sample.guests))
         self.sample = sample
         self.sampled_s = began_s
-        self.trouble = ""
+        self.error = ""
         self._admission.lapse(sample, began_s)
         return self._actions()
 
-    def not_sampled(self, trouble: str, now_s: float) -> list[Action]:
+    def not_sampled(self, error: str, now_s: float) -> list[Action]:
         """The driver has failed, or is overdue."""
-        if trouble != self.trouble:
-            self._out.log("warning", "waiting for the hypervisor", why=trouble[:MAX_DETAIL])
-        self.trouble = trouble
-        self._reporter.report_trouble(trouble, now_s, self.journal)
+        if error != self.error:
+            self._out.log("warning", "waiting for the hypervisor", why=error[:MAX_DETAIL])
+        self.error = error
+        self._reporter.report_error(error, now_s, self.journal)
         return self._actions()
 
     def receive(self, envelope: Envelope, now_s: float, wall_s: float) -> list[Action]:
         message = envelope.message
         if isinstance(message, Lease) and not message.claim:
             self._patient_since_s = now_s
-            if self._follow(Term(message.epoch, holder_of(envelope.speaker, message.boot))):
-                self.leader_heard_s = now_s
+            if self._follow(Term(message.epoch, holder_of(envelope.sender, message.boot))):
+                self.leader_seen_s = now_s
         elif isinstance(message, Command) and envelope.to == (self.settings.node,):
-            if self._follow(Term(message.epoch, holder_of(envelope.speaker, message.boot))):
+            if self._follow(Term(message.epoch, holder_of(envelope.sender, message.boot))):
                 self._obey(message, now_s, wall_s)
             else:
                 self._refuse(message, Refusal(Reason.EPOCH, f"epoch {self.journal.epoch} has another leader"))
         return self._actions()
 
-    def saved(self, trouble: str, now_s: float) -> list[Action]:
-        """The journal is stored, or `trouble` says why not. No migration starts without its entry stored."""
-        if trouble != self.storage_trouble:
-            self._out.log("error" if trouble else "info", f"journal {'not ' if trouble else ''}stored", why=trouble)
-        self.storage_trouble, self._saved_s = trouble, now_s
+    def saved(self, error: str, now_s: float) -> list[Action]:
+        """The journal is stored, or `error` says why not. No migration starts without its entry stored."""
+        if error != self.storage_error:
+            self._out.log("error" if error else "info", f"journal {'not ' if error else ''}stored", why=error)
+        self.storage_error, self._saved_s = error, now_s
         if self._starting is None:
             return self._actions()
         (entry, token), self._starting = self._starting, None
         migration, node = entry.migration, self.settings.node
-        if trouble:
-            refused = Outcome("refused", f"{node} cannot write its journal: {trouble}", Reason.STORAGE)
+        if error:
+            refused = Outcome("refused", f"{node} cannot write its journal: {error}", Reason.STORAGE)
             return self.finished(migration.id, refused, now_s)
         # A write can take any time, and the leader may have been deposed meanwhile.
         if now_s >= token.void_s:
@@ -152,8 +152,8 @@ class Agent:
 
     def _actions(self) -> list[Action]:
         """This event's actions, after a `Save` if it has changed what must be remembered."""
-        if self._admission.holds != self.journal.holds:
-            self.journal = self.journal.model_copy(update={"holds": self._admission.holds})
+        if self._admission.reservations != self.journal.holds:
+            self.journal = self.journal.model_copy(update={"holds": self._admission.reservations})
         if self.journal is not self._stored:
             self._stored = self.journal
             self._out.add(Save(self.journal))
@@ -175,7 +175,7 @@ class Agent:
             case "admit":
                 self._admit(command, now_s)
             case "hold":
-                self._admission.hold(command, now_s)
+                self._admission.reserve(command, now_s)
             case "prepare":
                 self._prepare(command, now_s)
             case "commit":
@@ -190,10 +190,10 @@ class Agent:
 
     def _fresh_sample(self, now_s: float) -> Sample | Refusal:
         node = self.settings.node
-        if self.storage_trouble:
-            return Refusal(Reason.STORAGE, f"{node} cannot write its journal: {self.storage_trouble}")
-        if self.sample is None or self.trouble or now_s > self.sampled_s + Timing.of(self.settings).silence_s:
-            return Refusal(Reason.NODE_UNAVAILABLE, f"{node} has no fresh figures")
+        if self.storage_error:
+            return Refusal(Reason.STORAGE, f"{node} cannot write its journal: {self.storage_error}")
+        if self.sample is None or self.error or now_s > self.sampled_s + Timing.of(self.settings).silence_s:
+            return Refusal(Reason.NODE_UNAVAILABLE, f"{node} has no fresh stats")
         if self.sample.obstacle:
             return Refusal(Reason.NODE_UNAVAILABLE, f"{node}: {self.sample.obstacle}")
         return self.sample
@@ -206,7 +206,7 @@ class Agent:
         elif refusal := self._admission.objection(command, sample, own.reserve if own else 0):
             self._refuse(command, refusal)
         else:
-            self._admission.hold(command, now_s)
+            self._admission.reserve(command, now_s)
             self._answer("admit", command.id)
 
     def _departure_objection(self, command: Command, now_s: float) -> Refusal | None:

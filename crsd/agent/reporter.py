@@ -67,10 +67,10 @@ class Reporter:
             self._out.publish(info.model_copy(update={"revision": revision}))
         self._out.publish(stats)
 
-    def report_trouble(self, trouble: str, now_s: float, journal: Journal) -> None:
-        self._out.publish(self._stats(now_s, journal, trouble=trouble[:MAX_DETAIL]))
+    def report_error(self, error: str, now_s: float, journal: Journal) -> None:
+        self._out.publish(self._stats(now_s, journal, trouble=error[:MAX_DETAIL]))
 
-    def _stats(self, clock_s: float, journal: Journal, **figures: object) -> Stats:
+    def _stats(self, clock_s: float, journal: Journal, **stats: object) -> Stats:
         self._seq += 1
         mine = {"boot": self._boot, "seq": self._seq, "clock_s": clock_s, "journal": journal.reported()}
-        return Stats.model_validate({**mine, "epoch": journal.epoch, "holder": journal.holder, **figures})
+        return Stats.model_validate({**mine, "epoch": journal.epoch, "holder": journal.holder, **stats})

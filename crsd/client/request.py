@@ -6,18 +6,18 @@ from crsd.model.errors import InputError, UnavailableError
 from crsd.protocol.operator import TICKET_S, Order, Reply, Request
 
 ANSWER_S = 4.0
-"""How long a leader may take to show that it has heard."""
+"""How long a leader may take to show that it has the request."""
 REPEAT_S = 1.0
 WORK_S = 30.0
 """How long a leader that works on a question may be silent, if two leases are less."""
 
 
 class NoLeaderError(UnavailableError):
-    """No leader has heard the request, which therefore has no effect and may be sent elsewhere."""
+    """No leader has received the request, which therefore has no effect and may be sent elsewhere."""
 
 
 class PendingRequest:
-    """Publish what `due` gives and pass each reply to `hear`, until that gives the answer or either raises."""
+    """Publish what `due` gives and pass each reply to `receive`, until that gives the answer or either raises."""
 
     def __init__(self, request: Request, lease_s: float, patience_s: float, now_s: float) -> None:
         """`request.id` is SESSION-NUMBER. `patience_s` is how long to bear with a leader that is not ready."""
@@ -51,7 +51,7 @@ class PendingRequest:
         self._asked.add(key)
         return Request(id=key, verb="ticket") if self._is_order else self._request.model_copy(update={"id": key})
 
-    def hear(self, reply: Reply, now_s: float) -> Reply | None:
+    def receive(self, reply: Reply, now_s: float) -> Reply | None:
         """The final answer, if this is it."""
         if reply.id not in self._asked:
             return None

@@ -83,7 +83,7 @@ class AsyncClient:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(POLL_S):
                     heard = await self._replies.get()
-                if reply := call.hear(heard, now()):
+                if reply := call.receive(heard, now()):
                     return reply
 
 

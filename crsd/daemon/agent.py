@@ -24,7 +24,7 @@ from crsd.protocol.topics import Envelope
 from crsd.settings.schema import Settings
 from crsd.transport.clock import now
 
-PAST_GAP_S = 0.05
+HISTORY_GAP_S = 0.05
 """Between the messages of a recall, which keeps them well within a node's rate."""
 
 
@@ -78,14 +78,14 @@ class AgentDaemon(Daemon):
             sampling = aside(self.driver.sample)
             # A call that hangs is waited for, not repeated, so that threads cannot pile up.
             while not (await asyncio.wait([sampling], timeout=max(2 * interval_s, 2)))[0]:
-                self._trouble(f"it takes more than {show_duration(max(2 * interval_s, 2))} to answer")
+                self._not_sampled(f"it takes more than {show_duration(max(2 * interval_s, 2))} to answer")
             if error := sampling.exception():
-                self._trouble(self._explain(error))
+                self._not_sampled(self._explain(error))
             else:
                 self.handle(partial(self.machine.sampled, sampling.result(), began_s))
             await asyncio.sleep(max(began_s + interval_s - now(), interval_s / 10))
 
-    def _trouble(self, why: str) -> None:
+    def _not_sampled(self, why: str) -> None:
         self.handle(lambda: self.machine.not_sampled(why, now()))
 
     def _explain(self, error: BaseException) -> str:
@@ -114,19 +114,19 @@ class AgentDaemon(Daemon):
 
     async def _recall(self) -> None:
         try:
-            past = await aside(self.driver.history)
-            while series := await aside(lambda: next(past, None)):
+            history = await aside(self.driver.history)
+            while series := await aside(lambda: next(history, None)):
                 self.publish(Envelope(self.settings.node, HistoryPart(series=series)))
-                await asyncio.sleep(PAST_GAP_S)
+                await asyncio.sleep(HISTORY_GAP_S)
         except DriverError as error:
             self.log.warning("the hypervisor's history cannot be read", why=str(error))
 
-    def troubles(self) -> list[str]:
-        return super().troubles() + [why for why in (self.machine.trouble, self.machine.storage_trouble) if why]
+    def health_errors(self) -> list[str]:
+        return super().health_errors() + [why for why in (self.machine.error, self.machine.storage_error) if why]
 
     def summary(self) -> str:
         guests = self.machine.sample.guests if self.machine.sample else ()
         return f"reporting {count(len(guests), 'guest')}; {count(len(self.machine.journal.running), 'migration')}"
 
     def metrics(self) -> Iterable[Metric]:
-        return [*daemon_metrics(self, self.machine.storage_trouble), *agent_metrics(self.machine, now())]
+        return [*daemon_metrics(self, self.machine.storage_error), *agent_metrics(self.machine, now())]

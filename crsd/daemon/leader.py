@@ -41,8 +41,8 @@ class LeaderDaemon(Daemon):
         self.machine = Leader(settings, ledger, history, random.SystemRandom(), now())
         self._etcd = Etcd(settings) if settings.leader.election == "etcd" else None
         self._etcd_calls = 0
-        self._etcd_trouble = ""
-        self._history_trouble = ""
+        self._etcd_error = ""
+        self._history_error = ""
         self._etcd_failed_s = -math.inf
         self._rounds = round_histogram()
         self._turn = asyncio.Lock()
@@ -73,25 +73,25 @@ class LeaderDaemon(Daemon):
     def perform(self, action: Action) -> None:
         match action:
             case Job():
-                self.spawn(self._think(action))
+                self.spawn(self._run_job(action))
             case AskEtcd() if self._etcd and self._etcd_calls < MAX_ETCD_CALLS:
                 self._etcd_calls += 1
                 self.spawn(self._ask_etcd(self._etcd, action))
 
-    async def _in_turn(self, think: Job) -> object:
+    async def _in_turn(self, job: Job) -> object:
         async with self._turn:
-            began_s, self._job = now(), aside(think.job)
+            began_s, self._job = now(), aside(job.run)
             await asyncio.wait([self._job])
-            if think.name == "round":
+            if job.name == "round":
                 self._rounds.observe(now() - began_s)
             error = self._job.exception()
             if error and not isinstance(error, InputError):
                 self.report_bug(error)
             return error or self._job.result()
 
-    async def _think(self, think: Job) -> None:
-        result = await self._in_turn(think)
-        self.handle(lambda: self.machine.job_done(think, result, now()))
+    async def _run_job(self, job: Job) -> None:
+        result = await self._in_turn(job)
+        self.handle(lambda: self.machine.job_done(job, result, now()))
 
     async def _keep_history(self) -> None:
         while True:
@@ -99,36 +99,36 @@ class LeaderDaemon(Daemon):
             await self._in_turn(Job("save", self._save_history))
 
     def _save_history(self) -> None:
-        self._history_trouble = self._history_store.save(self.machine.balancer.history.dump())
-        if self._history_trouble:
-            self.log.warning("history not stored", why=self._history_trouble)
+        self._history_error = self._history_store.save(self.machine.balancer.history.dump())
+        if self._history_error:
+            self.log.warning("history not stored", why=self._history_error)
 
     async def _ask_etcd(self, etcd: Etcd, call: AskEtcd) -> None:
         try:
             grant = await etcd.ask(call)
         except UnavailableError as error:
-            if not self._etcd_trouble:
+            if not self._etcd_error:
                 self.log.warning("waiting for etcd", why=str(error))
-            self._etcd_trouble = f"etcd does not answer: {error}"
+            self._etcd_error = f"etcd does not answer: {error}"
             self._etcd_failed_s = now()
         else:
-            if self._etcd_trouble:
+            if self._etcd_error:
                 self.log.info("etcd answers")
-            self._etcd_trouble = ""
+            self._etcd_error = ""
             self.handle(partial(self.machine.etcd_answered, call, grant, now()))
         finally:
             self._etcd_calls -= 1
 
     def _filters(self) -> list[str]:
-        nodes = [self.topics.from_speaker("node")]
+        nodes = [self.topics.from_sender("node")]
         if self._muted:
-            each = (self.topics.from_speaker("node", node) for node in self.machine.receiver.speakers)
+            each = (self.topics.from_sender("node", node) for node in self.machine.receiver.agents)
             nodes = [topic for topic in each if topic.split("/")[-2] not in self._muted]
-        return [*self.topics.for_candidate(), self.topics.from_speaker("operator"), *nodes]
+        return [*self.topics.for_candidate(), self.topics.from_sender("operator"), *nodes]
 
     def _mute_floods(self) -> None:
         """Stop listening to a node that floods us, so that the broker spares our connection its messages."""
-        flooding = {speaker for role, speaker in self.inbox.flooding if role == "node"} - self._muted
+        flooding = {sender for role, sender in self.inbox.flooding if role == "node"} - self._muted
         self.inbox.flooding.clear()
         if flooding:
             self.log.warning("node muted for flooding", nodes=sorted(flooding)[:20], for_s=MUTE_S)
@@ -141,15 +141,15 @@ class LeaderDaemon(Daemon):
         for link in self.links:
             link.listen(self._filters())
 
-    def troubles(self) -> list[str]:
-        # A standby that hears a leader asks etcd nothing, so an old failure says nothing about now.
-        etcd = self._etcd_trouble if now() < self._etcd_failed_s + self.settings.leader.lease else ""
-        return super().troubles() + [why for why in (etcd, self.machine.replica.trouble) if why]
+    def health_errors(self) -> list[str]:
+        # A standby that receives heartbeats asks etcd nothing, so an old failure says nothing about now.
+        etcd = self._etcd_error if now() < self._etcd_failed_s + self.settings.leader.lease else ""
+        return super().health_errors() + [why for why in (etcd, self.machine.replica.error) if why]
 
     def summary(self) -> str:
-        office = self.machine.office(now())
-        return f"leading in mode {self.settings.balancer.mode}, epoch {office.term.epoch}" if office else "standing by"
+        state = self.machine.term_state(now())
+        return f"leading in mode {self.settings.balancer.mode}, epoch {state.term.epoch}" if state else "standing by"
 
     def metrics(self) -> Iterable[Metric]:
-        common = list(daemon_metrics(self, self.machine.replica.trouble or self._history_trouble))
+        common = list(daemon_metrics(self, self.machine.replica.error or self._history_error))
         return itertools.chain(common, self._rounds.collect(), leader_metrics(self.machine, now(), time.time()))

@@ -64,7 +64,7 @@ async def _run(daemon: Daemon, config: Path | None) -> None:
         nonlocal notify_s
         if now() >= notify_s:
             notify_s = now() + NOTIFY_EVERY_S
-            notify(READY=1, WATCHDOG=1, STATUS="; ".join(daemon.troubles()) or daemon.summary())
+            notify(READY=1, WATCHDOG=1, STATUS="; ".join(daemon.health_errors()) or daemon.summary())
 
     quiet_leftovers(loop, daemon.report_bug)
     daemon.log.info(f"{daemon.kind} starting", version=VERSION, cluster=daemon.settings.cluster, listen=daemon.listen)

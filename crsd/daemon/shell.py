@@ -36,7 +36,7 @@ class Machine(Protocol):
 
     def receive(self, envelope: Envelope, now_s: float, wall_s: float) -> list[Action]: ...
 
-    def saved(self, trouble: str, now_s: float) -> list[Action]: ...
+    def saved(self, error: str, now_s: float) -> list[Action]: ...
 
 
 class Daemon(ABC):
@@ -61,7 +61,7 @@ class Daemon(ABC):
 
     async def run(self, stop: asyncio.Event, on_tick: Callable[[], None] | None = None) -> None:
         """Work until `stop` is set. `on_tick` shows that the loop is alive."""
-        with serving(self.listen, self.metrics, self.troubles):
+        with serving(self.listen, self.metrics, self.health_errors):
             try:
                 self.start()
                 for link in self.links:
@@ -106,7 +106,7 @@ class Daemon(ABC):
     def summary(self) -> str:
         """One line for `systemctl status`."""
 
-    def troubles(self) -> list[str]:
+    def health_errors(self) -> list[str]:
         """Why the daemon cannot do its work just now."""
         return [] if any(link.connection for link in self.links) else ["no broker is connected"]
 
@@ -145,7 +145,7 @@ class Daemon(ABC):
                     case Save():
                         actions += self.machine.saved(self._save(action), now())
                     case LogLine():
-                        self._note(action)
+                        self._log_line(action)
                     case _:
                         self.perform(action)
 
@@ -157,7 +157,7 @@ class Daemon(ABC):
             self.report_bug(error)
 
     def _save(self, save: Save) -> str:
-        """Why the document is not stored, if it is not. The machine must hear of a bug too, so as not to act."""
+        """Why the document is not stored, if it is not. The machine must learn of a bug too, so as not to act."""
         with self._contained():
             return self.store.save([encode(save.document)])
         return f"{self.store.path}: an internal error; see the log"
@@ -168,19 +168,19 @@ class Daemon(ABC):
         payload = encode(envelope.message)
         if len(payload) > channel.max_bytes:
             self.errors["unsent"] += 1
-            self._note(LogLine("error", "message too large to send", {"topic": topic, "bytes": len(payload)}))
+            self._log_line(LogLine("error", "message too large to send", {"topic": topic, "bytes": len(payload)}))
             return
         for link in self.links:
             if link.connection and not link.connection.publish(topic, payload, channel.qos, channel.retained):
                 self.errors["unsent"] += 1
 
-    def _note(self, note: LogLine) -> None:
+    def _log_line(self, line: LogLine) -> None:
         self._log_credit_s = max(self._log_credit_s, now() - 5)
         if self._log_credit_s > now():
             self.errors["unlogged"] += 1
             return
         self._log_credit_s += 1 / LOG_LINES_PER_S
-        getattr(self.log, note.level)(note.event, **{key: value for key, value in note.fields.items() if value != ""})
+        getattr(self.log, line.level)(line.event, **{key: value for key, value in line.fields.items() if value != ""})
 
     def _deliver(self, topic: str, payload: bytes, retained: bool) -> None:
         self.handle(partial(self._receive, topic, payload, retained))

@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 
-def aside(call: Callable[[], Result]) -> "asyncio.Future[Result]":
+def aside(call: Callable[[], Value]) -> "asyncio.Future[Value]":
     """Run a call on a thread that the process does not wait for at exit, since a hypervisor may never answer."""
-    future = concurrent.futures.Future[Result]()
+    future = concurrent.futures.Future[Value]()
     future.set_running_or_notify_cancel()
 
     def run() -> None:

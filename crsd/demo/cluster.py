@@ -78,7 +78,7 @@ async def _clear_retained(daemon: Daemon) -> None:
     """Leave nothing behind on a broker that outlives the demo."""
     login = login_for(daemon.settings, daemon.kind)
     role = role_of(login.identity)
-    stem = daemon.topics.from_speaker(role, login.identity).removesuffix("+")
+    stem = daemon.topics.from_sender(role, login.identity).removesuffix("+")
     topics = [stem + channel.name for channel in CHANNELS.values() if channel.retained and channel.role == role]
     with contextlib.suppress(BrokerError):
         async with connect(daemon.settings.mqtt.brokers[0], login, (), lambda *_: None, CONNECT_S) as connection:

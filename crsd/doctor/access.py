@@ -52,7 +52,7 @@ class _Probes:
         topics = self._topics
         filters = {
             "agent": topics.for_agent(self._node),
-            "leader": (*topics.for_candidate(), topics.from_speaker("node"), topics.from_speaker("operator")),
+            "leader": (*topics.for_candidate(), topics.from_sender("node"), topics.from_sender("operator")),
             "operator": topics.for_operator(self._operator, self._nobody),
         }[kind]
         return {topic for topic in among if any(topic_matches_sub(wanted, topic) for wanted in filters)}

@@ -16,7 +16,7 @@ from crsd.leader.ledger import chains
 from crsd.leader.ledger.leader_state import leader_state_of
 from crsd.leader.ledger.parking import attention
 from crsd.leader.ledger.writer import LedgerWriter
-from crsd.leader.migrations.outcome import Ending, judge
+from crsd.leader.migrations.outcome import MigrationEnd, judge
 from crsd.leader.round_log import RoundLog
 from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Outcome
@@ -44,7 +44,7 @@ class RoundInput:
 
 
 class Balancer:
-    """`now_s` is a monotonic clock and `wall_s` Unix time. Notes for the log gather in `out`."""
+    """`now_s` is a monotonic clock and `wall_s` Unix time. Log lines gather in `out`."""
 
     def __init__(self, settings: Settings, history: History, rng: random.Random, out: Outbox) -> None:
         self.settings, self.history = settings, history
@@ -56,7 +56,7 @@ class Balancer:
         """Migrations by outcome and work."""
         self.round_log = RoundLog(out)
         self._rng, self._out = rng, out
-        self._endings: dict[str, Ending] = {}
+        self._ends: dict[str, MigrationEnd] = {}
         self._leader_state: tuple[tuple[object, ...], LeaderState, float] = ((), LeaderState(), -math.inf)
         self._prune_s = -math.inf
 
@@ -84,7 +84,7 @@ class Balancer:
         return RoundInput(snapshot, self._leader_state[1], now_s, wall_s)
 
     def remember(self, round_input: RoundInput) -> None:
-        """Add a situation to the history, which is all that a standby does with it."""
+        """Add a round's input to the history, which is all that a standby does with it."""
         self.history.record(round_input.snapshot.cluster, round_input.wall_s, round_input.snapshot.disturbed)
 
     def decide(self, round_input: RoundInput) -> Decision:
@@ -101,11 +101,11 @@ class Balancer:
             self._reconsider(name, refusal, round_input, now_s)
         under_way = self.writer.ledger.chains
         resumed = [under_way[name].todo[:1] for name in decision.resume if name in under_way]
-        flights = [self._launch(chain, round_input, now_s) for chain in (*resumed, *decision.start)]
+        migrations = [self._launch(chain, round_input, now_s) for chain in (*resumed, *decision.start)]
         if now_s >= self._prune_s:
             self._prune_s = now_s + PRUNE_EVERY_S
             self.writer.prune(round_input.snapshot.guests, self.reports.latest, now_s)
-        return [migration for migration in flights if migration]
+        return [migration for migration in migrations if migration]
 
     def objection(self, move: Move, now_s: float, rest_of_chain: Chain = ()) -> Refusal | None:
         """What has changed since a move was planned that forbids it. Asked again just before the commit."""
@@ -117,7 +117,7 @@ class Balancer:
             return Refusal(Reason.DRAINING, f"{move.target} is being drained")
         for node in (move.source, move.target):
             if not self.reports.is_fresh(node, now_s):
-                return Refusal(Reason.NODE_UNAVAILABLE, f"{node} has no fresh figures")
+                return Refusal(Reason.NODE_UNAVAILABLE, f"{node} has no fresh stats")
         if sum(guest.state == "running" for guest in self.reports.sightings(move.sid, now_s)) > 1:
             return Refusal(Reason.FROZEN, f"two nodes report {move.sid} as running")
         # A bundle that is half moved breaks its rule until it is whole again.
@@ -131,8 +131,8 @@ class Balancer:
 
     def _launch(self, chain: Chain, round_input: RoundInput, now_s: float) -> Migration | None:
         move = chain[0]
-        flights = self.writer.ledger.flights.values()
-        if self.objection(move, now_s, chain[1:]) or any(migration.move.sid == move.sid for migration in flights):
+        migrations = self.writer.ledger.flights.values()
+        if self.objection(move, now_s, chain[1:]) or any(migration.move.sid == move.sid for migration in migrations):
             return None
         if self.writer.log_of(move.sid).drained_from == move.source:
             self.writer.came_back(move, now_s, self.reports.run_of(move.source, move.sid))
@@ -167,7 +167,7 @@ class Balancer:
         """The source's agent says that a migration is over. The reports will have the last word."""
         migration = self.writer.ledger.flights.get(migration_id)
         if migration and migration.outcome is None:
-            self._endings[migration_id] = Ending(now_s, now_s)
+            self._ends[migration_id] = MigrationEnd(now_s, now_s)
             if duration_s is None:
                 duration_s = max(self.writer.clock(now_s) - migration.started_s, 0.0)
             self.writer.set_migration(replace(migration, outcome=outcome, duration_s=duration_s))
@@ -182,12 +182,12 @@ class Balancer:
         for migration in self.writer.ledger.flights.values():
             if migration.outcome is None:
                 continue
-            ending = self._endings.setdefault(migration.id, Ending(now_s, now_s))
-            if outcome := judge(migration, ending, self.reports, now_s, Timing.of(self.settings).silence_s):
+            end = self._ends.setdefault(migration.id, MigrationEnd(now_s, now_s))
+            if outcome := judge(migration, end, self.reports, now_s, Timing.of(self.settings).silence_s):
                 # A command that a failover cut short is nobody's fault.
                 self._close(migration, outcome, now_s, blame=migration.epoch == self.epoch)
-        if self._endings:
-            self._endings = {key: ending for key, ending in self._endings.items() if key in self.writer.ledger.flights}
+        if self._ends:
+            self._ends = {key: end for key, end in self._ends.items() if key in self.writer.ledger.flights}
         for sid in [sid for sid, log in self.writer.ledger.guests.items() if log.parked]:
             if why := attention(sid, self.writer, self.reports, now_s, Timing.of(self.settings).silence_s):
                 self.writer.release(sid)
@@ -195,7 +195,7 @@ class Balancer:
 
     def stalled(self, now_s: float) -> frozenset[str]:
         """The migrations whose outcome is unknown: a node is silent, or the reports have long failed to tell."""
-        patience_s = 2 * Timing.of(self.settings).silence_s if self._endings else 0.0
+        patience_s = 2 * Timing.of(self.settings).silence_s if self._ends else 0.0
         return frozenset(
             migration.id
             for migration in self.writer.ledger.flights.values()
@@ -203,7 +203,7 @@ class Balancer:
                 self.reports.is_fresh(migration.move.source, now_s)
                 and self.reports.is_fresh(migration.move.target, now_s)
             )
-            or (migration.id in self._endings and now_s > self._endings[migration.id].heard_s + patience_s)
+            or (migration.id in self._ends and now_s > self._ends[migration.id].received_s + patience_s)
         )
 
     def _close(self, migration: Migration, outcome: Outcome, now_s: float, *, blame: bool = True) -> None:

@@ -1,7 +1,7 @@
 """Who leads. Two back ends differ only in how a term is won and what keeps it.
 
 In both, a candidate waits for a whole lease without a heartbeat, and takes an epoch above all that it knows of.
-The leader's heartbeats come back to it through the broker, and it holds office only as long as they do.
+The leader's heartbeats come back to it through the broker, and it leads only as long as they do.
 """
 
 import math
@@ -18,7 +18,7 @@ class Election(ABC):
     def __init__(self, boot: str, timing: Timing, rng: random.Random, out: Outbox, now_s: float) -> None:
         self.holder = holder_of(out.identity, boot)
         self.highest_epoch = 0
-        self.heard_since_s = math.inf
+        self.confirmed_s = math.inf
         """When a heartbeat of our term first came back. Until then we may be cut off from everyone."""
         self._boot = boot
         self._timing = timing
@@ -32,7 +32,7 @@ class Election(ABC):
 
     def term(self, now_s: float) -> Term | None:
         """Our term, if we lead at this very moment."""
-        if self._term and now_s >= self._office_until_s():
+        if self._term and now_s >= self._authority_until_s():
             self._step_down("the lease has run out", now_s)
         return self._term
 
@@ -50,15 +50,15 @@ class Election(ABC):
         elif eligible and now_s >= self._campaign_s:
             self._campaign(now_s)
 
-    def hear(self, speaker: str, lease: Lease, now_s: float) -> None:
-        holder = holder_of(speaker, lease.boot)
+    def receive(self, sender: str, lease: Lease, now_s: float) -> None:
+        holder = holder_of(sender, lease.boot)
         if holder != self.holder:
             self.wait(now_s)
             if not lease.claim:
                 self.witness(Term(lease.epoch, holder), now_s)
         elif self.term(now_s) == (lease.epoch, holder) and lease.seq in self._sent_s:
-            self._until_s = max(self._until_s, self._sent_s[lease.seq] + self._timing.office_s)
-            self.heard_since_s = min(self.heard_since_s, now_s)
+            self._until_s = max(self._until_s, self._sent_s[lease.seq] + self._timing.authority_s)
+            self.confirmed_s = min(self.confirmed_s, now_s)
 
     def is_rival(self, term: Term) -> bool:
         """Whether someone else's term ends ours."""
@@ -70,11 +70,11 @@ class Election(ABC):
         if self.is_rival(term):
             self._step_down(f"epoch {term.epoch} has another leader", now_s)
 
-    def _take_office(self, epoch: int, since_s: float, now_s: float) -> None:
+    def _begin_term(self, epoch: int, since_s: float, now_s: float) -> None:
         self._term = Term(epoch, self.holder)
-        self.heard_since_s = math.inf
+        self.confirmed_s = math.inf
         self.witness(self._term, now_s)
-        self._until_s = since_s + self._timing.office_s
+        self._until_s = since_s + self._timing.authority_s
         self._beat_s = now_s + self._timing.beat_s
         self._out.log("info", "elected", epoch=epoch)
         self._send(epoch, now_s)
@@ -86,11 +86,11 @@ class Election(ABC):
 
     def _send(self, epoch: int, now_s: float, *, claim: bool = False) -> None:
         self._seq += 1
-        self._sent_s = {seq: at_s for seq, at_s in self._sent_s.items() if now_s < at_s + self._timing.office_s}
+        self._sent_s = {seq: at_s for seq, at_s in self._sent_s.items() if now_s < at_s + self._timing.authority_s}
         self._sent_s[self._seq] = now_s
         self._out.publish(Lease(epoch=epoch, boot=self._boot, seq=self._seq, claim=claim))
 
-    def _office_until_s(self) -> float:
+    def _authority_until_s(self) -> float:
         return self._until_s
 
     @abstractmethod
@@ -113,15 +113,15 @@ class MqttElection(Election):
     def _renew(self, term: Term, now_s: float) -> None:
         self._send(term.epoch, now_s)
 
-    def hear(self, speaker: str, lease: Lease, now_s: float) -> None:
-        if holder_of(speaker, lease.boot) != self.holder:
+    def receive(self, sender: str, lease: Lease, now_s: float) -> None:
+        if holder_of(sender, lease.boot) != self.holder:
             self._claim = None
         elif lease.seq == self._claim:
             self._claim = None
             sent_s = self._sent_s[lease.seq]
-            if lease.epoch > self.highest_epoch and now_s < sent_s + self._timing.office_s:
-                self._take_office(lease.epoch, sent_s, now_s)
-        super().hear(speaker, lease, now_s)
+            if lease.epoch > self.highest_epoch and now_s < sent_s + self._timing.authority_s:
+                self._begin_term(lease.epoch, sent_s, now_s)
+        super().receive(sender, lease, now_s)
 
 
 class EtcdElection(Election):
@@ -137,19 +137,19 @@ class EtcdElection(Election):
     def _renew(self, term: Term, now_s: float) -> None:
         self._out.add(AskEtcd(self.holder, self._timing.lease_s, now_s, self._lease_id))
 
-    def _office_until_s(self) -> float:
+    def _authority_until_s(self) -> float:
         return min(self._until_s, self._granted_until_s)
 
     def answered(self, call: AskEtcd, grant: EtcdGrant | None, now_s: float) -> None:
         """etcd has answered a call; None means that the key is not ours. An unanswered call needs no event."""
         term = self.term(now_s)
-        until_s = call.sent_s + self._timing.office_s
+        until_s = call.sent_s + self._timing.authority_s
         if call.lease_id is None:
             if grant and term is None and now_s < until_s:
                 self._lease_id = grant.lease_id
                 self._granted_until_s = until_s
                 # The revision alone would fall if etcd lost its data.
-                self._take_office(max(grant.revision, self.highest_epoch + 1), call.sent_s, now_s)
+                self._begin_term(max(grant.revision, self.highest_epoch + 1), call.sent_s, now_s)
         elif term and call.lease_id == self._lease_id:
             if grant is None:
                 self._step_down("etcd has given up our key", now_s)

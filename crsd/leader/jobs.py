@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from crsd.actions import Job, Outbox
 
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 
 class Jobs:
@@ -14,17 +14,17 @@ class Jobs:
         self._then: dict[Job, Callable[[Any, float], None] | None] = {}
 
     def start(
-        self, name: str, job: Callable[[], Result], then: Callable[[Result | Exception, float], None] | None = None
+        self, name: str, run: Callable[[], Value], then: Callable[[Value | Exception, float], None] | None = None
     ) -> None:
         """Have a job run aside. `then` gets its result, or its error, and the time."""
-        think = Job(name, job)
-        self._then[think] = then
-        self._out.add(think)
+        job = Job(name, run)
+        self._then[job] = then
+        self._out.add(job)
 
     def waiting(self, name: str) -> int:
         """How many jobs of this name have not ended."""
-        return sum(think.name == name for think in self._then)
+        return sum(job.name == name for job in self._then)
 
-    def done(self, think: Job, result: object, now_s: float) -> None:
-        if then := self._then.pop(think):
+    def done(self, job: Job, result: object, now_s: float) -> None:
+        if then := self._then.pop(job):
             then(result, now_s)

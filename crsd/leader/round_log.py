@@ -41,29 +41,29 @@ class RoundLog:
         if self._last and self._last[0] is decision and self._last[1] is frozen:
             return
         self._last = (decision, frozen)
-        note = self._out.log
+        log = self._out.log
         # Noise decides between moves that are nearly as good, so advice that is never taken changes in every round.
         for move in self._new("advice", (((m.sid, m.target), m) for m in decision.advice), wavers=True)[:MAX_LINES]:
-            note("info", "would move", **_about(move), why=move.reason, imbalance_after=round(move.imbalance_after, 2))
-        held = self._new("refusals", (((s.sid, s.refusal.reason), s) for s in decision.refusals))
-        self.refusals.update(skipped.refusal.reason for skipped in held)
-        for skipped in held[:MAX_LINES]:
-            note("info", "guest stays", sid=skipped.sid, node=skipped.node, why=str(skipped.refusal))
-        resting = not (moving or decision.start or decision.resume)
-        for idle in self._new("idle", [(decision.idle.reason, decision.idle)] if decision.idle and resting else []):
+            log("info", "would move", **_about(move), why=move.reason, imbalance_after=round(move.imbalance_after, 2))
+        refused = self._new("refusals", (((s.sid, s.refusal.reason), s) for s in decision.refusals))
+        self.refusals.update(skipped.refusal.reason for skipped in refused)
+        for skipped in refused[:MAX_LINES]:
+            log("info", "guest stays", sid=skipped.sid, node=skipped.node, why=str(skipped.refusal))
+        still = not (moving or decision.start or decision.resume)
+        for idle in self._new("idle", [(decision.idle.reason, decision.idle)] if decision.idle and still else []):
             self.refusals[idle.reason] += 1
-            note("info", "not acting", reason=str(idle.reason), why=str(idle), imbalance=round(decision.imbalance, 2))
+            log("info", "not acting", reason=str(idle.reason), why=str(idle), imbalance=round(decision.imbalance, 2))
         for rule in self._new("rules", ((text, text) for text in decision.broken_rules))[:MAX_LINES]:
-            note("warning", "rule broken", rule=rule)
+            log("warning", "rule broken", rule=rule)
         for warning in self._new("warnings", ((text, text) for text in decision.warnings))[:MAX_LINES]:
-            note("warning", "rule ignored", why=warning)
+            log("warning", "rule ignored", why=warning)
         for sid in self._new("frozen", ((sid, sid) for sid in sorted(frozen)))[:MAX_LINES]:
-            note("error", "guest frozen", sid=sid, why="two nodes report it as running", nodes=list(frozen[sid]))
+            log("error", "guest frozen", sid=sid, why="two nodes report it as running", nodes=list(frozen[sid]))
 
     def on_launch(self, migration: Migration) -> None:
         move = migration.move
-        figures = {"imbalance": round(move.imbalance_before, 2), "imbalance_after": round(move.imbalance_after, 2)}
-        self._out.log("info", "moving", id=migration.id, **_about(move), why=move.reason, **figures)
+        stats = {"imbalance": round(move.imbalance_before, 2), "imbalance_after": round(move.imbalance_after, 2)}
+        self._out.log("info", "moving", id=migration.id, **_about(move), why=move.reason, **stats)
 
     def on_close(self, record: Record, outcome: Outcome, log: GuestLog) -> None:
         fields = {"id": record.id, **_about(record.move), "duration_s": round(record.duration_s, 1)}

@@ -35,7 +35,7 @@ class Entry(Message):
 
 
 class Info(Message):
-    """A node's static facts. The guests' figures are left out; `Stats` gives them in this order."""
+    """A node's static facts. The guests' stats are left out; `Stats` gives them in this order."""
 
     revision: Nonce
     interval_s: Annotated[float, Field(gt=0, le=86400)]
@@ -61,7 +61,7 @@ class Info(Message):
 
 
 class Stats(Message):
-    """One interval's figures. With `trouble`, the hypervisor could not be asked and there are none."""
+    """One interval's stats. With `trouble`, the hypervisor could not be asked and there are none."""
 
     boot: Nonce
     seq: Counter
@@ -107,10 +107,10 @@ class Command(Message):
     target: Label = ""
     state: GuestState = "running"
     memory: Annotated[dict[Name, Bytes], _PER_GUEST] = Field(default_factory=dict)
-    """For `admit` and `hold`: the bytes to hold for each guest, which are several for a bundle."""
+    """For `admit` and `hold`: the bytes to reserve for each guest, which are several for a bundle."""
     ceiling: Ceiling = 0.9
     good_for_s: Annotated[float, Field(ge=0, le=7 * 86400)] = 0
-    """How long the hold or the token lasts."""
+    """How long the reservation or the token lasts."""
     token: Nonce | None = None
 
 

@@ -25,12 +25,12 @@ class Message(BaseModel):
 
 
 class Term(NamedTuple):
-    """One leader's time in office. The holder is its identity and its boot, so a restart is another holder."""
+    """One leader's term. The holder is its identity and its boot, so a restart is another holder."""
 
     epoch: int
     holder: str
 
 
 def holder_of(identity: str, boot: str) -> str:
-    """The holder that a speaker stands for. The identity comes from the topic, so it cannot be forged."""
+    """The holder that a sender stands for. The identity comes from the topic, so it cannot be forged."""
     return f"{identity}#{boot}"

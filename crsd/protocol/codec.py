@@ -29,9 +29,9 @@ def decode(topics: Topics, topic: str, payload: bytes, *, retained: bool = False
     parsed = topics.parse(topic)
     if parsed is None:
         raise MessageError("unknown_topic", "crsd has no such topic")
-    channel, speaker, to = parsed
-    if role_of(speaker) != channel.role:
-        raise MessageError("wrong_speaker", f"{speaker} is not a {channel.role}")
+    channel, sender, to = parsed
+    if role_of(sender) != channel.role:
+        raise MessageError("wrong_speaker", f"{sender} is not a {channel.role}")
     if len(payload) > channel.max_bytes:
         raise MessageError("oversized", f"{len(payload)} bytes, and the limit is {channel.max_bytes}")
     if retained and not channel.retained:
@@ -42,12 +42,12 @@ def decode(topics: Topics, topic: str, payload: bytes, *, retained: bool = False
         first = error.errors(include_input=False, include_url=False)[0]
         detail = f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(": ")[:300]
         raise MessageError("unknown_version" if first["loc"] == ("v",) else "malformed", detail) from None
-    if _nodes_spoken_for(message) - {speaker}:
-        raise MessageError("wrong_speaker", f"{speaker} speaks for another node")
-    return Envelope(speaker, message, to)
+    if _nodes_described(message) - {sender}:
+        raise MessageError("wrong_speaker", f"{sender} speaks for another node")
+    return Envelope(sender, message, to)
 
 
-def _nodes_spoken_for(message: Message) -> set[str]:
+def _nodes_described(message: Message) -> set[str]:
     if isinstance(message, Info):
         return {message.node.name, *(guest.node for guest in message.guests)}
     if isinstance(message, HistoryPart) and message.series.id.startswith("node:"):

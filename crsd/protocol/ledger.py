@@ -42,7 +42,7 @@ class Migration:
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """A past migration. `imbalance_measured` is that of the first round in which nothing moved any more."""
+    """A migration that has ended. `imbalance_measured` is that of the first round in which nothing moved any more."""
 
     id: str
     epoch: Counter
@@ -79,7 +79,7 @@ class GuestLog:
 
 @dataclass(frozen=True, slots=True)
 class TargetLog:
-    """The guests that failed in a row to reach one node, and when it began to rest for that."""
+    """The guests that failed in a row to reach one node, and when it began to be avoided for that."""
 
     failed: tuple[str, ...] = ()
     rest_s: Seconds | None = None
@@ -87,7 +87,7 @@ class TargetLog:
 
 @dataclass(frozen=True, slots=True)
 class ChainLog:
-    """A chain that has begun. The first of `todo` is in flight, or next."""
+    """A chain that has begun. The first of `todo` is migrating, or next."""
 
     todo: Annotated[Chain, Field(min_length=1)]
     done: Chain = ()

@@ -30,7 +30,7 @@ class Request(Message):
     balance: bool = True
     """For `plan`: false leaves the policy's moves out, which can take long."""
     after: Label = ""
-    """For `past`: the last id already received."""
+    """For `history`: the last id already received."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,7 @@ class Status:
     leader: str
     epoch: int
     ready: bool
-    """False while a new leader still hears the agents' journals."""
+    """False while a new leader still reads the agents' journals."""
     mode: str
     policy: str
     paused: bool

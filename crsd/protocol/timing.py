@@ -26,7 +26,7 @@ class Timing:
         return cls(settings.leader.lease, settings.agent.interval)
 
     @property
-    def office_s(self) -> float:
+    def authority_s(self) -> float:
         return 0.75 * self.lease_s
 
     @property
@@ -48,8 +48,8 @@ class Timing:
         return SILENT_INTERVALS * self.interval_s
 
     @property
-    def hold_s(self) -> float:
-        """A target's hold outlasts a failover and the new leader's warm-up."""
+    def reservation_s(self) -> float:
+        """A target's reservation outlasts a failover and the new leader's warm-up."""
         return 3 * self.lease_s + self.silence_s
 
 

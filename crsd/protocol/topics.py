@@ -1,4 +1,4 @@
-"""Topics. Each names its speaker, so that the broker's access list can hold everyone to their own name."""
+"""Topics. Each names its sender, so that the broker's access list can hold everyone to their own name."""
 
 import re
 from dataclasses import dataclass
@@ -49,9 +49,9 @@ _SPECIAL = re.compile(r"[/+#%]|[^ -~]")
 
 @dataclass(frozen=True, slots=True)
 class Envelope:
-    """A message, who spoke it, and to whom: a node for a command; an operator and a session for a reply."""
+    """A message, who sent it, and to whom: a node for a command; an operator and a session for a reply."""
 
-    speaker: str
+    sender: str
     message: Message
     to: tuple[str, ...] = ()
 
@@ -82,31 +82,31 @@ class Topics:
     def of(self, envelope: Envelope) -> str:
         """Where to publish a message."""
         channel = envelope.channel
-        return self.prefix + "/".join((channel.role, _level(envelope.speaker), channel.name, *map(_level, envelope.to)))
+        return self.prefix + "/".join((channel.role, _level(envelope.sender), channel.name, *map(_level, envelope.to)))
 
     def parse(self, topic: str) -> tuple[Channel, str, tuple[str, ...]] | None:
-        """A topic's channel, speaker and addressees; None if it is not one of ours."""
+        """A topic's channel, sender and addressees; None if it is not one of ours."""
         levels = topic.removeprefix(self.prefix).split("/")
         if not topic.startswith(self.prefix) or len(levels) < 3:
             return None
-        role, speaker, name, *to = levels
+        role, sender, name, *to = levels
         channel = CHANNELS.get(name)
         if channel is None or channel.role != role or channel.addressees != len(to):
             return None
         # Only the one spelling that `of` writes counts: else the user 'n%31' could pass for 'n1'.
-        if not 0 < len(speaker) < 800 or _level(unquote(speaker)) != speaker:
+        if not 0 < len(sender) < 800 or _level(unquote(sender)) != sender:
             return None
-        return channel, unquote(speaker), tuple(map(unquote, to))
+        return channel, unquote(sender), tuple(map(unquote, to))
 
     def for_agent(self, node: str) -> tuple[str, ...]:
         """The filters to which an agent subscribes."""
         return f"{self.prefix}leader/+/lease", f"{self.prefix}leader/+/command/{_level(node)}"
 
     def for_candidate(self) -> tuple[str, ...]:
-        """The filters to which a candidate subscribes, besides those of `from_speaker`."""
+        """The filters to which a candidate subscribes, besides those of `from_sender`."""
         return tuple(f"{self.prefix}leader/+/{name}" for name in ("lease", "presence", "ledger"))
 
-    def from_speaker(self, role: Role, identity: str | None = None) -> str:
+    def from_sender(self, role: Role, identity: str | None = None) -> str:
         """The filter for all that one node or operator says, or that any does."""
         return f"{self.prefix}{role}/{_level(identity) if identity else '+'}/+"
 

@@ -1,4 +1,4 @@
-"""The way in for every message: limits each speaker's rate, decodes, and counts and logs what it drops."""
+"""The way in for every message: limits each sender's rate, decodes, and counts and logs what it drops."""
 
 import math
 from collections import Counter
@@ -16,8 +16,8 @@ BYTES_PER_MESSAGE = 10 * KIB
 BURST_S = 10
 LEADER_FACTOR = 50
 FLOOD_MESSAGES = 1000
-"""A speaker that has this many dropped before its allowance recovers is flooding."""
-MAX_SPEAKERS = 10_000
+"""A sender that has this many dropped before its allowance recovers is flooding."""
+MAX_SENDERS = 10_000
 LOG_EVERY_S = 10.0
 
 log = structlog.get_logger()
@@ -34,7 +34,7 @@ class Inbox:
         self.received = 0
         self.dropped = Counter[str]()
         self.flooding: set[tuple[str, str]] = set()
-        """Roles and speakers, as topic levels. Whoever deals with them clears this."""
+        """Roles and senders, as topic levels. Whoever deals with them clears this."""
         self._topics = topics
         self._allowances: dict[tuple[str, str], _Allowance] = {}
         self._logged_s: dict[str, float] = {}
@@ -55,17 +55,17 @@ class Inbox:
             return None
 
     def _charge(self, topic: str, size: int, now_s: float) -> None:
-        role, speaker, *_ = *topic.removeprefix(self._topics.prefix)[:1000].split("/", 2), ""
-        if len(self._allowances) >= MAX_SPEAKERS:
+        role, sender, *_ = *topic.removeprefix(self._topics.prefix)[:1000].split("/", 2), ""
+        if len(self._allowances) >= MAX_SENDERS:
             del self._allowances[next(iter(self._allowances))]
-        allowance = self._allowances.pop((role, speaker), None) or _Allowance()
-        self._allowances[role, speaker] = allowance
+        allowance = self._allowances.pop((role, sender), None) or _Allowance()
+        self._allowances[role, sender] = allowance
         if allowance.spent_until_s < now_s:
             allowance.spent_until_s, allowance.dropped = now_s, 0
         if allowance.spent_until_s > now_s + BURST_S:
             allowance.dropped += 1
-            if allowance.dropped >= FLOOD_MESSAGES and len(self.flooding) < MAX_SPEAKERS:
-                self.flooding.add((role, speaker))
-            raise MessageError("too_fast", f"{speaker} sends more than {MESSAGES_PER_S} messages a second")
+            if allowance.dropped >= FLOOD_MESSAGES and len(self.flooding) < MAX_SENDERS:
+                self.flooding.add((role, sender))
+            raise MessageError("too_fast", f"{sender} sends more than {MESSAGES_PER_S} messages a second")
         rate = MESSAGES_PER_S * (LEADER_FACTOR if role == "leader" else 1)
         allowance.spent_until_s += min(max(1, size / BYTES_PER_MESSAGE) / rate, BURST_S)

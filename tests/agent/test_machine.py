@@ -23,15 +23,15 @@ class Driven:
 
     def __init__(self, journal=None):
         self.agent = Agent(settings(node="a"), journal or Journal(), random.Random(0), 0, "sim")
-        self.now, self.disk_trouble, self.stored, self.migrations = 0, "", None, []
+        self.now, self.disk_error, self.stored, self.migrations = 0, "", None, []
         self.perform(self.agent.sampled(SAMPLE, 0))
 
     def perform(self, actions):
         results = []
         for action in actions:
             if isinstance(action, Save):
-                self.stored = self.stored if self.disk_trouble else action.document
-                results += self.perform(self.agent.saved(self.disk_trouble, self.now))
+                self.stored = self.stored if self.disk_error else action.document
+                results += self.perform(self.agent.saved(self.disk_error, self.now))
             elif isinstance(action, Migrate):
                 self.migrations.append(action)
             elif isinstance(action, Envelope) and isinstance(action.message, Result):
@@ -88,13 +88,13 @@ def test_the_same_epoch_from_another_holder_is_refused_after_a_restart():
 def test_nothing_migrates_without_a_journal_entry_on_disk():
     node = Driven()
     token = node.prepare().token
-    node.disk_trouble = "disk full"
+    node.disk_error = "disk full"
     assert node.tell("commit", token=token).entry.outcome.reason == Reason.STORAGE
     assert node.prepare(id="m2").refusal.reason == Reason.STORAGE
     assert not node.migrations
 
 
-def test_held_memory_counts_until_its_hold_lapses_and_across_a_restart():
+def test_reserved_memory_counts_until_its_reservation_lapses_and_across_a_restart():
     node = Driven()
     assert node.admit("vm:7", 20) is None
     assert node.admit("vm:8", 20).reason == Reason.MEMORY
@@ -129,7 +129,7 @@ def test_a_journal_write_that_outlasts_the_token_starts_nothing():
     assert not node.migrations
 
 
-def test_a_released_hold_lasts_while_its_guest_is_still_arriving():
+def test_a_released_reservation_lasts_while_its_guest_is_still_arriving():
     node = Driven()
     node.admit("vm:7", 20)
     node.perform(node.agent.sampled(replace(SAMPLE, arriving={"vm:7": 0}), 0))

@@ -65,7 +65,7 @@ class Nodes:
     def _hear(self, topic, payload, _retained):
         envelope = decode(self.topics, topic, payload)
         if not envelope.message.claim:
-            self.term = (envelope.message.epoch, holder_of(envelope.speaker, envelope.message.boot))
+            self.term = (envelope.message.epoch, holder_of(envelope.sender, envelope.message.boot))
 
     def _stats(self, number, seq):
         cpu = (self.cpu[number] * self._rng.uniform(0.7, 1.3, GUESTS_PER_NODE)).tolist()

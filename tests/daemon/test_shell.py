@@ -20,4 +20,4 @@ def test_a_bug_in_one_action_does_not_drop_the_next(agent, monkeypatch):
 
 def test_a_document_that_cannot_be_encoded_counts_as_not_stored(agent):
     agent.handle(lambda: [Save(Journal().model_copy(update={"holder": "\udc80"}))])
-    assert "agent.db" in agent.machine.storage_trouble
+    assert "agent.db" in agent.machine.storage_error

@@ -24,14 +24,14 @@ VALUES = (
     *({"a": 1}, {"x": -(2**70)}, {"vm:0": 2**62}, {"result": "unknown"}, {"reason": "memory", "detail": ""}),
     [{"type": "apart", "guests": ["vm:0", "vm:3"]}, {"type": "nodes", "guests": ["vm:2"], "nodes": {"c": 1}}],
 )
-_PAST = HistoryPart.model_validate({"series": {"id": "vm:0", "times": [0, 900], "cpu": [1, 2], "mem": [1e9, 2e9]}})
+_HISTORY = HistoryPart.model_validate({"series": {"id": "vm:0", "times": [0, 900], "cpu": [1, 2], "mem": [1e9, 2e9]}})
 
 
 class _Listening(Rig):
     """A cluster in the middle of moving a bundle, which remembers the latest messages of each channel."""
 
     def __init__(self):
-        self.heard = {name: deque(maxlen=4) for name in CHANNELS if name != "reply"}
+        self.received = {name: deque(maxlen=4) for name in CHANNELS if name != "reply"}
         super().__init__(
             [vm(number, "a", cpu=4.0) for number in range(4)],
             step_s=5.0,
@@ -40,16 +40,16 @@ class _Listening(Rig):
             rules=[{"type": "together", "guests": ["vm:0", "vm:1"]}],
         )
         self.failing, self.lose = {"vm:1"}, self._listen
-        self.heard["past"].append(Envelope("a", _PAST))
+        self.received["past"].append(Envelope("a", _HISTORY))
         for machine in self.machines.values():
-            if hasattr(machine, "thought"):
+            if hasattr(machine, "job_done"):
                 machine.job_done = _raising(machine.job_done)
         self.ready().ask("drain", nodes=("a",))
         self.until(lambda: self.started)
 
     def _listen(self, envelope, listener):
-        if listener == "a" and envelope.channel.name in self.heard:
-            self.heard[envelope.channel.name].append(envelope)
+        if listener == "a" and envelope.channel.name in self.received:
+            self.received[envelope.channel.name].append(envelope)
         return False
 
     def request(self, number):
@@ -61,10 +61,10 @@ class _Listening(Rig):
 
 
 def _raising(job_done):
-    def checked(think, result, now_s):
+    def checked(job, result, now_s):
         if isinstance(result, Exception) and not isinstance(result, InputError):
             raise result
-        return job_done(think, result, now_s)
+        return job_done(job, result, now_s)
 
     return checked
 
@@ -81,8 +81,8 @@ def converse(script):
     rig = _Listening()
     for start in range(0, min(len(script) - 7, 8 * 40), 8):
         channel, choice, *changes = script[start : start + 8]
-        name = sorted(rig.heard)[channel % len(rig.heard)]
-        sent = rig.request(start) if name == "request" else rig.heard[name][choice % len(rig.heard[name])]
+        name = sorted(rig.received)[channel % len(rig.received)]
+        sent = rig.request(start) if name == "request" else rig.received[name][choice % len(rig.received[name])]
         data = sent.message.model_dump(mode="json")
         # An old number would have the message dropped unread.
         if "seq" in data:

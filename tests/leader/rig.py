@@ -36,8 +36,8 @@ class Rig:
         self.nodes = {name: Node(name, 16, 64 * GIB) for name in nodes}
         self.failing, self.full_disks, self.runs = set(), set(), {}
         self.lose = lambda envelope, listener: False
-        self.disks, self.machines, self.flying = {}, {}, {}
-        self.started, self.notes, self.replies = deque(maxlen=1000), deque(maxlen=1000), deque(maxlen=100)
+        self.disks, self.machines, self.migrating = {}, {}, {}
+        self.started, self.log, self.replies = deque(maxlen=1000), deque(maxlen=1000), deque(maxlen=100)
         self._rng, self._wire = random.Random(1), deque()
         for name in (*nodes, *(f"leader-{node}" for node in candidates)):
             self.boot(name)
@@ -54,7 +54,7 @@ class Rig:
 
     @property
     def leader(self):
-        leaders = [m for m in self.machines.values() if isinstance(m, Leader) and m.office(self.now)]
+        leaders = [m for m in self.machines.values() if isinstance(m, Leader) and m.term_state(self.now)]
         assert len(leaders) <= 1
         return leaders[0] if leaders else None
 
@@ -72,11 +72,11 @@ class Rig:
     def until(self, condition, seconds=3600):
         end = self.now + seconds
         while not condition():
-            assert self.now < end, list(self.notes)[-10:]
+            assert self.now < end, list(self.log)[-10:]
             self._step()
 
     def ready(self):
-        self.until(lambda: self.leader and self.leader.office(self.now).round_input)
+        self.until(lambda: self.leader and self.leader.term_state(self.now).round_input)
         return self
 
     def ask(self, verb, **fields):
@@ -87,7 +87,7 @@ class Rig:
             if not self.replies:
                 self._step()
             while self.replies:
-                if reply := call.hear(self.replies.popleft(), self.now):
+                if reply := call.receive(self.replies.popleft(), self.now):
                     return reply
 
     def send(self, envelope):
@@ -96,12 +96,12 @@ class Rig:
 
     def _step(self):
         self.now += self.step_s
-        for migration, (source, end_s) in list(self.flying.items()):
+        for migration, (source, end_s) in list(self.migrating.items()):
             if self.now >= end_s:
                 if migration.sid not in self.failing:
                     self.guests[migration.sid] = replace(self.guests[migration.sid], node=migration.target)
                 if source in self.machines:
-                    del self.flying[migration]
+                    del self.migrating[migration]
                     outcome = Outcome("failed", "no route") if migration.sid in self.failing else Outcome("succeeded")
                     self._perform(source, self.machines[source].finished(migration.id, outcome, self.now))
         for name, machine in list(self.machines.items()):
@@ -128,15 +128,15 @@ class Rig:
                     self._perform(name, machine.saved("", self.now))
                 case Migrate(recover=False):
                     self.started.append((self.now, action.migration.sid, action.migration.target))
-                    self.flying[action.migration] = (name, self.now + self.migration_s)
+                    self.migrating[action.migration] = (name, self.now + self.migration_s)
                 case Job():
                     try:
-                        result = action.job()
+                        result = action.run()
                     except ValueError as error:
                         result = error
                     self._perform(name, machine.job_done(action, result, self.now))
                 case LogLine():
-                    self.notes.append((name, action.event, action.fields))
+                    self.log.append((name, action.event, action.fields))
 
     def _deliver(self):
         while self._wire:

@@ -20,7 +20,7 @@ def lopsided(**options):
     return Rig([vm(number, "a", gib=8, cpu=2.5) for number in range(6)], **options).ready()
 
 
-def resting(rig):
+def waits(rig):
     return {skipped.sid: skipped.refusal.reason for skipped in rig.ask("status").status.resting}
 
 
@@ -39,7 +39,7 @@ def test_the_default_mode_advises_and_moves_nothing():
     status = rig.ask("status").status
     assert not rig.started
     assert status.advice and status.idle.reason == Reason.MODE
-    assert any(event == "would move" for _, event, _ in rig.notes)
+    assert any(event == "would move" for _, event, _ in rig.log)
 
 
 def test_history_sets_the_measured_effect_beside_the_predicted_one():
@@ -65,7 +65,7 @@ def test_a_failing_guest_waits_longer_each_time_and_is_parked_whoever_leads():
     first, second = (later[0] - earlier[0] for earlier, later in itertools.pairwise(rig.started))
     assert 300 < first < 400 and 600 < second < 700
     assert rig.started[0][2] != rig.started[1][2], "another target is preferred"
-    assert resting(rig) == {"vm:1": Reason.PARKED}
+    assert waits(rig) == {"vm:1": Reason.PARKED}
     (drain,) = rig.ask("status").status.drains
     assert (drain.state, [left.sid for left in drain.left]) == ("stuck", ["vm:1"])
 
@@ -77,7 +77,7 @@ def test_a_parked_guest_is_released_when_someone_attends_to_it(remedy):
     rig.ask("drain", nodes=["a"])
     rig.run(600)
     rig.ask("undrain", nodes=["a"])
-    assert resting(rig) == {"vm:1": Reason.PARKED}
+    assert waits(rig) == {"vm:1": Reason.PARKED}
     if remedy == "retry":
         rig.ask("retry", sid="vm:1")
     elif remedy == "restart":
@@ -85,7 +85,7 @@ def test_a_parked_guest_is_released_when_someone_attends_to_it(remedy):
     else:
         rig.guests["vm:1"] = replace(rig.guests["vm:1"], node="c")
     rig.run(30)
-    assert resting(rig) == {}
+    assert waits(rig) == {}
 
 
 def test_a_bundle_goes_back_once_when_a_member_is_parked():
@@ -96,7 +96,7 @@ def test_a_bundle_goes_back_once_when_a_member_is_parked():
     rig.run(1800)
     assert [sid for _, sid, _ in rig.started] == ["vm:1", "vm:2", "vm:2", "vm:2", "vm:1"]
     assert rig.on("a") == ["vm:1", "vm:2"]
-    assert resting(rig) == {"vm:1": Reason.PARKED, "vm:2": Reason.PARKED}
+    assert waits(rig) == {"vm:1": Reason.PARKED, "vm:2": Reason.PARKED}
     rig.failing.clear()
     rig.ask("retry", sid="vm:2")
     rig.run(600)
@@ -123,7 +123,7 @@ def test_a_leader_with_no_ledger_learns_of_a_running_migration_from_the_agents()
     del rig.disks["leader-a"]
     rig.boot("leader-a")
     migrations = rig.ready().ask("status").status.migrations
-    assert {migration.move.sid for migration in migrations} == {migration.sid for migration in rig.flying}
+    assert {migration.move.sid for migration in migrations} == {migration.sid for migration in rig.migrating}
 
 
 def test_an_unknown_outcome_is_not_retried_and_the_other_nodes_are_still_served():
@@ -154,7 +154,7 @@ def test_a_guest_that_runs_on_two_nodes_is_frozen():
     rig.ready().ask("drain", nodes=["a", "b"])
     rig.run(300)
     assert not rig.started
-    assert resting(rig) == {"vm:1": Reason.FROZEN}
+    assert waits(rig) == {"vm:1": Reason.FROZEN}
 
 
 def test_a_leader_that_cannot_store_its_ledger_moves_nothing_and_says_so():
@@ -226,10 +226,10 @@ def test_a_guest_that_is_put_back_on_a_draining_node_each_time_is_parked():
         rig.guests["vm:1"] = vm(1, "a")
     rig.run(200)
     assert len(rig.started) == 3
-    assert resting(rig) == {"vm:1": Reason.PARKED}
+    assert waits(rig) == {"vm:1": Reason.PARKED}
 
 
-def test_a_question_fails_soon_if_the_leader_dies_while_it_thinks_and_waits_if_it_lives():
+def test_a_question_fails_soon_if_the_leader_dies_while_it_works_and_waits_if_it_lives():
     rig = Rig([vm(1, "a")], candidates="a").ready()
     rig.leader.job_done, asked_s = lambda *_: [], rig.now
     rig.lose = lambda envelope, listener: rig.now > asked_s + 100
@@ -241,7 +241,7 @@ def test_a_question_fails_soon_if_the_leader_dies_while_it_thinks_and_waits_if_i
 def test_the_log_does_not_say_that_crsd_is_idle_while_a_guest_moves():
     rig = lopsided()
     rig.until(lambda: rig.started)
-    rig.notes.clear()
+    rig.log.clear()
     rig.run(rig.migration_s - 1)
-    assert "not acting" not in [event for _, event, _ in rig.notes]
-    rig.until(lambda: "not acting" in [event for _, event, _ in rig.notes])
+    assert "not acting" not in [event for _, event, _ in rig.log]
+    rig.until(lambda: "not acting" in [event for _, event, _ in rig.log])

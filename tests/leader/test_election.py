@@ -13,12 +13,12 @@ def candidate(**leader):
 
 
 def test_a_candidate_that_reaches_etcd_but_no_broker_writes_no_ledger():
-    leader, actions, offices = candidate(election="etcd"), [], 0
+    leader, actions, terms = candidate(election="etcd"), [], 0
     for now_s in range(120):
         for action in leader.tick(now_s, now_s):
             actions += leader.etcd_answered(action, EtcdGrant(1, 2), now_s) if isinstance(action, AskEtcd) else [action]
-        offices += leader.office(now_s) is not None
-    assert offices and not any(isinstance(action, Save) for action in actions)
+        terms += leader.term_state(now_s) is not None
+    assert terms and not any(isinstance(action, Save) for action in actions)
 
 
 def test_the_highest_epoch_that_a_message_can_hold_does_not_stop_a_candidate_from_claiming():

@@ -10,4 +10,4 @@ def test_wavering_advice_is_logged_once_for_as_long_as_there_is_any():
     for sids in ("1", "2", "1", "2", "", "1"):
         advice = tuple(Move(f"vm:{sid}", "a", "b", Work.EVENNESS, "evens out") for sid in sids)
         round_log.on_round(Decision(advice=advice), {}, moving=False)
-    assert [note.fields["sid"] for note in out.take()] == ["vm:1", "vm:2", "vm:1"]
+    assert [line.fields["sid"] for line in out.take()] == ["vm:1", "vm:2", "vm:1"]

@@ -69,7 +69,7 @@ def test_a_bad_message_is_refused_with_its_fault(topic, payload, fault):
 
 
 def test_only_facts_and_the_ledger_may_come_retained():
-    assert decode(TOPICS, TOPICS.prefix + "node/n1/info", info(), retained=True).speaker == "n1"
+    assert decode(TOPICS, TOPICS.prefix + "node/n1/info", info(), retained=True).sender == "n1"
     with pytest.raises(MessageError, match="retained"):
         decode(TOPICS, TOPICS.prefix + "node/n1/stats", stats(), retained=True)
 

@@ -10,7 +10,9 @@ from concurrent.futures import ProcessPoolExecutor
 
 from tests.simulator.run import Run, run_seed
 
-_ROUTINE = re.compile(r" (hears \S+:|heartbeat #|presence \d|stats #|thinks:|asks etcd|saves its|SwitchBroker|hold \d)")
+_ROUTINE = re.compile(
+    r" (receives from \S+:|heartbeat #|presence \d|stats #|runs a job:|asks etcd|saves its|SwitchBroker|hold \d)"
+)
 
 
 def _spare_the_collector() -> None:

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tests.simulator.calm import PATIENCE_S, Calm
-from tests.simulator.faults import Fault
-from tests.simulator.setup import Setup, draw_setup
-from tests.simulator.storm import Storm
-from tests.simulator.timeline import Timeline, Violation
-from tests.simulator.world import World
+from tests.simulator.checks.progress import PATIENCE_S, Calm
+from tests.simulator.faults.kinds import Fault
+from tests.simulator.faults.storm import Storm
+from tests.simulator.world.setup import Setup, draw_setup
+from tests.simulator.world.timeline import Timeline, Violation
+from tests.simulator.world.whole import World
 
 
 @dataclass(frozen=True, slots=True)

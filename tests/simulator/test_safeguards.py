@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.simulator.faults.sabotage import SABOTAGE
 from tests.simulator.run import run_seed
-from tests.simulator.sabotage import SABOTAGE
 
 MAX_SEEDS = 400
 """The search stops at the first catch. No seed is named, since any change to the planner reshuffles them."""

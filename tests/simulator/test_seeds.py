@@ -7,12 +7,12 @@ from collections import Counter
 
 import pytest
 
-from tests.simulator import faults
+from tests.simulator.faults import kinds
 from tests.simulator.run import run_seed
 
 BATCH = 50
 EXPECTED = {
-    *(fault.__name__ for fault in (*faults.FAULTS, *faults.ETCD_FAULTS)),
+    *(fault.__name__ for fault in (*kinds.FAULTS, *kinds.ETCD_FAULTS)),
     *(f"fault before {step}" for step in ("admit", "prepare", "commit", "written", "migrate", "ledger", "reply")),
     *(f"{kind} message" for kind in ("lost", "late", "duplicate")),
     *(f"planned: {work}" for work in ("drain", "repair", "overload", "evenness")),

@@ -30,14 +30,14 @@ def counter(name: str, meaning: str, values: Values, *labels: str) -> Metric:
     return _filled(CounterMetricFamily(f"crsd_{name}", meaning, labels=labels), values)
 
 
-def daemon_metrics(daemon: Daemon, storage_trouble: str) -> Iterator[Metric]:
+def daemon_metrics(daemon: Daemon, storage_error: str) -> Iterator[Metric]:
     """Counters start at 0 for every known label, so that `increase` sees the first event."""
     settings, inbox = daemon.settings, daemon.inbox
     who = {(VERSION, daemon.kind, settings.cluster, settings.node): 1}
     yield gauge("build_info", "The release, and who this daemon is.", who, "version", "role", "cluster", "node")
     connected = {url: bool(link.connection) and url == link.url for link in daemon.links for url in link.urls}
     yield gauge("broker_connected", "Whether it is connected to this broker.", connected, "broker")
-    yield gauge("storage_ok", "Whether the last write to state_dir succeeded.", not storage_trouble)
+    yield gauge("storage_ok", "Whether the last write to state_dir succeeded.", not storage_error)
     yield gauge("config_current", "0 if a reload failed, or changed what needs a restart.", daemon.config_is_current)
     yield counter("messages_received", "Messages received, dropped ones included.", inbox.received)
     dropped = {fault: inbox.dropped[fault] for fault in get_args(Fault)}

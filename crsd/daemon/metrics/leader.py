@@ -21,19 +21,19 @@ def round_histogram() -> Histogram:
 
 def leader_metrics(leader: Leader, now_s: float, wall_s: float) -> Iterable[Metric]:
     """Reads the leader now. The large families are built as the result is iterated, which any thread may do."""
-    office = leader.office(now_s)
-    own = list(_candidate(leader, now_s))
-    if office is None or office.round_input is None:
-        return own
-    status = leader.status(office, now_s, wall_s)
-    cluster = office.round_input.snapshot.cluster
+    state = leader.term_state(now_s)
+    candidate = list(_candidate(leader, now_s))
+    if state is None or state.round_input is None:
+        return candidate
+    status = leader.status(state, now_s, wall_s)
+    cluster = state.round_input.snapshot.cluster
     guests = _guests(cluster) if leader.settings.leader.guest_metrics else ()
-    return itertools.chain(own, _cluster(status, leader.settings), _nodes(status), guests)
+    return itertools.chain(candidate, _cluster(status, leader.settings), _nodes(status), guests)
 
 
 def _candidate(leader: Leader, now_s: float) -> Iterator[Metric]:
     balancer = leader.balancer
-    yield gauge("is_leader", "1 on the elected candidate.", leader.office(now_s) is not None)
+    yield gauge("is_leader", "1 on the elected candidate.", leader.term_state(now_s) is not None)
     yield gauge("epoch", "The highest epoch that it knows of.", leader.election.highest_epoch)
     yield gauge("candidates", "Live candidates, this one included.", 1 + len(leader.replica.live_peers(now_s)))
     outcomes = {(outcome, work): balancer.outcomes[outcome, work] for outcome in OUTCOMES for work in Work}
@@ -49,8 +49,8 @@ def _cluster(status: Status, settings: Settings) -> Iterator[Metric]:
     yield gauge("paused", "Whether an operator has paused it.", status.paused)
     yield gauge("imbalance_ratio", "The imbalance, from 0 to 1.", status.imbalance / 100)
     phases = Counter(migration.phase for migration in status.migrations)
-    in_flight = {phase: phases[phase] for phase in ("running", "settling", "unknown")}
-    yield gauge("migrations_in_flight", "Migrations under way.", in_flight, "phase")
+    migrations = {phase: phases[phase] for phase in ("running", "settling", "unknown")}
+    yield gauge("migrations_in_flight", "Migrations under way.", migrations, "phase")
     yield gauge("advised_moves", "Moves held back by the mode, a pause or a budget.", len(status.advice))
     yield gauge("moves_per_hour_limit", "The setting limits.moves_per_hour.", settings.limits.moves_per_hour)
     waits = Counter(skipped.refusal.reason for skipped in status.resting)
@@ -64,7 +64,7 @@ def _cluster(status: Status, settings: Settings) -> Iterator[Metric]:
 def _nodes(status: Status) -> Iterator[Metric]:
     agents = status.agents
     loads = [load for load in status.nodes if load.state != "offline"]
-    yield gauge("node_up", "Whether the node's figures are fresh.", {a.name: a.live for a in agents}, "node")
+    yield gauge("node_up", "Whether the node's stats are fresh.", {a.name: a.live for a in agents}, "node")
     ages = {agent.name: agent.age_s for agent in agents if agent.age_s is not None}
     yield gauge("node_report_age_seconds", "Since the node's last report.", ages, "node")
     measured = {load.name: load.measured for load in loads if load.measured}

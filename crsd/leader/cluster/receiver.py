@@ -15,10 +15,10 @@ LAG_WINDOW = 12
 
 
 @dataclass(slots=True)
-class Speaker:
+class AgentRecord:
     """What one agent last said."""
 
-    heard_s: float
+    received_s: float
     info: Info | None = None
     stats: Stats | None = None
     sampled_s: float = 0.0
@@ -31,75 +31,75 @@ class ReportReceiver:
     """No clocks are compared: an agent's clock is only ever set against its own earlier readings."""
 
     def __init__(self, reports: NodeReports, silence_s: float) -> None:
-        self.speakers: dict[str, Speaker] = {}
+        self.agents: dict[str, AgentRecord] = {}
         self.silence_s = silence_s
         self.over_limit = 0
         self._reports = reports
         self._guests = 0
 
-    def _speaker(self, node: str, now_s: float) -> Speaker | None:
-        if node not in self.speakers and len(self.speakers) >= MAX_NODES:
+    def _record_of(self, node: str, now_s: float) -> AgentRecord | None:
+        if node not in self.agents and len(self.agents) >= MAX_NODES:
             self.over_limit += 1
             return None
-        return self.speakers.get(node) or self.speakers.setdefault(node, Speaker(now_s))
+        return self.agents.get(node) or self.agents.setdefault(node, AgentRecord(now_s))
 
-    def hear_info(self, node: str, info: Info, now_s: float) -> None:
-        if (speaker := self._speaker(node, now_s)) is None:
+    def receive_info(self, node: str, info: Info, now_s: float) -> None:
+        if (agent := self._record_of(node, now_s)) is None:
             return
-        guests = self._guests + len(info.guests) - (len(speaker.info.guests) if speaker.info else 0)
+        guests = self._guests + len(info.guests) - (len(agent.info.guests) if agent.info else 0)
         if guests > MAX_GUESTS:
             self.over_limit += 1
             return
-        speaker.info, self._guests = info, guests
-        self._apply(node, speaker)
+        agent.info, self._guests = info, guests
+        self._apply(node, agent)
         if node not in self._reports.latest:
             # Retained facts tell a new candidate which guests a silent node holds, and which rules bind them.
             self._reports.observe(Sample(info.node, info.guests, info.rules), now_s, 0)
-            self._reports.doubt(node, "no figures yet")
+            self._reports.doubt(node, "no stats yet")
 
-    def hear_stats(self, node: str, stats: Stats, now_s: float) -> bool:
+    def receive_stats(self, node: str, stats: Stats, now_s: float) -> bool:
         """Whether this is the node's newest report."""
-        if (speaker := self._speaker(node, now_s)) is None:
+        if (agent := self._record_of(node, now_s)) is None:
             return False
-        last = speaker.stats
+        last = agent.stats
         if last and last.boot != stats.boot:
             # Boots have no order. Should we have followed a stray report of an old one, silence corrects that.
-            if stats.boot in speaker.former_boots and now_s < speaker.heard_s + self.silence_s:
+            if stats.boot in agent.former_boots and now_s < agent.received_s + self.silence_s:
                 return False
-            speaker.former_boots.append(last.boot)
-            speaker.lags_s.clear()
+            agent.former_boots.append(last.boot)
+            agent.lags_s.clear()
         elif last and stats.seq <= last.seq:
             return False
         lag_s = now_s - stats.clock_s
         step_s = stats.clock_s - last.clock_s if last else 0
         # Reports that were held up arrive in a burst, which counts as one: else it would push out the quick ones.
-        if speaker.lags_s and now_s - speaker.heard_s < step_s / 2:
-            lag_s = min(lag_s, speaker.lags_s.pop())
-        speaker.lags_s.append(lag_s)
-        speaker.stats = stats
-        speaker.heard_s = now_s
-        speaker.applied = False
-        speaker.sampled_s = stats.clock_s + min(speaker.lags_s)
-        self._apply(node, speaker)
+        if agent.lags_s and now_s - agent.received_s < step_s / 2:
+            lag_s = min(lag_s, agent.lags_s.pop())
+        agent.lags_s.append(lag_s)
+        agent.stats = stats
+        agent.received_s = now_s
+        agent.applied = False
+        agent.sampled_s = stats.clock_s + min(agent.lags_s)
+        self._apply(node, agent)
         return True
 
-    def _apply(self, node: str, speaker: Speaker) -> None:
-        info, stats = speaker.info, speaker.stats
-        if stats is None or speaker.applied:
+    def _apply(self, node: str, agent: AgentRecord) -> None:
+        info, stats = agent.info, agent.stats
+        if stats is None or agent.applied:
             return
         if stats.trouble:
             self._reports.doubt(node, stats.trouble)
         elif info and info.revision == stats.revision and len(info.guests) == len(stats.guest_cpu):
-            speaker.applied = True
-            # An agent's first sample has no CPU figures, and would make its node look idle.
+            agent.applied = True
+            # An agent's first sample has no CPU stats, and would make its node look idle.
             running = [cpu for guest, cpu in zip(info.guests, stats.guest_cpu, strict=True) if guest.state == "running"]
             if stats.cpu is not None or not running or any(cpu is not None for cpu in running):
-                self._reports.observe(_sample(info, stats), speaker.sampled_s, info.interval_s)
+                self._reports.observe(_sample(info, stats), agent.sampled_s, info.interval_s)
 
     def forget_silent(self, now_s: float) -> None:
         """Drop the nodes that have been silent for a week."""
-        for node in [node for node, speaker in self.speakers.items() if now_s > speaker.heard_s + FORGET_NODE_S]:
-            info = self.speakers.pop(node).info
+        for node in [node for node, agent in self.agents.items() if now_s > agent.received_s + FORGET_NODE_S]:
+            info = self.agents.pop(node).info
             self._guests -= len(info.guests) if info else 0
             self._reports.forget(node)
 

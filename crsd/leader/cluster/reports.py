@@ -12,18 +12,18 @@ from crsd.protocol.timing import SILENT_INTERVALS
 
 @dataclass(slots=True)
 class NodeReport:
-    """What is known of one node. `trouble` makes it unknown at once, without waiting for silence."""
+    """What is known of one node. `error` makes it unknown at once, without waiting for silence."""
 
     sample: Sample
     guests: dict[str, Guest]
     sampled_s: float
     fresh_until_s: float
-    trouble: str = ""
+    error: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """The cluster now, and what its figures alone do not show."""
+    """The cluster now, and what its stats alone do not show."""
 
     cluster: Cluster
     guests: Mapping[str, Guest]
@@ -35,13 +35,13 @@ class Snapshot:
 
 
 class NodeReports:
-    """Only fresh figures count: a silent node is offline, and its guests' state is unknown."""
+    """Only fresh stats count: a silent node is offline, and its guests' state is unknown."""
 
     def __init__(self) -> None:
         self.latest: dict[str, NodeReport] = {}
-        self._own_use: dict[str, Use] = {}
+        self._host_use: dict[str, Use] = {}
         """For each disturbed node, its use without its guests from before the migration."""
-        self._travelled_cpu: dict[str, float] = {}
+        self._migrating_cpu: dict[str, float] = {}
         self._doubled: dict[tuple[str, str, str], float] = {}
         """For a guest and two nodes that list it as running: when the later of the first two such samples was begun."""
         self._snapshot: Snapshot | None = None
@@ -54,7 +54,7 @@ class NodeReports:
         if report and report.sample is sample:
             report.sampled_s = sampled_s
             report.fresh_until_s = until_s
-            report.trouble = sample.obstacle
+            report.error = sample.obstacle
             return
         guests = {guest.sid: self._with_cpu(guest, report) for guest in sample.guests}
         self.latest[sample.node.name] = NodeReport(sample, guests, sampled_s, until_s, sample.obstacle)
@@ -64,12 +64,12 @@ class NodeReports:
         if guest.cpu is not None:
             return guest
         before = report.guests.get(guest.sid) if report else None
-        return replace(guest, cpu=before.cpu if before else self._travelled_cpu.get(guest.sid, 0.0))
+        return replace(guest, cpu=before.cpu if before else self._migrating_cpu.get(guest.sid, 0.0))
 
-    def doubt(self, node: str, trouble: str) -> None:
+    def doubt(self, node: str, error: str) -> None:
         """A node's agent lives, but cannot see its hypervisor."""
         if node in self.latest:
-            self.latest[node].trouble = trouble
+            self.latest[node].error = error
 
     def forget(self, node: str) -> None:
         self.latest.pop(node, None)
@@ -77,7 +77,7 @@ class NodeReports:
 
     def is_fresh(self, node: str, now_s: float) -> bool:
         report = self.latest.get(node)
-        return report is not None and now_s < report.fresh_until_s and not report.trouble
+        return report is not None and now_s < report.fresh_until_s and not report.error
 
     def sightings(self, sid: str, now_s: float) -> list[Guest]:
         """A guest, as each fresh node that lists it reports it."""
@@ -92,39 +92,41 @@ class NodeReports:
             return ""
         return "stopped" if guest.state == "stopped" else report.sample.runs.get(sid, "")
 
-    def expect(self, flights: Iterable[Migration]) -> None:
-        """Keep the figures of these migrations' nodes as they are now, unless they are kept already."""
-        for migration in flights:
+    def expect(self, migrations: Iterable[Migration]) -> None:
+        """Keep the stats of these migrations' nodes as they are now, unless they are kept already."""
+        for migration in migrations:
             for name in (migration.move.source, migration.move.target):
-                if name in self.latest and name not in self._own_use:
-                    self._own_use[name] = _own_use(self.latest[name])
+                if name in self.latest and name not in self._host_use:
+                    self._host_use[name] = _host_use(self.latest[name])
 
-    def snapshot(self, now_s: float, flights: Mapping[str, Migration], stalled: frozenset[str]) -> Snapshot:
-        """The cluster, with each guest in flight on its source and on its way. The same object while nothing changes.
+    def snapshot(self, now_s: float, migrations: Mapping[str, Migration], stalled: frozenset[str]) -> Snapshot:
+        """The cluster, with each migrating guest on its source and on its way. The same object while nothing changes.
 
-        The nodes of a `stalled` flight go back to their live figures, so that they are still served.
+        The nodes of a `stalled` migration go back to their live stats, so that they are still served.
         """
         fresh = frozenset(
-            name for name, report in self.latest.items() if now_s < report.fresh_until_s and not report.trouble
+            name for name, report in self.latest.items() if now_s < report.fresh_until_s and not report.error
         )
-        inputs = (fresh, tuple(flights), stalled, self._frozen() if self._doubled else None)
+        inputs = (fresh, tuple(migrations), stalled, self._frozen() if self._doubled else None)
         if self._snapshot is None or inputs != self._inputs:
-            self._inputs, self._snapshot = inputs, self._compose(fresh, flights, stalled)
+            self._inputs, self._snapshot = inputs, self._compose(fresh, migrations, stalled)
         return self._snapshot
 
-    def _compose(self, fresh: frozenset[str], flights: Mapping[str, Migration], stalled: frozenset[str]) -> Snapshot:
-        moves = [migration.move for migration in flights.values() if migration.id not in stalled]
+    def _compose(self, fresh: frozenset[str], migrations: Mapping[str, Migration], stalled: frozenset[str]) -> Snapshot:
+        moves = [migration.move for migration in migrations.values() if migration.id not in stalled]
         disturbed = frozenset(name for move in moves for name in (move.source, move.target))
-        self._own_use = {name: use for name, use in self._own_use.items() if name in disturbed}
-        flying = {migration.move.sid: self._on_its_way(migration, fresh) for migration in flights.values()}
-        self._travelled_cpu = {sid: guest.cpu_used for sid, guest in flying.items()}
-        guests = self._locate(fresh, flying)
+        self._host_use = {name: use for name, use in self._host_use.items() if name in disturbed}
+        migrating = {migration.move.sid: self._on_its_way(migration, fresh) for migration in migrations.values()}
+        self._migrating_cpu = {sid: guest.cpu_used for sid, guest in migrating.items()}
+        guests = self._locate(fresh, migrating)
         frozen = self._frozen()
         for sid in {sid for sid, _, _ in self._doubled} - frozen.keys():
             guests[sid] = replace(guests[sid], lock="migrate")
-        involved = {name for migration in flights.values() for name in (migration.move.source, migration.move.target)}
+        involved = {
+            name for migration in migrations.values() for name in (migration.move.source, migration.move.target)
+        }
         nodes = tuple(
-            self._node(name, name in fresh, flying if name in involved else {})
+            self._node(name, name in fresh, migrating if name in involved else {})
             for name in sorted(self.latest.keys() | involved)
         )
         samples = [self.latest[name].sample for name in sorted(self.latest)]
@@ -162,9 +164,9 @@ class NodeReports:
             if all(name in self.latest and self.latest[name].sampled_s > since_s for name in (first, second))
         }
 
-    def _locate(self, fresh: frozenset[str], flying: Mapping[str, Guest]) -> dict[str, Guest]:
+    def _locate(self, fresh: frozenset[str], migrating: Mapping[str, Guest]) -> dict[str, Guest]:
         """Each guest once. A fresh node's word beats a silent one's, and a running copy beats a stopped one."""
-        guests = dict(flying)
+        guests = dict(migrating)
         earlier = self._doubled
         self._doubled = {}
         for name in sorted(fresh):
@@ -172,11 +174,11 @@ class NodeReports:
             rivals = {sid: guests[sid] for sid in listed.keys() & guests.keys()}
             guests.update(listed)
             for sid, first in sorted(rivals.items()):
-                if sid not in flying and first.state == listed[sid].state == "running":
+                if sid not in migrating and first.state == listed[sid].state == "running":
                     key = (sid, first.node, name)
                     since_s = max(self.latest[n].sampled_s for n in (first.node, name))
                     self._doubled[key] = earlier.get(key, since_s)
-                if sid in flying or first.state == "running" or listed[sid].state != "running":
+                if sid in migrating or first.state == "running" or listed[sid].state != "running":
                     guests[sid] = first
         for name in sorted(self.latest.keys() - fresh):
             for sid, guest in self.latest[name].guests.items():
@@ -184,24 +186,24 @@ class NodeReports:
                     guests[sid] = replace(guest, state="unknown")
         return guests
 
-    def _node(self, name: str, fresh: bool, flying: Mapping[str, Guest]) -> Node:
+    def _node(self, name: str, fresh: bool, migrating: Mapping[str, Guest]) -> Node:
         report = self.latest.get(name)
         if report is None:
             return Node(name, state="offline")
         node = report.sample.node
         if not fresh:
             return replace(node, state="offline", cpu=None, mem=None, arcsize=0)
-        if not flying:
+        if not migrating:
             return node
-        own = self._own_use.get(name) or _own_use(report)
-        guests = [guest for sid, guest in report.guests.items() if sid not in flying]
-        guests += [guest for guest in flying.values() if guest.node == name]
+        host = self._host_use.get(name) or _host_use(report)
+        guests = [guest for sid, guest in report.guests.items() if sid not in migrating]
+        guests += [guest for guest in migrating.values() if guest.node == name]
         summed = guests_use(guests)
-        return replace(node, cpu=max(own.cpu + summed.cpu, 0.0), mem=max(int(own.mem + summed.mem), 0) + node.arcsize)
+        return replace(node, cpu=max(host.cpu + summed.cpu, 0.0), mem=max(int(host.mem + summed.mem), 0) + node.arcsize)
 
 
-def _own_use(report: NodeReport) -> Use:
+def _host_use(report: NodeReport) -> Use:
     """A node's use without its guests, and without what has arrived of those on their way to it."""
     node = report.sample.node
-    own = host_use(node, report.guests.values())
-    return own if node.mem is None else Use(own.cpu, own.mem - sum(report.sample.arriving.values()))
+    host = host_use(node, report.guests.values())
+    return host if node.mem is None else Use(host.cpu, host.mem - sum(report.sample.arriving.values()))

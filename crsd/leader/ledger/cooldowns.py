@@ -12,8 +12,8 @@ from crsd.settings.schema import Limits
 
 MAX_DOUBLINGS = 3
 STREAK_COOLDOWNS = 4
-"""A guest that moves again within this many of its cooldowns keeps moving, and rests twice as long."""
-FAILURES_TO_REST_TARGET = 3
+"""A guest that moves again within this many of its cooldowns keeps moving, and its cooldown doubles."""
+FAILURES_TO_AVOID_TARGET = 3
 
 
 def cooldown_s(log: GuestLog, limits: Limits) -> float:
@@ -68,7 +68,7 @@ def released(log: GuestLog) -> GuestLog:
 
 def target_after_failure(log: TargetLog, sid: str, clock_s: float) -> TargetLog:
     failed = tuple(sorted({*log.failed, sid}))
-    return TargetLog(rest_s=clock_s) if len(failed) >= FAILURES_TO_REST_TARGET else replace(log, failed=failed)
+    return TargetLog(rest_s=clock_s) if len(failed) >= FAILURES_TO_AVOID_TARGET else replace(log, failed=failed)
 
 
 def wait_of(log: GuestLog, limits: Limits, clock_s: float) -> tuple[Wait | None, float]:
@@ -83,7 +83,9 @@ def wait_of(log: GuestLog, limits: Limits, clock_s: float) -> tuple[Wait | None,
         return Wait(Refusal(Reason.BACKOFF, detail, "limits.backoff")), until_s
     length_s = cooldown_s(log, limits)
     if log.moved_s is not None and clock_s < log.moved_s + length_s:
-        refusal = Refusal(Reason.COOLDOWN, f"rests for {show_duration(length_s)} after its move", "limits.cooldown")
+        refusal = Refusal(
+            Reason.COOLDOWN, f"has a cooldown of {show_duration(length_s)} after its move", "limits.cooldown"
+        )
         quarter_over = clock_s >= log.moved_s + length_s / 4
         return Wait(refusal, quarter_over), log.moved_s + (length_s if quarter_over else length_s / 4)
     return None, math.inf

@@ -1,4 +1,4 @@
-"""Turns the ledger into the Standing that the gate reads."""
+"""Turns the ledger into the `LeaderState` that the gate reads."""
 
 import math
 from collections import Counter
@@ -15,29 +15,29 @@ from crsd.settings.schema import Limits
 def leader_state_of(
     ledger: Ledger, snapshot: Snapshot, stalled: frozenset[str], blackout: str | None, limits: Limits, clock_s: float
 ) -> tuple[LeaderState, float]:
-    """The standing now, and the time on the ledger's clock at which a wait in it ends."""
-    resting, changes_s = _rests(ledger, limits, clock_s)
+    """The leader's state now, and the time on the ledger's clock at which a wait in it ends."""
+    waits, changes_s = _waits(ledger, limits, clock_s)
     for sid, nodes in snapshot.frozen.items():
-        resting[sid] = Wait(Refusal(Reason.FROZEN, f"both {nodes[0]} and {nodes[1]} report it as running"))
+        waits[sid] = Wait(Refusal(Reason.FROZEN, f"both {nodes[0]} and {nodes[1]} report it as running"))
     nodes_until_s = {name: log.rest_s + limits.cooldown for name, log in ledger.targets.items() if log.rest_s}
     spent_until_s = [at_s + HOUR_S for at_s in ledger.spent_s.values() if clock_s < at_s + HOUR_S]
-    flights = ledger.flights.values()
-    flying = {migration.move.sid for migration in flights}
+    migrations = ledger.flights.values()
+    migrating = {migration.move.sid for migration in migrations}
     # A migration that the driver has given up on may still run, until the reports show otherwise.
-    running = [f.move for f in flights if not (f.outcome and f.outcome.result == "succeeded") or f.id in stalled]
+    running = [f.move for f in migrations if not (f.outcome and f.outcome.result == "succeeded") or f.id in stalled]
     pending = {}
     for name, chain in ledger.chains.items():
-        ready = chain.todo[0].sid not in flying
+        ready = chain.todo[0].sid not in migrating
         if moves := chain.todo if ready else chain.todo[1:]:
             pending[name] = Pending(moves, ready)
     leader_state = LeaderState(
         draining=ledger.draining,
-        waits=resting,
+        waits=waits,
         failed_targets={sid: frozenset(log.failed_targets) for sid, log in ledger.guests.items() if log.failed_targets},
         avoided_targets=frozenset(name for name, until_s in nodes_until_s.items() if clock_s < until_s),
         busy=Counter(name for move in running for name in (move.source, move.target)),
         disturbed=snapshot.disturbed,
-        migrations=len(flights) - len(stalled),
+        migrations=len(migrations) - len(stalled),
         pending=pending,
         moves_last_hour=len(spent_until_s),
         paused=ledger.paused,
@@ -48,13 +48,13 @@ def leader_state_of(
     return leader_state, min(end_s for end_s in ends_s if end_s > clock_s)
 
 
-def _rests(ledger: Ledger, limits: Limits, clock_s: float) -> tuple[dict[str, Wait], float]:
+def _waits(ledger: Ledger, limits: Limits, clock_s: float) -> tuple[dict[str, Wait], float]:
     # A chain was admitted whole, so the cooldown from one of its own moves does not stop a later one.
     undoing = {move.sid: chain.undoing for chain in ledger.chains.values() for move in chain.todo}
-    resting, changes_s = {}, math.inf
+    waits, changes_s = {}, math.inf
     for sid, log in ledger.guests.items():
-        rest, until_s = cooldowns.wait_of(log, limits, clock_s)
-        if rest and not (sid in undoing and (undoing[sid] or rest.refusal.reason == Reason.COOLDOWN)):
-            resting[sid] = rest
+        wait, until_s = cooldowns.wait_of(log, limits, clock_s)
+        if wait and not (sid in undoing and (undoing[sid] or wait.refusal.reason == Reason.COOLDOWN)):
+            waits[sid] = wait
             changes_s = min(changes_s, until_s)
-    return resting, changes_s
+    return waits, changes_s

@@ -18,7 +18,7 @@ SAVE_CLOCK_EVERY_S = 60.0
 @dataclass(frozen=True, slots=True)
 class Peer:
     presence: Presence
-    heard_s: float
+    received_s: float
 
 
 class Replica:
@@ -26,7 +26,7 @@ class Replica:
 
     def __init__(self, writer: LedgerWriter, boot: str, timing: Timing, out: Outbox) -> None:
         self.peers: dict[str, Peer] = {}
-        self.trouble = ""
+        self.error = ""
         """Why our copy is not on disk."""
         self.settings: dict[str, str] = {}
         self._writer = writer
@@ -44,7 +44,7 @@ class Replica:
 
     def live_peers(self, now_s: float) -> dict[str, Presence]:
         """The other candidates that are alive and able to store."""
-        alive = (item for item in self.peers.items() if now_s < item[1].heard_s + self._timing.lease_s)
+        alive = (item for item in self.peers.items() if now_s < item[1].received_s + self._timing.lease_s)
         return {name: peer.presence for name, peer in alive if not peer.presence.trouble}
 
     def is_behind(self, now_s: float) -> bool:
@@ -67,7 +67,7 @@ class Replica:
             self._out.publish(self._save(now_s))
         return self.version
 
-    def hear_ledger(self, ledger: Ledger, now_s: float) -> bool:
+    def receive_ledger(self, ledger: Ledger, now_s: float) -> bool:
         """Whether this copy was newer than ours, and has replaced it."""
         if ledger.version <= self.version:
             return False
@@ -76,18 +76,18 @@ class Replica:
         self._save(now_s)
         return True
 
-    def hear_presence(self, speaker: str, presence: Presence, now_s: float) -> None:
-        known = self.peers.get(speaker)
+    def receive_presence(self, sender: str, presence: Presence, now_s: float) -> None:
+        known = self.peers.get(sender)
         if known and known.presence.boot == presence.boot and known.presence.seq >= presence.seq:
             return
-        if speaker != self._out.identity and (known or len(self.peers) < MAX_CANDIDATES):
-            self.peers[speaker] = Peer(presence, now_s)
+        if sender != self._out.identity and (known or len(self.peers) < MAX_CANDIDATES):
+            self.peers[sender] = Peer(presence, now_s)
 
-    def saved(self, trouble: str) -> None:
-        if trouble != self.trouble:
-            self._out.log("error" if trouble else "info", f"ledger {'not ' if trouble else ''}stored", why=trouble)
-        self.trouble = trouble
-        if not trouble:
+    def saved(self, error: str) -> None:
+        if error != self.error:
+            self._out.log("error" if error else "info", f"ledger {'not ' if error else ''}stored", why=error)
+        self.error = error
+        if not error:
             self._stored = self.version
         self._announce()
 
@@ -95,12 +95,12 @@ class Replica:
         if now_s < self._beat_s:
             return
         self._beat_s = now_s + self._timing.beat_s
-        self.peers = {name: peer for name, peer in self.peers.items() if now_s < peer.heard_s + 86400}
+        self.peers = {name: peer for name, peer in self.peers.items() if now_s < peer.received_s + 86400}
         self._announce()
         if any(presence.ledger < self.version for presence in self.live_peers(now_s).values()):
             self._out.publish(self.timed(now_s))
         ledger = self._writer.ledger
-        if self.trouble or ((ledger.guests or ledger.spent_s) and now_s >= self._saved_s + SAVE_CLOCK_EVERY_S):
+        if self.error or ((ledger.guests or ledger.spent_s) and now_s >= self._saved_s + SAVE_CLOCK_EVERY_S):
             self._save(now_s)
 
     def timed(self, now_s: float) -> Ledger:
@@ -114,11 +114,11 @@ class Replica:
 
     def _announce(self) -> None:
         self._seq += 1
-        held = self.version if self.trouble else self._stored
-        trouble = self.trouble[:MAX_DETAIL]
+        held = self.version if self.error else self._stored
+        error = self.error[:MAX_DETAIL]
         self._out.publish(
             Presence(
-                boot=self._boot, seq=self._seq, ledger=held, trouble=trouble, version=VERSION, settings=self.settings
+                boot=self._boot, seq=self._seq, ledger=held, trouble=error, version=VERSION, settings=self.settings
             )
         )
 

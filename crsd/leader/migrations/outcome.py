@@ -8,15 +8,15 @@ from crsd.protocol.ledger import Migration
 
 
 @dataclass(slots=True)
-class Ending:
-    """When this leader heard that a migration was over, and when the reports last showed its guest on the move."""
+class MigrationEnd:
+    """When this leader learned that a migration was over, and when the reports last showed its guest on the move."""
 
-    heard_s: float
+    received_s: float
     moving_s: float
 
 
 def judge(
-    migration: Migration, ending: Ending, reports: NodeReports, now_s: float, patience_s: float
+    migration: Migration, end: MigrationEnd, reports: NodeReports, now_s: float, patience_s: float
 ) -> Outcome | None:
     """The outcome, or None while the reports cannot tell.
 
@@ -26,17 +26,17 @@ def judge(
     told, move = migration.outcome, migration.move
     if told is None:
         return None
-    source, target = (_since(reports, name, ending.heard_s, now_s) for name in (move.source, move.target))
+    source, target = (_since(reports, name, end.received_s, now_s) for name in (move.source, move.target))
     # A driver can give up on a migration that still runs, and an agent that has lost its journal knows of none.
     arriving = target is not None and move.sid in target.sample.arriving
     seen = (report.guests.get(move.sid) for report in (source, target) if report)
     if arriving or any(guest and guest.lock == "migrate" for guest in seen):
-        ending.moving_s = now_s
+        end.moving_s = now_s
         # A lock can outlive its migration, but only the target can show that nothing arrives.
-        if arriving or not (source and target) or told.result != "failed" or now_s < ending.heard_s + patience_s:
+        if arriving or not (source and target) or told.result != "failed" or now_s < end.received_s + patience_s:
             return None
     if source and target:
-        return _by_both(migration, told, source, target, patient=now_s < ending.moving_s + patience_s)
+        return _by_both(migration, told, source, target, patient=now_s < end.moving_s + patience_s)
     # One node's word is enough where it confirms the agent's, and the other has fallen silent.
     if told.result == "succeeded" and target and not reports.is_fresh(move.source, now_s):
         return told if move.sid in target.guests else None

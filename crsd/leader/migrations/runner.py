@@ -5,7 +5,7 @@
     committing  `commit` with the source's token, for as long as that lasts
     following   `release` to the source, which voids the token and answers with its journal entry, or with none
 
-A migration inherited from another leader starts at `following`. One dispatcher serves one term, and is only called
+A migration inherited from another leader starts at `following`. One runner serves one term, and is only called
 while that term's lease holds.
 """
 
@@ -59,11 +59,11 @@ class MigrationRunner:
 
     def advance(self, now_s: float) -> None:
         """Send what is due."""
-        flights = self._balancer.writer.ledger.flights
-        for key in sorted(flights.keys() - self._exchanges.keys()):
-            self._exchanges[key] = _Exchange(flights[key], "following")
+        migrations = self._balancer.writer.ledger.flights
+        for key in sorted(migrations.keys() - self._exchanges.keys()):
+            self._exchanges[key] = _Exchange(migrations[key], "following")
         for key, exchange in list(self._exchanges.items()):
-            if key in flights:
+            if key in migrations:
                 self._advance(exchange, now_s)
             if key not in self._balancer.writer.ledger.flights:
                 del self._exchanges[key]
@@ -93,7 +93,7 @@ class MigrationRunner:
         migration = exchange.migration
         move = exchange.migration.move
         timing = self._timing
-        hold = {"sid": move.sid, "memory": self._memory(migration), "good_for_s": timing.hold_s}
+        hold = {"sid": move.sid, "memory": self._memory(migration), "good_for_s": timing.reservation_s}
         if exchange.phase == "preparing" and not exchange.admitted:
             ceiling = move.ceiling or self._balancer.settings.limits.memory_ceiling
             self._send("admit", move.target, migration.id, ceiling=ceiling, **hold)
@@ -117,22 +117,22 @@ class MigrationRunner:
                 memory.setdefault(later.sid, report.guests[later.sid].footprint)
         return memory
 
-    def hear_result(self, node: str, result: Result, now_s: float) -> None:
+    def receive_result(self, node: str, result: Result, now_s: float) -> None:
         exchange = self._exchanges.get(result.id)
         if exchange is None or (result.epoch, result.holder) != self._term:
             return
         move, step = exchange.migration.move, result.step
         if result.entry:
-            self.hear_entry(node, result.entry, now_s)
+            self.receive_entry(node, result.entry, now_s)
         elif exchange.phase == "preparing":
             if (step, node) == (("prepare", move.source) if exchange.admitted else ("admit", move.target)):
-                self._hear_answer(exchange, result, now_s)
+                self._receive_answer(exchange, result, now_s)
         elif result.refusal and node == move.source and step in ("commit", "release"):
             # Most likely it never ran. But an agent that has lost its disk says the same, so the reports decide.
             exchange.enter("following")
             self._balancer.ended(result.id, Outcome("refused", result.refusal.detail, result.refusal.reason), now_s)
 
-    def _hear_answer(self, exchange: _Exchange, result: Result, now_s: float) -> None:
+    def _receive_answer(self, exchange: _Exchange, result: Result, now_s: float) -> None:
         if now_s >= exchange.deadline_s:
             return
         if result.refusal:
@@ -145,7 +145,7 @@ class MigrationRunner:
             exchange.token = result.token
             exchange.enter("committing", now_s + self._timing.token_s)
 
-    def hear_entry(self, node: str, entry: Entry, now_s: float) -> None:
+    def receive_entry(self, node: str, entry: Entry, now_s: float) -> None:
         """The source's journal has this migration, so it has started."""
         exchange = self._exchanges.get(entry.migration.id)
         if exchange is None or node != exchange.migration.move.source:
@@ -156,7 +156,7 @@ class MigrationRunner:
             self._balancer.ended(entry.migration.id, entry.outcome, now_s, entry.duration_s)
 
     def recall(self, node: str) -> None:
-        """Ask an agent for its hypervisor's record of the past."""
+        """Ask an agent for its hypervisor's history."""
         self._send("recall", node, "recall")
 
     def _cancel(self, exchange: _Exchange, refusal: Refusal, now_s: float) -> None:

@@ -18,13 +18,13 @@ POINTS_PER_PAGE = 100_000
 
 
 def answer(question: Request, balancer: Balancer, round_input: RoundInput, records: tuple[Record, ...]) -> Reply:
-    """The reply to `explain`, `snapshot`, `plan` or `past`. Raises InputError for an unknown name."""
+    """The reply to `explain`, `snapshot`, `plan` or `history`. Raises InputError for an unknown name."""
     cluster = round_input.snapshot.cluster
     leader_state = round_input.leader_state
     if question.verb == "explain":
-        own = tuple(record for record in records if record.move.sid == question.sid)
+        records = tuple(record for record in records if record.move.sid == question.sid)
         return Reply(
-            id=question.id, explanation=balancer.planner.explain(cluster, leader_state, question.sid), records=own
+            id=question.id, explanation=balancer.planner.explain(cluster, leader_state, question.sid), records=records
         )
     if question.verb == "plan":
         moves = plan(
@@ -46,9 +46,9 @@ def _as_cluster_file(cluster: Cluster, leader_state: LeaderState) -> Cluster:
     """The cluster with what a cluster file can hold of the ledger."""
 
     def marked(guest: Guest) -> Guest:
-        if (rest := leader_state.waits.get(guest.sid)) is None:
+        if (wait := leader_state.waits.get(guest.sid)) is None:
             return guest
-        reason = Reason.PARKED if rest.refusal.reason == Reason.FROZEN else rest.refusal.reason
+        reason = Reason.PARKED if wait.refusal.reason == Reason.FROZEN else wait.refusal.reason
         return replace(guest, resting=cast(Resting, reason.value))
 
     nodes = (

@@ -1,4 +1,4 @@
-"""The leader's desk: takes operators' requests, and answers each once.
+"""Takes operators' requests, and answers each once.
 
 An order needs a ticket that this leader gave out a moment ago, so a late or repeated copy does nothing. It is
 acknowledged when every live candidate has stored it.
@@ -24,7 +24,7 @@ from crsd.protocol.timing import nonce
 
 MAX_REMEMBERED = 1000
 MAX_QUESTIONS = 8
-REASSURE_S = 5.0
+PROGRESS_EVERY_S = 5.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class _Accepted:
 
 
 class RequestServer:
-    """One desk serves one term."""
+    """One server serves one term."""
 
     def __init__(
         self, term: Term, balancer: Balancer, replica: Replica, jobs: Jobs, rng: random.Random, out: Outbox
@@ -49,10 +49,10 @@ class RequestServer:
         self._seen: dict[tuple[str, str], None] = {}
         self._tickets: dict[tuple[str, str | None], float] = {}
         self._accepted: list[_Accepted] = []
-        self._pondered: dict[tuple[str, str], float] = {}
+        self._in_progress: dict[tuple[str, str], float] = {}
         """The questions being worked on, and when each asker is next told so."""
 
-    def hear(
+    def receive(
         self, operator: str, request: Request, status: Callable[[], Status], now_s: float, wall_s: float, *, ready: bool
     ) -> None:
         if (operator, request.id) in self._seen:
@@ -63,7 +63,7 @@ class RequestServer:
         if request.verb == "status":
             reply = Reply(id=request.id, status=status())
         elif not ready:
-            reply = Reply(id=request.id, state="later", text="a new leader is still hearing the agents")
+            reply = Reply(id=request.id, state="later", text="a new leader is still reading the agents' journals")
         elif request.verb == "history":
             reply = Reply(id=request.id, records=self._balancer.writer.ledger.records)
         elif request.verb == "ticket":
@@ -85,8 +85,8 @@ class RequestServer:
     def _order(self, operator: str, order: Request, now_s: float, wall_s: float) -> Reply:
         if now_s >= self._tickets.pop((operator, order.ticket), now_s):
             return Reply(id=order.id, state="failed", text="the order came too late, and has no effect")
-        if self._replica.trouble:
-            text = f"the order has no effect, since the leader cannot store it: {self._replica.trouble}"
+        if self._replica.error:
+            text = f"the order has no effect, since the leader cannot store it: {self._replica.error}"
             return Reply(id=order.id, state="failed", text=text)
         try:
             text = carry_out(order, self._balancer, now_s, wall_s)
@@ -100,9 +100,9 @@ class RequestServer:
 
     def advance(self, now_s: float) -> None:
         """Acknowledge the orders that are now stored everywhere, and show those who wait that we are alive."""
-        for (operator, key), due_s in self._pondered.items():
+        for (operator, key), due_s in self._in_progress.items():
             if now_s >= due_s:
-                self._pondered[operator, key] = now_s + REASSURE_S
+                self._in_progress[operator, key] = now_s + PROGRESS_EVERY_S
                 self._reply(operator, Reply(id=key, state="working"))
         for order in list(self._accepted):
             lacking = self._replica.lacking(order.version, now_s)
@@ -118,7 +118,7 @@ class RequestServer:
             return Reply(id=question.id, state="later", text="the leader is busy with other questions")
 
         def done(result: Reply | Exception, _now_s: float) -> None:
-            self._pondered.pop((operator, question.id), None)
+            self._in_progress.pop((operator, question.id), None)
             if isinstance(result, InputError):
                 result = Reply(id=question.id, state="invalid", text=str(result))
             elif isinstance(result, Exception):
@@ -127,7 +127,7 @@ class RequestServer:
 
         round_input = self._balancer.round_input(now_s, wall_s)
         records = self._balancer.writer.ledger.records
-        self._pondered[operator, question.id] = now_s + REASSURE_S
+        self._in_progress[operator, question.id] = now_s + PROGRESS_EVERY_S
         self._jobs.start("question", partial(answer, question, self._balancer, round_input, records), done)
         return Reply(id=question.id, state="working")
 

@@ -29,7 +29,7 @@ def test_an_order_that_reaches_no_leader_never_takes_effect(stage):
 def test_a_silent_node_is_shown_and_its_drain_is_never_done(stage):
     stage.start([guest("vm:1")]).stop("agent n1")
     stage.until(lambda status: status.nodes[0].state == "offline")
-    assert "node n1: no figures for" in stage.crsd("status").stdout
+    assert "node n1: no stats for" in stage.crsd("status").stdout
     assert [entry["sid"] for entry in stage.json("drain", "n1", "--wait", status=3)["skipped"]] == ["vm:1"]
 
 

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tests.simulator.facts import Attempt
-from tests.simulator.hypervisors import Transfer
-from tests.simulator.process import MAX_DRIFT
+from tests.simulator.checks.facts import Attempt
+from tests.simulator.world.hypervisors import Transfer
+from tests.simulator.world.process import MAX_DRIFT
 
 if TYPE_CHECKING:
-    from tests.simulator.world import World
+    from tests.simulator.world.whole import World
 
-FRESH = "1. only fresh figures count"
+FRESH = "1. only fresh stats count"
 ONCE = "2. a command runs at most once"
 DEPOSED = "3. a deposed leader moves nothing"
 ROOM = "4. a target is never overfilled"

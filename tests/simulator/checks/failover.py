@@ -6,31 +6,31 @@ from crsd.model.moves import Work
 from crsd.protocol.base import Term
 from crsd.protocol.ledger import Ledger
 from tests.simulator.checks.common import FAILOVER, ORDERS, SHORT, Findings
-from tests.simulator.facts import Attempt, term_of
-from tests.simulator.operator import Errand
-from tests.simulator.process import Process
+from tests.simulator.checks.facts import Attempt, term_of
+from tests.simulator.world.operator import OperatorRun
+from tests.simulator.world.process import Process
 
 if TYPE_CHECKING:
-    from tests.simulator.world import World
+    from tests.simulator.world.whole import World
 
 _PAUSE = ""
 """Stands for the pause where a node's name stands for its drain."""
 
 
-def _untroubled(process: Process, since_s: float) -> bool:
+def _error_free(process: Process, since_s: float) -> bool:
     disk = process.seat.disk
     sound = all(link.sound_since(since_s) for link in process.seat.links)
     return sound and not disk.behind and max(process.frozen_until_s, disk.full_until_s) < since_s
 
 
 def starts_from_newest_ledger(world: "World", leader: Process, term: Term) -> Findings:
-    hearings, since_s = world.witness.hearings, world.timeline.now_s - world.setup.settings.leader.lease / 2
-    if term.epoch not in hearings[leader].echoes_s:
-        yield FAILOVER, f"{term} writes a ledger, and has not yet heard itself through a broker"
+    receipts, since_s = world.witness.receipts, world.timeline.now_s - world.setup.settings.leader.lease / 2
+    if term.epoch not in receipts[leader].echoes_s:
+        yield FAILOVER, f"{term} writes a ledger, and no heartbeat of its own has come back through a broker"
     for other in (seat.process for seat in world.candidates if seat.process):
-        newer = hearings[other].version > hearings[leader].version and hearings[other].version_s < since_s
-        if newer and _untroubled(other, since_s) and _untroubled(leader, since_s):
-            yield FAILOVER, f"{term} starts without ledger {hearings[other].version} of {other.seat.identity}"
+        newer = receipts[other].version > receipts[leader].version and receipts[other].version_s < since_s
+        if newer and _error_free(other, since_s) and _error_free(leader, since_s):
+            yield FAILOVER, f"{term} starts without ledger {receipts[other].version} of {other.seat.identity}"
 
 
 def _in_force(world: "World", term: Term) -> dict[str, bool]:
@@ -61,19 +61,19 @@ def obeys_orders(world: "World", attempt: Attempt) -> Findings:
         yield ORDERS, f"{attempt.id} is committed for a drain of {move.source} that has been called off"
 
 
-def order_is_still_wanted(world: "World", errand: Errand) -> Findings:
-    if errand.ended_s is not None and errand in world.operator.orders():
-        yield ORDERS, f"{errand.request.id} takes effect after the operator has given it up"
+def order_is_still_wanted(world: "World", run: OperatorRun) -> Findings:
+    if run.ended_s is not None and run in world.operator.orders():
+        yield ORDERS, f"{run.request.id} takes effect after the operator has given it up"
 
 
-def order_is_stored(world: "World", leader: Process, errand: Errand) -> Findings:
-    if errand not in world.operator.orders():
+def order_is_stored(world: "World", leader: Process, run: OperatorRun) -> Findings:
+    if run not in world.operator.orders():
         return
-    hearing, now_s = world.witness.hearings[leader], world.timeline.now_s
+    receipt, now_s = world.witness.receipts[leader], world.timeline.now_s
     since_s = now_s - world.setup.settings.leader.lease * SHORT
     for seat in world.candidates:
         disk = seat.disk
-        live = seat is leader.seat or hearing.presences_s.get(seat.identity, since_s) > since_s
-        stored = isinstance(disk.document, Ledger) and errand.version and disk.document.version >= errand.version
+        live = seat is leader.seat or receipt.presences_s.get(seat.identity, since_s) > since_s
+        stored = isinstance(disk.document, Ledger) and run.version and disk.document.version >= run.version
         if live and not (stored or disk.behind or max([disk.full_until_s, *disk.losses_s]) > since_s):
-            yield FAILOVER, f"{errand.request.id} is acknowledged, and {seat.identity} has not stored it"
+            yield FAILOVER, f"{run.request.id} is acknowledged, and {seat.identity} has not stored it"

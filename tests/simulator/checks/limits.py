@@ -17,11 +17,11 @@ from tests.simulator.checks.common import (
     retried,
     started,
 )
-from tests.simulator.facts import Attempt
-from tests.simulator.hypervisors import Transfer
+from tests.simulator.checks.facts import Attempt
+from tests.simulator.world.hypervisors import Transfer
 
 if TYPE_CHECKING:
-    from tests.simulator.world import World
+    from tests.simulator.world.whole import World
 
 _SHARE_OF_COOLDOWN = {Work.DRAIN: 0, Work.REPAIR: 0.25, Work.OVERLOAD: 0.25, Work.EVENNESS: 1}
 
@@ -32,11 +32,11 @@ def _partners(world: "World", kind: str, sid: str) -> list[str]:
 
 
 def _unforeseeable(world: "World", sid: str, attempt: Attempt) -> bool:
-    """Whether a guest's place is in doubt, or has changed behind the leader's back since its figures were taken."""
+    """Whether a guest's place is in doubt, or has changed behind the leader's back since its stats were taken."""
     transfer = world.hypervisors.moving.get(sid)
-    if meddled(world, sid, attempt.figures_s) or sid in world.hypervisors.twins or (transfer and not transfer.by_crsd):
+    if meddled(world, sid, attempt.stats_s) or sid in world.hypervisors.twins or (transfer and not transfer.by_crsd):
         return True
-    recent = (other for other, moved in started(world) if moved.sid == sid and moved.ends_s >= attempt.figures_s)
+    recent = (other for other, moved in started(world) if moved.sid == sid and moved.ends_s >= attempt.stats_s)
     return not all(accounted_for(world, other, attempt) for other in recent)
 
 
@@ -71,7 +71,7 @@ def _names(check: str, earlier: Attempt, attempt: Attempt) -> tuple[str, ...]:
     return (check,) if earlier.term == attempt.term else (check, FAILOVER)
 
 
-def guest_has_rested(world: "World", attempt: Attempt) -> Findings:
+def cooldown_is_over(world: "World", attempt: Attempt) -> Findings:
     if attempt.undoing:
         return
     own = [(earlier, transfer) for earlier, transfer in started(world) if transfer.sid == attempt.move.sid]
@@ -82,14 +82,14 @@ def guest_has_rested(world: "World", attempt: Attempt) -> Findings:
 def _cooldown(world: "World", attempt: Attempt, own: list[tuple[Attempt, Transfer]]) -> Findings:
     wait_s = world.setup.settings.limits.cooldown * _SHARE_OF_COOLDOWN[attempt.move.work] * SHORT
     for earlier, transfer in own:
-        rested_s = world.timeline.now_s - transfer.ends_s
-        if transfer.fate != "arrives" or rested_s >= wait_s or (earlier.move in attempt.chain and earlier.chain[1:]):
+        cooled_s = world.timeline.now_s - transfer.ends_s
+        if transfer.fate != "arrives" or cooled_s >= wait_s or (earlier.move in attempt.chain and earlier.chain[1:]):
             continue
-        obscured = meddled(world, transfer.sid, earlier.figures_s, earlier.closed_s or math.inf)
+        obscured = meddled(world, transfer.sid, earlier.stats_s, earlier.closed_s or math.inf)
         unconfirmed = transfer.misreported and not world.witness.in_ledger(attempt.term, earlier)
         if accounted_for(world, earlier, attempt) and not (obscured or unconfirmed):
             for name in _names(COOLDOWN, earlier, attempt):
-                yield name, f"{attempt.id} moves {transfer.sid} {rested_s:.0f} s after {earlier.id}"
+                yield name, f"{attempt.id} moves {transfer.sid} {cooled_s:.0f} s after {earlier.id}"
 
 
 def _retries(world: "World", attempt: Attempt, own: list[tuple[Attempt, Transfer]]) -> Findings:
@@ -97,7 +97,7 @@ def _retries(world: "World", attempt: Attempt, own: list[tuple[Attempt, Transfer
     bundle = (sid, *_partners(world, "together", sid))
     failures: list[tuple[Attempt, Transfer]] = []
     for earlier, transfer in reversed(own):
-        released = any(meddled(world, s, earlier.figures_s) or retried(world, s, earlier.round_s) for s in bundle)
+        released = any(meddled(world, s, earlier.stats_s) or retried(world, s, earlier.round_s) for s in bundle)
         if transfer.fate != "fails" or released:
             break
         if world.witness.known(earlier, attempt) and not _left_no_trace(world, earlier, transfer):

@@ -6,11 +6,11 @@ from crsd.agent.journal import Journal
 from crsd.protocol.base import Term
 from crsd.protocol.ledger import Record
 from tests.simulator.checks.common import ONCE, OUTCOME, Findings, accounted_for, meddled, retried, started
-from tests.simulator.facts import Attempt, Hearing
-from tests.simulator.process import Process
+from tests.simulator.checks.facts import Attempt, Receipt
+from tests.simulator.world.process import Process
 
 if TYPE_CHECKING:
-    from tests.simulator.world import World
+    from tests.simulator.world.whole import World
 
 
 def runs_once(world: "World", agent: Process, attempt: Attempt) -> Findings:
@@ -33,7 +33,7 @@ def record_is_true(world: "World", attempt: Attempt, record: Record, term: Term)
     moved_again = any(
         later.sid == sid and later.ends_s > attempt.round_s for a, later in started(world) if a is not attempt
     )
-    if moved_again or meddled(world, sid, attempt.figures_s) or (transfer and transfer.fate == "splits"):
+    if moved_again or meddled(world, sid, attempt.stats_s) or (transfer and transfer.fate == "splits"):
         return
     if (record.outcome == "succeeded") != (transfer is not None and transfer.fate == "arrives"):
         yield (
@@ -57,10 +57,10 @@ def guest_is_settled(world: "World", attempt: Attempt) -> Findings:
         yield OUTCOME, f"{attempt.id} is committed while two nodes report {sid} as running"
 
 
-def _shows(world: "World", hearing: Hearing, node: str, sid: str) -> bool:
+def _shows(world: "World", receipt: Receipt, node: str, sid: str) -> bool:
     """Whether a node's newest report is whole, recent, and has this guest running."""
-    report, info = hearing.reports.get(node), hearing.infos.get(node)
-    if not (report and info and report.revision == info.revision and hearing.troubled_s.get(node, 0) < report.handed_s):
+    report, info = receipt.reports.get(node), receipt.infos.get(node)
+    if not (report and info and report.revision == info.revision and receipt.error_s.get(node, 0) < report.handed_s):
         return False
     recent = world.timeline.now_s < report.measured_s + 2 * world.setup.settings.agent.interval
     return recent and any(guest.sid == sid and guest.state == "running" for guest in info.guests)

@@ -12,12 +12,12 @@ from crsd.protocol.agent import Stats
 from crsd.protocol.base import Message
 from crsd.protocol.codec import encode
 from crsd.protocol.topics import Envelope
-from tests.simulator.narration import describe
-from tests.simulator.network import Link, Packet
-from tests.simulator.timeline import Arguments
+from tests.simulator.world.narration import describe
+from tests.simulator.world.network import Link, Packet
+from tests.simulator.world.timeline import Arguments
 
 if TYPE_CHECKING:
-    from tests.simulator.world import World
+    from tests.simulator.world.whole import World
 
 MAX_DRIFT = 0.001
 """How far a monotonic clock's rate is from true."""
@@ -53,9 +53,9 @@ class Seat:
 
 @dataclass(frozen=True, slots=True)
 class Written:
-    """The second half of a `Save`, so that a fault can fall between the write and the machine's hearing of it."""
+    """The second half of a `Save`, so that a fault can fall between the write and the machine learning of it."""
 
-    trouble: str
+    error: str
 
 
 class Process(ABC):
@@ -107,7 +107,9 @@ class Process(ABC):
     def _hand(self, packet: Packet) -> list[Action]:
         self.world.witness.handed(self, packet)
         if self.timeline.trace:
-            self.timeline.say(self.seat.identity, f"   hears {packet.envelope.speaker}: {describe(packet.envelope)}")
+            self.timeline.say(
+                self.seat.identity, f"   receives from {packet.envelope.sender}: {describe(packet.envelope)}"
+            )
         return self._receive(packet.envelope)
 
     def _work(self) -> None:
@@ -143,7 +145,7 @@ class Process(ABC):
         elif isinstance(action, Save):
             self._write(action.document)
         elif isinstance(action, Written):
-            self._decided(self._saved(action.trouble))
+            self._decided(self._saved(action.error))
         elif isinstance(action, LogLine):
             self.timeline.tally[f"log: {action.event}"] += 1
         else:
@@ -169,7 +171,7 @@ class Process(ABC):
     def _receive(self, envelope: Envelope) -> list[Action]: ...
 
     @abstractmethod
-    def _saved(self, trouble: str) -> list[Action]: ...
+    def _saved(self, error: str) -> list[Action]: ...
 
     @abstractmethod
     def _carry_out(self, action: Action) -> None: ...

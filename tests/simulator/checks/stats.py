@@ -1,32 +1,32 @@
-"""Guarantees 1 and 4: fresh figures, and room on the target."""
+"""Guarantees 1 and 4: fresh stats, and room on the target."""
 
 from typing import TYPE_CHECKING
 
 from crsd.model.units import show_size
 from crsd.protocol.operator import Status
 from tests.simulator.checks.common import FRESH, LONG, ROOM, Findings
-from tests.simulator.facts import Attempt, Hearing
+from tests.simulator.checks.facts import Attempt, Receipt
 
 if TYPE_CHECKING:
-    from tests.simulator.world import World
+    from tests.simulator.world.whole import World
 
 
-def _stale(world: "World", hearing: Hearing, node: str) -> bool:
-    report, silence_s = hearing.reports.get(node), 3 * world.setup.settings.agent.interval
+def _stale(world: "World", receipt: Receipt, node: str) -> bool:
+    report, silence_s = receipt.reports.get(node), 3 * world.setup.settings.agent.interval
     return report is None or world.timeline.now_s - report.measured_s - report.quickest_s > silence_s * LONG + 0.5
 
 
 def nodes_are_fresh(world: "World", attempt: Attempt) -> Findings:
     for node in (attempt.move.source, attempt.move.target):
         if _stale(world, attempt.leader, node):
-            yield FRESH, f"{attempt.id} goes ahead without fresh figures of {node}"
+            yield FRESH, f"{attempt.id} goes ahead without fresh stats of {node}"
 
 
-def status_is_fresh(world: "World", hearing: Hearing, status: Status) -> Findings:
+def status_is_fresh(world: "World", receipt: Receipt, status: Status) -> Findings:
     empty = [drain.node for drain in status.drains if drain.state == "done"]
     for node in (*empty, *(agent.name for agent in status.agents if agent.live)):
-        if _stale(world, hearing, node):
-            yield FRESH, f"the status shows {node} as live or drained without fresh figures"
+        if _stale(world, receipt, node):
+            yield FRESH, f"the status shows {node} as live or drained without fresh stats"
 
 
 def target_has_room(world: "World", attempt: Attempt) -> Findings:

@@ -8,7 +8,7 @@ from typing import Protocol
 from crsd.protocol.codec import decode, encode
 from crsd.protocol.ledger import Lease, Presence
 from crsd.protocol.topics import Envelope, Topics
-from tests.simulator.timeline import Timeline
+from tests.simulator.world.timeline import Timeline
 
 LATENCY_S = 0.002
 
@@ -163,7 +163,7 @@ class Network:
     def pack(self, envelope: Envelope, made_s: float) -> Packet:
         """A message after the real codec. Messages do not change, so all receivers share one decoded copy."""
         message = envelope.message
-        key = (envelope.speaker, type(message), envelope.to)
+        key = (envelope.sender, type(message), envelope.to)
         topic = self._topics_of.get(key) or self._topics_of.setdefault(key, self.topics.of(envelope))
         # Heartbeats and presences are half of all messages, and differ in little but their number.
         if not isinstance(message, Lease | Presence) or message.seq % 16 == 1:

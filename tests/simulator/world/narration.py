@@ -19,7 +19,7 @@ def describe(action: Action) -> str:
         case Migrate():
             return f"{'recovers' if action.recover else 'migrates'} {action.migration.id} {action.migration.sid}"
         case Job():
-            return f"thinks: {action.name}"
+            return f"runs a job: {action.name}"
         case AskEtcd():
             return f"asks etcd to {'grant' if action.lease_id is None else 'renew'} the key"
         case _:
@@ -39,8 +39,8 @@ def _message(message: Message) -> str:
         case Presence():
             return f"presence {_version(message.ledger)} {message.trouble}"
         case Ledger():
-            flights = [f"{key} {f.move.sid}" for key, f in message.flights.items()]
-            return f"ledger {_version(message.version)} paused={message.paused} {list(message.draining)} {flights}"
+            migrations = [f"{key} {f.move.sid}" for key, f in message.flights.items()]
+            return f"ledger {_version(message.version)} paused={message.paused} {list(message.draining)} {migrations}"
         case Command():
             return f"{message.step} {message.id} epoch {message.epoch} {message.sid}"
         case Result():

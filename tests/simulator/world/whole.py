@@ -6,15 +6,15 @@ from collections.abc import Callable
 from crsd.actions import Action
 from crsd.protocol.timing import Timing
 from crsd.settings.schema import LEADER_PREFIX
-from tests.simulator.daemons import AgentProcess, LeaderProcess
-from tests.simulator.etcd import Etcd
-from tests.simulator.hypervisors import Hypervisors
-from tests.simulator.network import Network
-from tests.simulator.operator import Operator
-from tests.simulator.process import Process, Seat, Written
-from tests.simulator.setup import Setup
-from tests.simulator.timeline import Timeline
-from tests.simulator.witness import Witness
+from tests.simulator.checks.witness import Witness
+from tests.simulator.world.daemons import AgentProcess, LeaderProcess
+from tests.simulator.world.etcd import Etcd
+from tests.simulator.world.hypervisors import Hypervisors
+from tests.simulator.world.network import Network
+from tests.simulator.world.operator import Operator
+from tests.simulator.world.process import Process, Seat, Written
+from tests.simulator.world.setup import Setup
+from tests.simulator.world.timeline import Timeline
 
 
 class World:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from crsd.model.cluster import Guest
 from crsd.model.units import GIB
-from tests.simulator.network import LATENCY_S, Link
-from tests.simulator.process import Seat
-from tests.simulator.world import World
+from tests.simulator.world.network import LATENCY_S, Link
+from tests.simulator.world.process import Seat
+from tests.simulator.world.whole import World
 
 
 @dataclass(frozen=True, slots=True)

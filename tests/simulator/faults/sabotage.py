@@ -12,8 +12,8 @@ from crsd.leader.ledger import cooldowns
 from crsd.leader.ledger.replica import Replica
 from crsd.protocol.timing import Timing
 from crsd.scheduler.constraints.gate import Gate
-from tests.simulator import faults
 from tests.simulator.checks import common
+from tests.simulator.faults import kinds
 
 SABOTAGE = {}
 
@@ -28,47 +28,47 @@ def caught_by(check, *only):
     return register
 
 
-@caught_by(common.FRESH, faults.crash)
-def figures_never_age(patch):
+@caught_by(common.FRESH, kinds.crash)
+def stats_never_age(patch):
     observe = NodeReports.observe
     patch(NodeReports, "observe", lambda self, sample, at_s, interval_s: observe(self, sample, at_s, interval_s * 1000))
 
 
-@caught_by(common.ONCE, faults.crash)
+@caught_by(common.ONCE, kinds.crash)
 def a_crashed_agent_starts_its_migrations_again(patch):
     migrate = agent.Migrate
     patch(agent, "Migrate", lambda migration, recover=False: migrate(migration))
 
 
-@caught_by(common.ONCE, faults.full_disk)
+@caught_by(common.ONCE, kinds.full_disk)
 def the_agent_acts_although_its_journal_is_not_written(patch):
     saved = Agent.saved
-    patch(Agent, "saved", lambda self, trouble, now_s: saved(self, "", now_s))
+    patch(Agent, "saved", lambda self, error, now_s: saved(self, "", now_s))
 
 
-@caught_by(common.DEPOSED, faults.etcd_outage)
+@caught_by(common.DEPOSED, kinds.etcd_outage)
 def a_leader_outstays_its_lease(patch):
-    patch(Timing, "office_s", property(lambda self: 10 * self.lease_s))
+    patch(Timing, "authority_s", property(lambda self: 10 * self.lease_s))
 
 
-@caught_by(common.ROOM, faults.others_fill_node)
+@caught_by(common.ROOM, kinds.others_fill_node)
 def the_target_admits_every_guest(patch):
     patch(Admission, "objection", lambda *_: None)
 
 
 @caught_by(common.OUTCOME)
 def the_driver_has_the_last_word(patch):
-    patch(balancer, "judge", lambda flight, *_: flight.outcome)
+    patch(balancer, "judge", lambda migration, *_: migration.outcome)
 
 
-@caught_by(common.FAILOVER, faults.crash)
+@caught_by(common.FAILOVER, kinds.crash)
 def standbys_ignore_the_ledger(patch):
-    patch(Replica, "hear_ledger", lambda *_: False)
+    patch(Replica, "receive_ledger", lambda *_: False)
     patch(Replica, "lacking", lambda *_: [])
     patch(Replica, "is_behind", lambda *_: False)
 
 
-@caught_by(common.BROKER, faults.last_words)
+@caught_by(common.BROKER, kinds.last_words)
 def tokens_last_for_ever(patch):
     token = agent._Token
     patch(agent, "_Token", lambda secret, void_s, command: token(secret, math.inf, command))
@@ -90,7 +90,7 @@ def no_guest_is_parked(patch):
     patch(cooldowns, "after_failure", lambda *arguments: replace(after_failure(*arguments), parked=False))
 
 
-@caught_by(common.ORDERS, faults.clock_jump)
+@caught_by(common.ORDERS, kinds.clock_jump)
 def a_pause_stops_nothing(patch):
     leader_state_of = balancer.leader_state_of
     patch(
@@ -101,6 +101,6 @@ def a_pause_stops_nothing(patch):
     patch(balancer.Balancer, "objection", lambda *_: None)
 
 
-@caught_by("progress", faults.clock_jump)
+@caught_by("progress", kinds.clock_jump)
 def agents_never_try_another_broker(patch):
     patch(Agent, "tick", lambda self, now_s: self._out.take())

@@ -6,7 +6,7 @@ from dataclasses import replace
 from crsd.model.cluster import Guest
 from crsd.model.units import GIB
 from crsd.protocol.ledger import Ledger
-from tests.simulator.world import World
+from tests.simulator.world.whole import World
 
 PATIENCE_S = 1200.0
 """Longer than any wait that the settings or the protocol impose."""
@@ -46,8 +46,8 @@ class Calm:
         self._give_orders(ledger)
         if all(world.hypervisors.guests[sid].node == self._node for sid in _PROBES):
             return f"no guest has left {self._node}"
-        if open_flights := sorted(self._inherited & ledger.flights.keys()):
-            return f"the ledger still waits for {open_flights}"
+        if open_migrations := sorted(self._inherited & ledger.flights.keys()):
+            return f"the ledger still waits for {open_migrations}"
         for seat in world.candidates:
             stored = isinstance(seat.disk.document, Ledger) and seat.disk.document.version == ledger.version
             if seat.down_until_s < math.inf and not stored:

@@ -3,7 +3,7 @@
 import math
 
 from crsd.actions import AskEtcd, EtcdGrant
-from tests.simulator.timeline import Timeline
+from tests.simulator.world.timeline import Timeline
 
 
 class Etcd:

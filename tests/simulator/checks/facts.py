@@ -15,7 +15,7 @@ def term_of(version: Version) -> Term:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """A node's figures in a candidate's hands."""
+    """A node's stats in a candidate's hands."""
 
     boot: str
     revision: str
@@ -26,7 +26,7 @@ class Report:
 
 
 @dataclass(slots=True, eq=False)
-class Hearing:
+class Receipt:
     """What one process has been handed, whatever it made of that."""
 
     highest: Term = Term(0, "")  # noqa: RUF009
@@ -40,7 +40,7 @@ class Hearing:
     """The highest ledger that it has read, been handed or written, and since when."""
     reports: dict[str, Report] = field(default_factory=dict)
     infos: dict[str, Info] = field(default_factory=dict)
-    troubled_s: dict[str, float] = field(default_factory=dict)
+    error_s: dict[str, float] = field(default_factory=dict)
     journals_s: dict[str, float] = field(default_factory=dict)
     """By migration: when a report first carried its journal entry."""
     presences_s: dict[str, float] = field(default_factory=dict)
@@ -56,10 +56,10 @@ class Attempt:
     id: str
     move: Move
     term: Term
-    leader: Hearing
+    leader: Receipt
     round_s: float
-    figures_s: float
-    """When the oldest figures that the leader could still count were measured."""
+    stats_s: float
+    """When the oldest stats that the leader could still count were measured."""
     chain: tuple[Move, ...]
     """The moves that were planned with it, those already made included."""
     undoing: bool

@@ -9,16 +9,16 @@ from crsd.model.errors import InputError, UnavailableError
 from crsd.protocol.ledger import Version
 from crsd.protocol.operator import Order, Reply, Request
 from crsd.protocol.topics import Envelope
-from tests.simulator.network import Link, Packet
+from tests.simulator.world.network import Link, Packet
 
 if TYPE_CHECKING:
-    from tests.simulator.world import World
+    from tests.simulator.world.whole import World
 
 IDENTITY, SESSION = "operator-ops", "s"
 
 
 @dataclass(slots=True)
-class Errand:
+class OperatorRun:
     """One command. `version` is that of the ledger in which a leader entered it."""
 
     request: Request
@@ -32,10 +32,10 @@ class Operator:
     def __init__(self, world: "World") -> None:
         self.filters = world.network.topics.for_operator(IDENTITY, SESSION)
         self.links = world.network.links()
-        self.errands: dict[str, Errand] = {}
+        self.runs: dict[str, OperatorRun] = {}
         self._world, self._timeline = world, world.timeline
         self._waiting: deque[dict[str, Any]] = deque()
-        self._current: tuple[Errand, PendingRequest] | None = None
+        self._current: tuple[OperatorRun, PendingRequest] | None = None
         self._broker = 0
         self.links[0].attach(self)
 
@@ -48,9 +48,9 @@ class Operator:
         if self.is_idle:
             self._begin()
 
-    def orders(self) -> list[Errand]:
+    def orders(self) -> list[OperatorRun]:
         """Every order so far, acknowledged or not, oldest first."""
-        return [errand for errand in self.errands.values() if errand.request.verb in get_args(Order)]
+        return [run for run in self.runs.values() if run.request.verb in get_args(Order)]
 
     def connected(self, link: Link) -> None:
         """A call repeats itself, so there is nothing to do."""
@@ -61,10 +61,10 @@ class Operator:
 
     def _begin(self) -> None:
         now_s, lease_s = self._timeline.now_s, self._world.timing.lease_s
-        request = Request.model_validate({"id": f"{SESSION}-{len(self.errands)}", **self._waiting.popleft()})
-        errand = self.errands[request.id] = Errand(request, now_s)
+        request = Request.model_validate({"id": f"{SESSION}-{len(self.runs)}", **self._waiting.popleft()})
+        run = self.runs[request.id] = OperatorRun(request, now_s)
         self._timeline.say(IDENTITY, f"runs {request.verb} {request.sid or ' '.join(request.nodes)}")
-        self._current = errand, PendingRequest(request, lease_s, lease_s, now_s)
+        self._current = run, PendingRequest(request, lease_s, lease_s, now_s)
         self._poll(self._current[1])
 
     def _poll(self, call: PendingRequest) -> None:
@@ -72,10 +72,10 @@ class Operator:
             self._timeline.after(0.51, self._poll, call)
             self._advance(call, None)
 
-    def _advance(self, call: PendingRequest, heard: Reply | None) -> None:
+    def _advance(self, call: PendingRequest, received: Reply | None) -> None:
         now_s = self._timeline.now_s
         try:
-            if heard and (reply := call.hear(heard, now_s)):
+            if received and (reply := call.receive(received, now_s)):
                 self._end(reply, "done")
             elif request := call.due(now_s):
                 self.links[self._broker].publish(self._world.network.pack(Envelope(IDENTITY, request), now_s))
@@ -88,9 +88,9 @@ class Operator:
 
     def _end(self, reply: Reply | None, text: str) -> None:
         assert self._current
-        (errand, _), self._current = self._current, None
-        errand.ended_s, errand.reply = self._timeline.now_s, reply
-        self._timeline.tally[f"{errand.request.verb} {'answered' if reply else 'unanswered'}"] += 1
-        self._timeline.say(IDENTITY, f"{errand.request.verb}: {text}")
+        (run, _), self._current = self._current, None
+        run.ended_s, run.reply = self._timeline.now_s, reply
+        self._timeline.tally[f"{run.request.verb} {'answered' if reply else 'unanswered'}"] += 1
+        self._timeline.say(IDENTITY, f"{run.request.verb}: {text}")
         if self._waiting:
             self._begin()

@@ -9,8 +9,8 @@ from typing import Literal
 from crsd.model.cluster import Guest
 from crsd.model.hypervisor import MigrationSpec, Outcome, Sample
 from crsd.model.moves import Reason
-from tests.simulator.setup import HOST_MEMORY, Setup
-from tests.simulator.timeline import Timeline
+from tests.simulator.world.setup import HOST_MEMORY, Setup
+from tests.simulator.world.timeline import Timeline
 
 Fate = Literal["arrives", "fails", "splits"]
 Listener = Callable[[Outcome], object]

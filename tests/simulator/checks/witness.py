@@ -12,20 +12,20 @@ from crsd.protocol.base import Message, Term, holder_of
 from crsd.protocol.ledger import Lease, Ledger, Migration, Presence, Version
 from crsd.protocol.operator import Reply
 from crsd.protocol.topics import Envelope
-from tests.simulator.checks import failover, figures, leadership, limits, outcomes
-from tests.simulator.daemons import AgentProcess, LeaderProcess
-from tests.simulator.facts import Attempt, Hearing, Report, term_of
-from tests.simulator.network import Packet
-from tests.simulator.process import Process, Seat
-from tests.simulator.timeline import Arguments
+from tests.simulator.checks import failover, leadership, limits, outcomes, stats
+from tests.simulator.checks.facts import Attempt, Receipt, Report, term_of
+from tests.simulator.world.daemons import AgentProcess, LeaderProcess
+from tests.simulator.world.network import Packet
+from tests.simulator.world.process import Process, Seat
+from tests.simulator.world.timeline import Arguments
 
 if TYPE_CHECKING:
-    from tests.simulator.world import World
+    from tests.simulator.world.whole import World
 
 
 class Witness:
     def __init__(self, world: "World") -> None:
-        self.hearings: dict[Process, Hearing] = {}
+        self.receipts: dict[Process, Receipt] = {}
         self.attempts: dict[str, Attempt] = {}
         self.leader: Seat | None = None
         """Who sent the latest heartbeat."""
@@ -60,11 +60,11 @@ class Witness:
             self._timeline.violated(name, detail)
 
     def started(self, process: Process) -> None:
-        hearing = self.hearings[process] = Hearing(version_s=self._timeline.now_s)
+        receipt = self.receipts[process] = Receipt(version_s=self._timeline.now_s)
         if isinstance(process, LeaderProcess):
-            hearing.version = process.loaded.version
+            receipt.version = process.loaded.version
         elif (promised := self._promised.get(process.seat)) and max([0, *process.seat.disk.losses_s]) < promised[1]:
-            hearing.highest = promised[0]
+            receipt.highest = promised[0]
 
     def published(self, process: Process, message: Message) -> None:
         # An agent that names a term while its disk works must remember that term after a restart.
@@ -72,49 +72,49 @@ class Witness:
             self._promised[process.seat] = Term(message.epoch, message.holder), self._timeline.now_s
 
     def handed(self, process: Process, packet: Packet) -> None:
-        hearing, now_s = self.hearings[process], self._timeline.now_s
-        speaker, message = packet.envelope.speaker, packet.envelope.message
-        if isinstance(message, Lease) and speaker == process.seat.identity:
-            hearing.echoes_s[message.epoch] = max(hearing.echoes_s.get(message.epoch, 0), packet.made_s)
+        receipt, now_s = self.receipts[process], self._timeline.now_s
+        sender, message = packet.envelope.sender, packet.envelope.message
+        if isinstance(message, Lease) and sender == process.seat.identity:
+            receipt.echoes_s[message.epoch] = max(receipt.echoes_s.get(message.epoch, 0), packet.made_s)
         elif isinstance(message, Command) or (isinstance(message, Lease) and not message.claim):
-            hearing.heartbeat_s = now_s
-            if message.epoch > hearing.highest.epoch:
-                hearing.highest = Term(message.epoch, holder_of(speaker, message.boot))
+            receipt.heartbeat_s = now_s
+            if message.epoch > receipt.highest.epoch:
+                receipt.highest = Term(message.epoch, holder_of(sender, message.boot))
         elif isinstance(message, Presence):
-            hearing.presences_s[speaker] = max(hearing.presences_s.get(speaker, 0), packet.made_s)
+            receipt.presences_s[sender] = max(receipt.presences_s.get(sender, 0), packet.made_s)
         elif isinstance(message, Stats):
-            self._handed_stats(hearing, speaker, message, packet.made_s)
+            self._handed_stats(receipt, sender, message, packet.made_s)
         elif isinstance(message, Info):
-            hearing.infos[speaker] = message
-        elif isinstance(message, Ledger) and message.version > hearing.version:
-            hearing.version, hearing.version_s = message.version, now_s
+            receipt.infos[sender] = message
+        elif isinstance(message, Ledger) and message.version > receipt.version:
+            receipt.version, receipt.version_s = message.version, now_s
 
-    def _handed_stats(self, hearing: Hearing, node: str, stats: Stats, measured_s: float) -> None:
-        now_s, last = self._timeline.now_s, hearing.reports.get(node)
+    def _handed_stats(self, receipt: Receipt, node: str, stats: Stats, measured_s: float) -> None:
+        now_s, last = self._timeline.now_s, receipt.reports.get(node)
         if last and last.boot == stats.boot and measured_s <= last.measured_s:
             return
         for entry in stats.journal:
-            hearing.journals_s.setdefault(entry.migration.id, now_s)
+            receipt.journals_s.setdefault(entry.migration.id, now_s)
         if stats.revision is None:
-            hearing.troubled_s[node] = now_s
+            receipt.error_s[node] = now_s
             return
         quickest_s = min(now_s - measured_s, last.quickest_s if last and last.boot == stats.boot else math.inf)
-        hearing.reports[node] = Report(stats.boot, stats.revision, measured_s, now_s, quickest_s)
+        receipt.reports[node] = Report(stats.boot, stats.revision, measured_s, now_s, quickest_s)
 
     def decided(self, process: Process, action: Action) -> None:
         """A machine has just asked for this. A frozen shell may carry it out much later, or never."""
         if isinstance(action, Envelope):
-            self._spoke(process, action.message)
+            self._sent(process, action.message)
         elif isinstance(action, Job) and action.name == "round":
-            self.hearings[process].round_s = self._timeline.now_s
+            self.receipts[process].round_s = self._timeline.now_s
         elif isinstance(action, Migrate) and not action.recover:
             attempt = self.attempts[action.migration.id]
             self._check(outcomes.runs_once, process, attempt)
-            self._check(leadership.commander_holds_office, process, attempt)
+            self._check(leadership.commander_holds_the_term, process, attempt)
             self._check(leadership.broker_was_there, attempt)
             attempt.decided = True
 
-    def _spoke(self, process: Process, message: Message) -> None:
+    def _sent(self, process: Process, message: Message) -> None:
         if isinstance(message, Lease) and not message.claim:
             self.leader, term = process.seat, Term(message.epoch, holder_of(process.seat.identity, message.boot))
             if term not in self._elected:
@@ -132,15 +132,15 @@ class Witness:
             self._replied(process, message)
 
     def _wrote(self, process: Process, ledger: Ledger) -> None:
-        hearing, term = self.hearings[process], term_of(ledger.version)
+        receipt, term = self.receipts[process], term_of(ledger.version)
         if term not in self._ancestry:
-            base = term_of(hearing.version)
-            self._ancestry[term] = self._ancestry.get(base, {}) | {base: hearing.version.sequence}
+            base = term_of(receipt.version)
+            self._ancestry[term] = self._ancestry.get(base, {}) | {base: receipt.version.sequence}
             self._check(failover.starts_from_newest_ledger, process, term)
-            if self.ledger and hearing.version < self.ledger.version:
+            if self.ledger and receipt.version < self.ledger.version:
                 self._timeline.happened("limit: the newest ledger is out of reach")
         self._written.add(ledger.version)
-        hearing.version, hearing.version_s = ledger.version, self._timeline.now_s
+        receipt.version, receipt.version_s = ledger.version, self._timeline.now_s
         self.ledger = ledger
         self._check(failover.keeps_orders, ledger)
         for record in ledger.records:
@@ -151,47 +151,47 @@ class Witness:
                     attempt.closings.append((term, ledger.version.sequence))
                     attempt.closed_s = self._timeline.now_s
                 attempt.versions.setdefault(term, ledger.version.sequence)
-        for key, flight in ledger.flights.items():
+        for key, migration in ledger.flights.items():
             if key not in self.attempts:
-                self._planned(hearing, term, flight, ledger)
+                self._planned(receipt, term, migration, ledger)
             self.attempts[key].versions.setdefault(term, ledger.version.sequence)
 
-    def _planned(self, hearing: Hearing, term: Term, flight: Migration, ledger: Ledger) -> None:
-        chain = next((chain for chain in ledger.chains.values() if chain.todo[0] == flight.move), None)
-        moves, undoing = (chain.done + chain.todo, chain.undoing) if chain else ((flight.move,), False)
-        unknowable_s = max(report.quickest_s for report in hearing.reports.values())
-        figures_s = hearing.round_s - self._world.timing.silence_s - unknowable_s
-        attempt = Attempt(flight.id, flight.move, term, hearing, hearing.round_s, figures_s, moves, undoing)
-        self._timeline.tally[f"planned: {'bundle goes back' if undoing else flight.move.work}"] += 1
-        self._check(figures.nodes_are_fresh, attempt)
+    def _planned(self, receipt: Receipt, term: Term, migration: Migration, ledger: Ledger) -> None:
+        chain = next((chain for chain in ledger.chains.values() if chain.todo[0] == migration.move), None)
+        moves, undoing = (chain.done + chain.todo, chain.undoing) if chain else ((migration.move,), False)
+        unknowable_s = max(report.quickest_s for report in receipt.reports.values())
+        stats_s = receipt.round_s - self._world.timing.silence_s - unknowable_s
+        attempt = Attempt(migration.id, migration.move, term, receipt, receipt.round_s, stats_s, moves, undoing)
+        self._timeline.tally[f"planned: {'bundle goes back' if undoing else migration.move.work}"] += 1
+        self._check(stats.nodes_are_fresh, attempt)
         self._check(limits.bundle_stays_whole, attempt)
-        self.attempts[flight.id], self.latest_move = attempt, flight.move
+        self.attempts[migration.id], self.latest_move = attempt, migration.move
 
     def _commanded(self, process: Process, command: Command) -> None:
-        self._check(leadership.has_not_heard_of_successor, process, command)
+        self._check(leadership.knows_no_successor, process, command)
         if command.step == "admit":
             self.attempts[command.id].ceiling = command.ceiling
         elif command.step == "commit" and not (attempt := self.attempts[command.id]).committed:
             attempt.committed = True
-            self._check(figures.nodes_are_fresh, attempt)
+            self._check(stats.nodes_are_fresh, attempt)
             self._check(outcomes.guest_is_settled, attempt)
             self._check(failover.obeys_orders, attempt)
 
     def _replied(self, process: Process, reply: Reply) -> None:
-        errand = self._world.operator.errands.get(reply.id)
+        run = self._world.operator.runs.get(reply.id)
         if reply.status:
-            self._check(figures.status_is_fresh, self.hearings[process], reply.status)
-        elif errand and reply.state == "working":
-            errand.version = self.hearings[process].version
-            self._check(failover.order_is_still_wanted, errand)
-        elif errand and reply.state == "done":
-            self._check(failover.order_is_stored, process, errand)
+            self._check(stats.status_is_fresh, self.receipts[process], reply.status)
+        elif run and reply.state == "working":
+            run.version = self.receipts[process].version
+            self._check(failover.order_is_still_wanted, run)
+        elif run and reply.state == "done":
+            self._check(failover.order_is_stored, process, run)
 
     def starting(self, process: Process, migration: MigrationSpec) -> None:
         """A hypervisor is about to move a guest for crsd."""
         attempt = self.attempts[migration.id]
-        self._check(figures.target_has_room, attempt)
+        self._check(stats.target_has_room, attempt)
         self._check(outcomes.is_still_awaited, attempt)
         self._check(limits.keeps_rules, attempt)
-        self._check(limits.guest_has_rested, attempt)
+        self._check(limits.cooldown_is_over, attempt)
         self._check(limits.within_budget, attempt)

@@ -12,9 +12,9 @@ from crsd.protocol.agent import Command, Result
 from crsd.protocol.ledger import Ledger
 from crsd.protocol.operator import Reply
 from crsd.protocol.topics import Envelope
-from tests.simulator import faults
-from tests.simulator.process import Process, Seat, Written
-from tests.simulator.world import World
+from tests.simulator.faults import kinds
+from tests.simulator.world.process import Process, Seat, Written
+from tests.simulator.world.whole import World
 
 _DURATIONS_S = ((0.2, 4), (4, 20), (15, 45), (30, 100))
 _STEPS = (
@@ -22,7 +22,7 @@ _STEPS = (
     *("answer to admit", "answer to prepare", "answer to commit"),
     *("save", "written", "ledger", "reply", "migrate"),
 )
-_COMMON = (faults.crash, faults.freeze, faults.noise)
+_COMMON = (kinds.crash, kinds.freeze, kinds.noise)
 _VERBS = ("drain", "drain", "drain", "pause", "pause", "retry", "status", "status", "explain", "plan", "snapshot")
 
 
@@ -41,13 +41,13 @@ def _step_of(action: Action | Written) -> str:
 
 
 class Storm:
-    """Each seed uses only some kinds of fault, so that each kind is at times frequent."""
+    """Each seed uses only some chosen of fault, so that each kind is at times frequent."""
 
-    def __init__(self, world: World, only: Sequence[faults.Fault]) -> None:
+    def __init__(self, world: World, only: Sequence[kinds.Fault]) -> None:
         self._world, self._rng, self._timeline = world, world.rng, world.timeline
         rng, end_s, hypervisors = world.rng, world.setup.storm_s, world.hypervisors
-        kinds = [*faults.FAULTS, *(faults.ETCD_FAULTS * 2 if world.setup.settings.leader.election == "etcd" else ())]
-        self._kinds = only or [*rng.sample(kinds, rng.randint(2, 7)), *rng.sample(_COMMON, rng.randint(0, 3))]
+        chosen = [*kinds.FAULTS, *(kinds.ETCD_FAULTS * 2 if world.setup.settings.leader.election == "etcd" else ())]
+        self._kinds = only or [*rng.sample(chosen, rng.randint(2, 7)), *rng.sample(_COMMON, rng.randint(0, 3))]
         self._awaited: list[str] = []
         hypervisors.failure_rate = rng.choice((0, 0, 0.2, 0.6))
         hypervisors.misreport_rate = rng.choice((0, 0.2, 0.5))
@@ -89,7 +89,7 @@ class Storm:
         world, rng = self._world, self._rng
         sid = move.sid if move else rng.choice(list(world.hypervisors.guests))
         until_s = min(self._timeline.now_s + rng.uniform(*rng.choice(_DURATIONS_S)), world.setup.storm_s)
-        blow, fault = faults.Blow(seat, sid, move.target if move else seat.node, until_s), rng.choice(self._kinds)
+        blow, fault = kinds.Blow(seat, sid, move.target if move else seat.node, until_s), rng.choice(self._kinds)
         self._timeline.happened(fault.__name__, f"({seat.identity}, {sid}, {blow.node}) until {until_s:.3f}")
         fault(world, blow)
 

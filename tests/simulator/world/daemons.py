@@ -12,11 +12,11 @@ from crsd.model.hypervisor import MigrationSpec, Outcome, Sample
 from crsd.protocol.ledger import Ledger
 from crsd.protocol.topics import Envelope
 from crsd.scheduler.state.history import History
-from tests.simulator.network import Link
-from tests.simulator.process import Process, Seat
+from tests.simulator.world.network import Link
+from tests.simulator.world.process import Process, Seat
 
 if TYPE_CHECKING:
-    from tests.simulator.world import World
+    from tests.simulator.world.whole import World
 
 
 class AgentProcess(Process):
@@ -57,8 +57,8 @@ class AgentProcess(Process):
     def _receive(self, envelope: Envelope) -> list[Action]:
         return self._machine.receive(envelope, self.now_s, self.wall_s)
 
-    def _saved(self, trouble: str) -> list[Action]:
-        return self._machine.saved(trouble, self.now_s)
+    def _saved(self, error: str) -> list[Action]:
+        return self._machine.saved(error, self.now_s)
 
     def _carry_out(self, action: Action) -> None:
         links = self.seat.links
@@ -88,10 +88,10 @@ class LeaderProcess(Process):
     def __init__(self, world: "World", seat: Seat) -> None:
         super().__init__(world, seat)
         topics = world.network.topics
-        self.filters = (*topics.for_candidate(), topics.from_speaker("node"), topics.from_speaker("operator"))
+        self.filters = (*topics.for_candidate(), topics.from_sender("node"), topics.from_sender("operator"))
         self.loaded = Ledger.model_validate_json(seat.disk.read())
         self._machine = Leader(self.settings, self.loaded, History(), self.rng, self.now_s)
-        self._thinking: deque[Job] = deque()
+        self._jobs: deque[Job] = deque()
         for link in seat.links:
             link.attach(self)
         self.later(world.rng.random(), self._tick)
@@ -110,23 +110,23 @@ class LeaderProcess(Process):
     def _receive(self, envelope: Envelope) -> list[Action]:
         return self._machine.receive(envelope, self.now_s, self.wall_s)
 
-    def _saved(self, trouble: str) -> list[Action]:
-        return self._machine.saved(trouble, self.now_s)
+    def _saved(self, error: str) -> list[Action]:
+        return self._machine.saved(error, self.now_s)
 
     def _carry_out(self, action: Action) -> None:
         if isinstance(action, Job):
-            self._thinking.append(action)
-            self.later(self.rng.choice((0.01, 0.01, 0.01, 0.5, 4)), self._think)
+            self._jobs.append(action)
+            self.later(self.rng.choice((0.01, 0.01, 0.01, 0.5, 4)), self._run_job)
         elif isinstance(action, AskEtcd):
             self.timeline.after(self._etcd_delay_s(), self._ask_etcd, action)
 
-    def _think(self) -> list[Action]:
-        think = self._thinking.popleft()
+    def _run_job(self) -> list[Action]:
+        job = self._jobs.popleft()
         try:
-            result = think.job()
+            result = job.run()
         except InputError as error:
             result = error
-        return self._machine.job_done(think, result, self.now_s)
+        return self._machine.job_done(job, result, self.now_s)
 
     def _etcd_delay_s(self) -> float:
         noisy = self.timeline.now_s < self.seat.links[0].up.noisy_until_s

@@ -1,0 +1,1 @@
+"""What goes wrong and when, and the safeguards that tests take out."""

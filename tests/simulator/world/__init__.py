@@ -1,0 +1,1 @@
+"""The simulated world: virtual time, brokers, etcd, hypervisors, the daemons' shells and an operator."""

@@ -12,7 +12,7 @@ from crsd.model.units import GIB
 from tests.drivers.proxmox.fake.proxmox import FakeProxmox
 from tests.drivers.proxmox.helpers import affinity
 from tests.support import ROOT, wait_for
-from tests.system.site import Site
+from tests.system.site import Inventory
 
 NODES, GUESTS_EACH = [f"pve{number}" for number in range(1, 26)], 200
 WINDOW_S = 120
@@ -46,9 +46,9 @@ def mebibytes(process, name):
     return int(status[name].split()[0]) / 1024
 
 
-def has_warmed_up(site, fake):
+def has_warmed_up(inventory, fake):
     running = [
-        guest for guest in site.ask("snapshot").cluster.guests if guest.state == "running" and not guest.blockers
+        guest for guest in inventory.ask("snapshot").cluster.guests if guest.state == "running" and not guest.blockers
     ]
     recalled = {path for _, path, _ in fake.requests if path.endswith("rrddata")}
     time.sleep(2)
@@ -61,27 +61,27 @@ def main():
         fake = stack.enter_context(FakeProxmox(folder / "fake", "9.2", None, NODES, served=AGENTS, stats_every_s=10))
         with fake.changing():
             populate(fake)
-        site = Site(folder)
-        stack.callback(lambda: [process.close() for process in site.processes])
-        site.broker().start()
-        site.configure(
+        inventory = Inventory(folder)
+        stack.callback(lambda: [process.close() for process in inventory.processes])
+        inventory.broker().start()
+        inventory.configure(
             agent={"driver": "proxmox", "interval": "10s", "proxmox": fake.table("pve1")},
             leader={"lease": "15s"},
             balancer={"interval": "10s"},
         )
         for node, (_, options) in AGENTS.items():
-            agent = site.agent(node, agent={"proxmox": fake.table(node, **options)})
+            agent = inventory.agent(node, agent={"proxmox": fake.table(node, **options)})
             agent.command[:0] = ["env", *re.findall(r"^Environment=(MALLOC\S+)", UNIT.read_text(), re.MULTILINE)]
             agent.start()
-        site.leader("pve1").start()
-        wait_for(lambda: has_warmed_up(site, fake), "the warm start", 300)
+        inventory.leader("pve1").start()
+        wait_for(lambda: has_warmed_up(inventory, fake), "the warm start", 300)
 
-        before, began_s = {node: cpu_seconds(agent) for node, agent in site.agents.items()}, time.monotonic()
+        before, began_s = {node: cpu_seconds(agent) for node, agent in inventory.agents.items()}, time.monotonic()
         time.sleep(WINDOW_S)
         print(
             "| Proxmox agent, 200 guests of 5,000 | Resident memory | Its peak | Share of a core |\n|---|---|---|---|"
         )
-        for node, agent in site.agents.items():
+        for node, agent in inventory.agents.items():
             assert agent.healthy(), agent.log
             share = (cpu_seconds(agent) - before[node]) / (time.monotonic() - began_s)
             memory = f"{mebibytes(agent, 'VmRSS'):.0f} MiB | {mebibytes(agent, 'VmHWM'):.0f} MiB"

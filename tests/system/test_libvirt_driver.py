@@ -262,7 +262,10 @@ def test_keepalives_end_a_call_to_a_frozen_libvirtd(lab, monkeypatch):
     monkeypatch.setattr(link, "KEEPALIVE_S", 1)
     monkeypatch.setattr(link, "KEEPALIVES_MISSED", 1)
     lab["n1"].domains()
-    with contextlib.closing(link.Link(lab["n1"].uri)) as connected, pytest.raises(DriverError, match="keepalive"):
+    with (
+        contextlib.closing(link.LibvirtLink(lab["n1"].uri)) as connected,
+        pytest.raises(DriverError, match="keepalive"),
+    ):
         connected.ask(lambda connection: lab["n1"].freeze() or connection.getHostname(), within_s=90)
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from xml.etree.ElementTree import fromstring
 
 from crsd.drivers.base import DriverError
-from crsd.drivers.libvirt.link import Link, spawn
+from crsd.drivers.libvirt.link import LibvirtLink, spawn
 from crsd.drivers.libvirt.migration import PEER_ANSWER_S, peer_uri
-from crsd.drivers.libvirt.reading import Reader
+from crsd.drivers.libvirt.reading import DomainReader
 from crsd.model.hypervisor import Finding
 from crsd.model.text import count
 from crsd.settings.schema import Settings
@@ -19,7 +19,7 @@ _GUESTS_SHOWN = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Host:
+class HostInfo:
     """What a libvirtd says of itself."""
 
     hypervisor: str
@@ -29,10 +29,10 @@ class Host:
     vendor: str
 
 
-def describe_host(connection: Any) -> Host:
+def describe_host(connection: Any) -> HostInfo:
     host = fromstring(connection.getCapabilities())
     version = connection.getLibVersion()
-    return Host(
+    return HostInfo(
         hypervisor=connection.getType(),
         version=f"{version // 1_000_000}.{version // 1000 % 1000}.{version % 1000}",
         hostname=connection.getHostname(),
@@ -41,7 +41,7 @@ def describe_host(connection: Any) -> Host:
     )
 
 
-def diagnose(settings: Settings, link: Link) -> Iterator[Finding]:
+def diagnose(settings: Settings, link: LibvirtLink) -> Iterator[Finding]:
     options = settings.agent.libvirt
     try:
         host = link.ask(describe_host)
@@ -49,7 +49,7 @@ def diagnose(settings: Settings, link: Link) -> Iterator[Finding]:
             fix = 'set agent.libvirt.uri to a QEMU host, such as "qemu:///system"'
             yield Finding("libvirt", "error", f"{link} runs {host.hypervisor}, and crsd needs QEMU", fix)
             return
-        domains = link.ask(lambda connection: Reader(connection, options.shared_paths).domains())
+        domains = link.ask(lambda connection: DomainReader(connection, options.shared_paths).domains())
     except DriverError as error:
         fix = "run `systemctl start libvirtd`, put crsd's user in the group libvirt, and check agent.libvirt.uri"
         yield Finding("libvirt", "error", str(error), fix)
@@ -64,7 +64,7 @@ def diagnose(settings: Settings, link: Link) -> Iterator[Finding]:
     checks = [spawn(functools.partial(_check_peer, settings, host, peer)) for peer in peers]
     yield from (check.result() for check in checks)
     if not peers:
-        detail = f"not checked, as the configuration names none; migrations go to {Link(options.peer_uri)}"
+        detail = f"not checked, as the configuration names none; migrations go to {LibvirtLink(options.peer_uri)}"
         yield Finding("libvirt peers", "ok", detail)
 
     tied = [
@@ -78,11 +78,11 @@ def diagnose(settings: Settings, link: Link) -> Iterator[Finding]:
         yield Finding("libvirt guests", "warning", detail + ("; ..." if len(tied) > _GUESTS_SHOWN else ""), fix)
 
 
-def _check_peer(settings: Settings, own: Host, node: str) -> Finding:
+def _check_peer(settings: Settings, own: HostInfo, node: str) -> Finding:
     check = f"libvirt peer {node}"
     if (uri := peer_uri(settings.agent.libvirt, node)) is None:
         return Finding(check, "error", f"{node!r} is not a host name", "give its URI in [agent.libvirt.peers]")
-    with contextlib.closing(Link(uri)) as link:
+    with contextlib.closing(LibvirtLink(uri)) as link:
         try:
             host = link.ask(describe_host, PEER_ANSWER_S)
         except DriverError as error:

@@ -12,7 +12,7 @@ from crsd.model.text import count
 MIGRATE_LOCK = "migrate"
 
 
-class State(IntEnum):
+class DomainState(IntEnum):
     NONE = 0
     RUNNING = 1
     BLOCKED = 2
@@ -41,7 +41,7 @@ class Operation(IntEnum):
         return cls.UNKNOWN
 
 
-STARTING_UP = (State.PAUSED, 11)
+STARTING_UP = (DomainState.PAUSED, 11)
 SHUT_OFF_MIGRATED = 4
 # A guest that its owner has paused, or that came paused out of a snapshot or at an unknown time, may move as it is.
 _PAUSED_AT_REST = (0, 1, 7)
@@ -58,11 +58,15 @@ _PAUSE_LOCKS = {
     12: MIGRATE_LOCK,
     13: MIGRATE_LOCK,
 }
-_STATE_LOCKS = {State.SHUTTING_DOWN: "shutdown", State.CRASHED: "crashed", State.SUSPENDED: "suspended"}
+_STATE_LOCKS = {
+    DomainState.SHUTTING_DOWN: "shutdown",
+    DomainState.CRASHED: "crashed",
+    DomainState.SUSPENDED: "suspended",
+}
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class DomainJob:
     """A long operation of libvirt's on a domain."""
 
     operation: Operation
@@ -79,7 +83,7 @@ class Domain:
     reason: int
     definition: Definition
     persistent: bool = True
-    job: Job | None = None
+    job: DomainJob | None = None
     unresponsive: bool = False
     saved: bool = False
     snapshots: int = 0
@@ -94,7 +98,7 @@ class Domain:
 
     @property
     def active(self) -> bool:
-        return self.state != State.SHUT_OFF
+        return self.state != DomainState.SHUT_OFF
 
     @property
     def guest_state(self) -> GuestState:
@@ -127,7 +131,7 @@ class Domain:
             return MIGRATE_LOCK
         if self.job:
             return self.job.operation.name.lower().replace("_", " ").replace("unknown", "busy")
-        if self.state == State.PAUSED and self.reason not in _PAUSED_AT_REST:
+        if self.state == DomainState.PAUSED and self.reason not in _PAUSED_AT_REST:
             return _PAUSE_LOCKS.get(self.reason, "paused by an error")
         if self.unresponsive:
             return "unresponsive"

@@ -40,7 +40,7 @@ class _Failure:
     text: str = ""
 
 
-class Link:
+class LibvirtLink:
     """Connects on first use, and again after a failure. Safe to share between threads.
 
     Keepalives end the calls to a daemon that has frozen. They cover neither connecting nor a daemon that waits for

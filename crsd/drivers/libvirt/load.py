@@ -15,7 +15,7 @@ SHORTEST_SPAN_S = 0.2
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class Counters:
     """What libvirtd said at one moment of the monotonic clock. `cpu` is in nanoseconds and `memory` in KiB."""
 
     at_s: float
@@ -27,7 +27,7 @@ class Reading:
 
 
 @dataclass(frozen=True, slots=True)
-class _Use:
+class _DomainUse:
     at_s: float
     cpu_ns: int | None
     cpu: float | None
@@ -44,7 +44,7 @@ def _proc_text(file: Path) -> str:
 def host_memory(memory: Mapping[str, int], proc: Path) -> tuple[int, int]:
     """The bytes in use, and the ZFS cache among them.
 
-    libvirt's figures count shared memory as cache, although guests may live in it, and know nothing of ZFS. The
+    libvirt's stats count shared memory as cache, although guests may live in it, and know nothing of ZFS. The
     kernel's own are better, if they are those of the same machine.
     """
     kernel = {key: int(kib) for key, kib in re.findall(r"^(\w+): +(\d+)", _proc_text(proc / "meminfo"), re.M)}
@@ -58,12 +58,12 @@ def host_memory(memory: Mapping[str, int], proc: Path) -> tuple[int, int]:
 def _own_memory(stats: Mapping[str, int], memhost: int) -> int | None:
     """The guest's own view if its balloon driver gives one; else as much of its memory as it can have touched."""
     if "balloon.available" in stats and "balloon.unused" in stats:
-        # The guest chooses these two figures, so they get no more trust than its size allows.
+        # The guest chooses these two values, so they get no more trust than its size allows.
         return max(0, min(stats["balloon.available"] - stats["balloon.unused"], stats.get("balloon.maximum", 0))) * KIB
     return min(memhost, stats.get("balloon.current", 0) * KIB) or None
 
 
-class Meter:
+class LoadMeter:
     """Remembers the last reading, since CPU use is the difference of two."""
 
     def __init__(self, node: str, copy_local_disks: bool, proc: Path = Path("/proc")) -> None:
@@ -71,16 +71,16 @@ class Meter:
         self._copy_local_disks = copy_local_disks
         self._proc = proc
         self._boot = _proc_text(proc / "sys/kernel/random/boot_id")[:8]
-        self._last: Reading | None = None
+        self._last: Counters | None = None
         self._node_cpu: float | None = None
-        self._uses: dict[tuple[str, int], _Use] = {}
+        self._uses: dict[tuple[str, int], _DomainUse] = {}
 
     @property
     def primed(self) -> bool:
-        """Whether the next sample will have CPU figures."""
+        """Whether the next sample will have CPU stats."""
         return self._last is not None
 
-    def sample(self, reading: Reading, leaving: Collection[str] = ()) -> Sample:
+    def sample(self, reading: Counters, leaving: Collection[str] = ()) -> Sample:
         """The load since the last reading. `leaving` names guests whose migration libvirtd may not know of yet."""
         # For a moment after one of our migrations, its definition is still here and looks like a stopped guest.
         here = [d for d in reading.domains if not (d.arriving or (d.departed and d.sid in leaving))]
@@ -95,7 +95,7 @@ class Meter:
             arriving={d.sid: d.stats.get("balloon.rss", 0) * KIB for d in reading.domains if d.arriving},
         )
 
-    def _cpu(self, reading: Reading) -> float | None:
+    def _cpu(self, reading: Counters) -> float | None:
         if self._last and reading.at_s - self._last.at_s < SHORTEST_SPAN_S:
             return self._node_cpu
         if self._last:
@@ -108,17 +108,17 @@ class Meter:
         self._last = reading
         return self._node_cpu
 
-    def _use(self, domain: Domain, reading: Reading) -> _Use:
-        last = self._uses.get((domain.uuid, domain.id), _Use(reading.at_s, None, None, 0))
+    def _use(self, domain: Domain, reading: Counters) -> _DomainUse:
+        last = self._uses.get((domain.uuid, domain.id), _DomainUse(reading.at_s, None, None, 0))
         # The resident size is missing whenever someone else is talking to the guest's QEMU.
         memhost = domain.stats.get("balloon.rss", 0) * KIB or last.memhost
         cpu_ns = domain.stats.get("cpu.time")
         span_s = reading.at_s - last.at_s
         if cpu_ns is None or last.cpu_ns is None or cpu_ns < last.cpu_ns:
-            return _Use(reading.at_s, cpu_ns, None, memhost)
+            return _DomainUse(reading.at_s, cpu_ns, None, memhost)
         if span_s < SHORTEST_SPAN_S:
-            return _Use(last.at_s, last.cpu_ns, last.cpu, memhost)
-        return _Use(reading.at_s, cpu_ns, min(reading.cores, (cpu_ns - last.cpu_ns) / 1e9 / span_s), memhost)
+            return _DomainUse(last.at_s, last.cpu_ns, last.cpu, memhost)
+        return _DomainUse(reading.at_s, cpu_ns, min(reading.cores, (cpu_ns - last.cpu_ns) / 1e9 / span_s), memhost)
 
     def _guest(self, domain: Domain, leaving: bool) -> Guest:
         use = self._uses.get((domain.uuid, domain.id))

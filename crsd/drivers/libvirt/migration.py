@@ -12,8 +12,8 @@ from crsd.drivers.base import DriverError
 from crsd.drivers.libvirt import verdicts
 from crsd.drivers.libvirt.domain import Domain
 from crsd.drivers.libvirt.library import load_library
-from crsd.drivers.libvirt.link import Link, spawn
-from crsd.drivers.libvirt.reading import Reader
+from crsd.drivers.libvirt.link import LibvirtLink, spawn
+from crsd.drivers.libvirt.reading import DomainReader
 from crsd.model.hypervisor import MigrationSpec, Outcome
 from crsd.model.moves import Reason
 from crsd.model.units import MIB, show_duration
@@ -35,7 +35,7 @@ def peer_uri(settings: LibvirtSettings, node: str) -> str | None:
     return settings.peer_uri.replace("{node}", node) if re.fullmatch(r"\w[\w.-]*", node, re.ASCII) else None
 
 
-class Mover:
+class PeerMigration:
     """One migration. It has connections of its own, so that it never holds up the sampling or another migration."""
 
     def __init__(self, settings: Settings, migration: MigrationSpec) -> None:
@@ -45,8 +45,8 @@ class Mover:
         self._options = settings.agent.libvirt
         self._limits = settings.agent.migration
         self._target_uri = peer_uri(self._options, migration.target)
-        self._source = Link(self._options.uri)
-        self._target = Link(self._target_uri or "")
+        self._source = LibvirtLink(self._options.uri)
+        self._target = LibvirtLink(self._target_uri or "")
         # libvirt drops the autostart flag when a guest migrates. A file remembers it, in case the agent restarts.
         mark = hashlib.sha256(migration.id.encode(errors="replace")).hexdigest()[:32]
         self._autostart_mark = settings.state_dir / f"autostart-v1-{mark}"
@@ -77,10 +77,10 @@ class Mover:
             return Outcome("refused", f"cannot note the guest's autostart flag: {error}", Reason.STORAGE)
 
         deadline = time.monotonic() + self._limits.timeout
-        error_text, heard = self._run(handle, here, deadline)
+        error_text, answered = self._run(handle, here, deadline)
         while True:
             try:
-                return self._conclude(error_text, 1 if heard else SETTLE_POLLS)
+                return self._conclude(error_text, 1 if answered else SETTLE_POLLS)
             except DriverError as error:
                 if time.monotonic() > deadline + GRACE_S:
                     return self._finish(Outcome("unknown", f"cannot tell how the migration ended: {error}"))
@@ -188,7 +188,7 @@ class Mover:
     def _look(self, connection: Any) -> Domain | None:
         if not self._migration.sid.startswith("vm:") or not self._name.isprintable():
             return None
-        return Reader(connection, self._options.shared_paths).domain(self._name)
+        return DomainReader(connection, self._options.shared_paths).domain(self._name)
 
     def _here(self) -> Domain | None:
         return self._source.ask(self._look)

@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from crsd.drivers.libvirt.definition import Disk, parse_definition
-from crsd.drivers.libvirt.domain import STARTING_UP, Domain, Job, Operation, State
+from crsd.drivers.libvirt.domain import STARTING_UP, Domain, DomainJob, DomainState, Operation
 from crsd.drivers.libvirt.library import load_library
-from crsd.drivers.libvirt.storage import Reach, Storage
+from crsd.drivers.libvirt.storage import Mounts, Reach
 
 _STUCK_MS = 5000
 
 
-class Reader:
+class DomainReader:
     """Reads the domains of one connection. Its methods raise libvirt's own errors."""
 
     def __init__(self, connection: Any, shared_paths: Iterable[Path] = ()) -> None:
         self._libvirt = libvirt = load_library()
         self._connection = connection
-        self._storage = Storage(shared_paths)
+        self._storage = Mounts(shared_paths)
         self._wanted = libvirt.VIR_DOMAIN_STATS_STATE | libvirt.VIR_DOMAIN_STATS_CPU_TOTAL
         self._wanted |= libvirt.VIR_DOMAIN_STATS_BALLOON
         # Without this, an incoming migration holds up the statistics of all domains for 30 s.
@@ -55,11 +55,11 @@ class Reader:
         state = stats["state.state"]
         reason = stats["state.reason"]
         # While QEMU starts, a question about the job would wait until it has.
-        if state != State.SHUT_OFF and (state, reason) != STARTING_UP:
+        if state != DomainState.SHUT_OFF and (state, reason) != STARTING_UP:
             job, unresponsive = self._work(handle)
             # Asked after the job, so that a migration which ends in between is not taken for one that is stuck.
             state, reason = handle.state()
-        active = state != State.SHUT_OFF
+        active = state != DomainState.SHUT_OFF
         persistent = bool(handle.isPersistent())
         stored_xml = handle.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE) if active and persistent else ""
         definition = parse_definition(handle.XMLDesc(), stored_xml, active=active)
@@ -83,7 +83,7 @@ class Reader:
             stats=stats,
         )
 
-    def _work(self, handle: Any) -> tuple[Job | None, bool]:
+    def _work(self, handle: Any) -> tuple[DomainJob | None, bool]:
         """The domain's job, and whether its QEMU has stopped answering."""
         libvirt = self._libvirt
         try:
@@ -94,12 +94,12 @@ class Reader:
         except libvirt.libvirtError as error:
             # Only the source of a migration has its statistics; the target says that they are not supported.
             if error.get_error_code() == libvirt.VIR_ERR_OPERATION_UNSUPPORTED:
-                return Job(Operation.MIGRATION_IN), False
-            # "Invalid" means that the domain has just stopped. One guest's trouble must not cost the whole sample.
+                return DomainJob(Operation.MIGRATION_IN), False
+            # "Invalid" means that the domain has just stopped. One guest's error must not cost the whole sample.
             return None, error.get_error_code() != libvirt.VIR_ERR_OPERATION_INVALID
         if job["type"] == libvirt.VIR_DOMAIN_JOB_NONE:
             return None, False
-        return Job(Operation(job.get("operation", 0)), job.get("time_elapsed", 0) / 1000), False
+        return DomainJob(Operation(job.get("operation", 0)), job.get("time_elapsed", 0) / 1000), False
 
     def _reach(self, disk: Disk) -> Reach:
         if disk.path:

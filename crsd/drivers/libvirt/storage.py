@@ -16,7 +16,7 @@ _LOCAL_DEVICE = re.compile(r"/(ata|usb)\d+/|/pci[^/]*/.*/nvme/|/virtual/block/(z
 _MAX_LINKS = 40
 
 
-class Storage:
+class Mounts:
     """This node's mounts and block devices as they are now."""
 
     def __init__(self, shared_paths: Iterable[Path] = (), root: Path = Path("/")) -> None:

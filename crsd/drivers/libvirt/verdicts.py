@@ -38,7 +38,7 @@ def has_stayed(migration: MigrationSpec, here: Domain | None) -> bool:
 
 
 def outcome(migration: MigrationSpec, here: Domain | None, there: TargetView, error: str | None) -> Outcome:
-    """Judge a migration that no longer runs. `error` is '' if libvirt reported success, and None if nobody heard."""
+    """Judge a migration that no longer runs. `error` is '' if libvirt reported success, and None if no answer came."""
     sid, target = migration.sid, migration.target
     if has_stayed(migration, here):
         return Outcome("failed", error or f"the migration was interrupted, and {sid} is still on the source")

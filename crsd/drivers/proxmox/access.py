@@ -22,12 +22,12 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE--
 
 
 @dataclass(frozen=True, slots=True)
-class Token:
+class ApiToken:
     id: str
     secret: str = field(repr=False)
 
     @classmethod
-    def parse(cls, written: str, source: object) -> "Token":
+    def parse(cls, written: str, source: object) -> "ApiToken":
         """The token in a file's or a variable's text. The error never repeats that text."""
         match = _TOKEN.fullmatch(written.strip().strip("'\""))
         if not match or not match[1].isprintable():
@@ -35,7 +35,7 @@ class Token:
         return cls(match[1], match[2])
 
     @classmethod
-    def read(cls, path: Path) -> "Token":
+    def read(cls, path: Path) -> "ApiToken":
         """The token in a file."""
         if re.search(r"!.+=|^[0-9a-f-]{36}$", path.name):
             raise InputError("the token file's name looks like a token: put the token in a file, and name that file")

@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 
 from crsd.drivers.base import DriverError
-from crsd.drivers.proxmox.access import Token, tls_context, token_path
+from crsd.drivers.proxmox.access import ApiToken, tls_context, token_path
 from crsd.drivers.proxmox.values import table
 from crsd.model.errors import InputError
 from crsd.model.text import printable
@@ -57,7 +57,7 @@ class TlsError(ApiError):
 class Api:
     """One node's API, for any number of threads. Token and certificates are read anew once they have been refused."""
 
-    def __init__(self, url: str, token: Callable[[], Token], ca_file: str | Path | None, root: Path) -> None:
+    def __init__(self, url: str, token: Callable[[], ApiToken], ca_file: str | Path | None, root: Path) -> None:
         if not url.startswith("https://"):
             raise InputError(f"{url} would send the token unencrypted: use https://")
         self.url = url.removesuffix("/api2/json")
@@ -65,13 +65,13 @@ class Api:
         self._ca_file = ca_file
         self._root = root
         self._lock = threading.Lock()
-        self._session: tuple[httpx.Client, Token] | None = None
+        self._session: tuple[httpx.Client, ApiToken] | None = None
 
     @classmethod
     def of_agent(cls, settings: Settings) -> "Api":
         """The API that `[agent.proxmox]` names."""
         own = settings.agent.proxmox
-        return cls(own.url, lambda: Token.read(token_path(settings)), own.ca_file, own.root)
+        return cls(own.url, lambda: ApiToken.read(token_path(settings)), own.ca_file, own.root)
 
     def get(self, path: str, /, **parameters: str | int) -> Any:
         """The `data` of a reply."""
@@ -85,7 +85,7 @@ class Api:
         """Stop a task."""
         self._request("DELETE", path)
 
-    def open(self) -> tuple[httpx.Client, Token]:
+    def open(self) -> tuple[httpx.Client, ApiToken]:
         """Read the token and the certificates, or raise InputError. Contacts nothing."""
         with self._lock:
             if self._session is None:
@@ -112,7 +112,7 @@ class Api:
         if session:
             session[0].close()
 
-    def _opened(self) -> tuple[httpx.Client, Token]:
+    def _opened(self) -> tuple[httpx.Client, ApiToken]:
         try:
             return self.open()
         except InputError as error:
@@ -163,7 +163,7 @@ class GentleApi:
         return self._api.get(path, **parameters)
 
 
-Reader = Api | GentleApi
+ReadApi = Api | GentleApi
 
 
 def _body(reply: httpx.Response) -> Any:

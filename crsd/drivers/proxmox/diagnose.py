@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from crsd.drivers.base import DriverError
-from crsd.drivers.proxmox.access import CONFIG_DIRECTORY, TOKEN_NAME, Token, token_path
+from crsd.drivers.proxmox.access import CONFIG_DIRECTORY, TOKEN_NAME, ApiToken, token_path
 from crsd.drivers.proxmox.api import Api, ApiError, TlsError
 from crsd.drivers.proxmox.files import PveFiles
 from crsd.drivers.proxmox.migration.precheck import NO_QUORUM
 from crsd.drivers.proxmox.privileges import TO_MIGRATE, grant_commands, missing_privileges
-from crsd.drivers.proxmox.stats.readings import Readings
+from crsd.drivers.proxmox.stats.readings import StatsReader
 from crsd.drivers.proxmox.values import number, table, text
 from crsd.model.errors import InputError
 from crsd.model.hypervisor import Finding
@@ -48,8 +48,8 @@ def _files(files: PveFiles, settings: Settings) -> Iterator[Finding]:
     sizes = f"{count(len(members.nodes), 'node')} and {count(len(listings), 'guest')}"
     yield Finding("Proxmox files", "ok", f"{files.root} lists {sizes}")
     try:
-        Readings(files, settings.node, settings.agent.proxmox.stale_after).read([])
-        yield Finding("Proxmox statistics", "ok", "this node's figures are fresh")
+        StatsReader(files, settings.node, settings.agent.proxmox.stale_after).read([])
+        yield Finding("Proxmox statistics", "ok", "this node's stats are fresh")
     except DriverError as error:
         yield Finding("Proxmox statistics", "error", str(error), "pvesm status\nsystemctl restart pvestatd")
     if not members.quorate:
@@ -67,7 +67,7 @@ def _files(files: PveFiles, settings: Settings) -> Iterator[Finding]:
 def _api(api: Api, settings: Settings) -> Iterator[Finding]:
     path = token_path(settings)
     try:
-        token = Token.read(path)
+        token = ApiToken.read(path)
     except InputError as error:
         # An error without a file is about a name that may be the secret itself.
         fix = _new_token(path if error.file else CONFIG_DIRECTORY / TOKEN_NAME)

@@ -32,7 +32,7 @@ class Members:
 
 
 @dataclass(frozen=True, slots=True)
-class Listing:
+class GuestListing:
     """Where a guest is. `version` changes whenever its configuration is written."""
 
     node: str
@@ -87,11 +87,11 @@ class PveFiles:
         online = tuple(node for node in nodes if node == own or flag(table(listed[node]).get("online")))
         return Members(own, "cluster" not in members or flag(table(members["cluster"]).get("quorate")), nodes, online)
 
-    def listings(self) -> Mapping[str, Listing]:
+    def listings(self) -> Mapping[str, GuestListing]:
         """Every guest of the cluster, by sid."""
         return self._parsed(".vmlist", self._parse_listings)
 
-    def figures(self, nodes: Iterable[str], sids: Iterable[str]) -> dict[str, Row]:
+    def stats(self, nodes: Iterable[str], sids: Iterable[str]) -> dict[str, Row]:
         """The latest statistics of these nodes and guests, however old."""
         return parse_rrd(self._read(".rrd"), nodes, sids)
 
@@ -155,16 +155,18 @@ def _object(data: bytes, shrink: Callable[[Row], object] | None = None) -> Row:
     return parsed
 
 
-def _parse_listings(data: bytes) -> dict[str, Listing]:
+def _parse_listings(data: bytes) -> dict[str, GuestListing]:
     def shrink(entry: Row) -> object:
         if "node" not in entry:
             return entry
-        return Listing(sys.intern(node_name(entry["node"])), sys.intern(text(entry.get("type"))), entry.get("version"))
+        return GuestListing(
+            sys.intern(node_name(entry["node"])), sys.intern(text(entry.get("type"))), entry.get("version")
+        )
 
     return {
         sid: listing
         for vmid, listing in table(_object(data, shrink).get("ids")).items()
-        if isinstance(listing, Listing) and listing.node and (sid := sid_of(listing.kind, vmid))
+        if isinstance(listing, GuestListing) and listing.node and (sid := sid_of(listing.kind, vmid))
     }
 
 

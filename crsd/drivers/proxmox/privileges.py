@@ -3,11 +3,11 @@
 import shlex
 from collections.abc import Mapping
 
-from crsd.drivers.proxmox.api import Reader
+from crsd.drivers.proxmox.api import ReadApi
 from crsd.drivers.proxmox.values import flag, table
 
 TO_READ = {
-    "Sys.Audit": "nodes' figures, HA and tasks",
+    "Sys.Audit": "nodes' stats, HA and tasks",
     "VM.Audit": "guests",
     "Datastore.Audit": "storage",
     "SDN.Audit": "bridges",
@@ -15,7 +15,7 @@ TO_READ = {
 TO_MIGRATE = TO_READ | {"VM.Migrate": "migrations"}
 
 
-def missing_privileges(api: Reader, wanted: Mapping[str, str]) -> list[str]:
+def missing_privileges(api: ReadApi, wanted: Mapping[str, str]) -> list[str]:
     """Those that the token does not hold on the whole tree. In the reply, 0 is a privilege that does not propagate."""
     held = table(table(api.get("/access/permissions", path="/")).get("/"))
     return [privilege for privilege in wanted if not flag(held.get(privilege))]

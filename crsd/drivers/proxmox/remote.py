@@ -10,15 +10,15 @@ from urllib.parse import urlsplit
 from pydantic import TypeAdapter, ValidationError
 
 from crsd.drivers.base import DriverError
-from crsd.drivers.proxmox.access import TOKEN_VARIABLE, Token, token_path
+from crsd.drivers.proxmox.access import TOKEN_VARIABLE, ApiToken, token_path
 from crsd.drivers.proxmox.api import Api, ApiError, GentleApi, TlsError
 from crsd.drivers.proxmox.ha.manager import Ha, HaConfig, HaStatus, other_balancer
 from crsd.drivers.proxmox.inventory.guests import read_needs
 from crsd.drivers.proxmox.inventory.mobility import Mobility
-from crsd.drivers.proxmox.inventory.nodes import Host, Site, read_host, read_replicas, storages_from
+from crsd.drivers.proxmox.inventory.nodes import Inventory, PveNode, read_host, read_replicas, storages_from
 from crsd.drivers.proxmox.privileges import TO_READ, grant_commands, missing_privileges
 from crsd.drivers.proxmox.stats.entries import size
-from crsd.drivers.proxmox.stats.history import Points, guests_past, node_past, series
+from crsd.drivers.proxmox.stats.history import Points, guests_history, node_history, series
 from crsd.drivers.proxmox.stats.resources import read_resources
 from crsd.drivers.proxmox.values import Row, flag, rows, table
 from crsd.model.cluster import Cluster, Guest, Node
@@ -55,15 +55,15 @@ class RemoteCluster:
         """The last week of each guest, and then of each node without its guests."""
         nodes = [node for node in cluster.nodes if node.state != "offline"]
         try:
-            hosts = {node.name: points for node in nodes if (points := node_past(self._api, node.name))}
+            hosts = {node.name: points for node in nodes if (points := node_history(self._api, node.name))}
             # Proxmox does not record where a guest ran, so what the hosts use for themselves is known only in sum.
             spare = _sum_of(list(hosts.values()))
             homes = {guest.sid: guest.node for guest in cluster.guests if guest.state != "template"}
-            for past in guests_past(self._api, homes):
+            for recorded in guests_history(self._api, homes):
                 for time, (cpu, mem) in spare.items():
-                    if (index := bisect_right(past.times, time) - 1) >= 0:
-                        spare[time] = cpu - past.cpu[index], mem - past.mem[index]
-                yield past
+                    if (index := bisect_right(recorded.times, time) - 1) >= 0:
+                        spare[time] = cpu - recorded.cpu[index], mem - recorded.mem[index]
+                yield recorded
             if spare:
                 yield from _share_out(spare, [node for node in nodes if node.name in hosts], cluster.guests)
         finally:
@@ -87,13 +87,15 @@ class RemoteCluster:
         try:
             cluster, notes = read_resources(resources, "")
         except InputError:
-            raise DriverError(f"{self._connection.url} has figures for no node: is pvestatd running?") from None
+            raise DriverError(f"{self._connection.url} has stats for no node: is pvestatd running?") from None
         online = [node.name for node in cluster.nodes if node.state != "offline"]
         ha = self._ha([node.name for node in cluster.nodes], notes)
         hosts = self._hosts(online, notes)
-        mobility = Mobility(Site(hosts, storages_from(resources), read_replicas(self._api)), ha, self._settings.agent)
+        mobility = Mobility(
+            Inventory(hosts, storages_from(resources), read_replicas(self._api)), ha, self._settings.agent
+        )
         nodes = tuple(self._node(node, hosts.get(node.name)) for node in cluster.nodes)
-        uses_zfs = any(storage.type == "zfspool" and storage.free for storage in mobility.site.storages.values())
+        uses_zfs = any(storage.type == "zfspool" and storage.free for storage in mobility.inventory.storages.values())
         if uses_zfs and any(host.release < 9 for host in hosts.values()):
             notes.append("the API of Proxmox VE 8 does not give the ZFS cache: it counts as used memory here")
         guests = tuple(self._guest(guest, mobility, online, notes) for guest in cluster.guests)
@@ -104,7 +106,7 @@ class RemoteCluster:
     def _ha(self, nodes: list[str], notes: list[str]) -> Ha:
         status = table(self._api.get("/cluster/ha/status/manager_status"))
         if not flag(table(status.get("quorum")).get("quorate"), True):
-            notes.append("the cluster has no quorum: nothing can move, and these figures may be old")
+            notes.append("the cluster has no quorum: nothing can move, and these stats may be old")
         resources = rows(self._api.get("/cluster/ha/resources"))
         config = HaConfig(resources, self._ha_list("groups"), self._ha_list("rules"), nodes)
         notes += [f"HA ignores its rule {name}, and so does crsd: {why}" for name, why in config.dropped.items()]
@@ -122,7 +124,7 @@ class RemoteCluster:
                 return []
             raise
 
-    def _hosts(self, online: list[str], notes: list[str]) -> dict[str, Host]:
+    def _hosts(self, online: list[str], notes: list[str]) -> dict[str, PveNode]:
         hosts = {}
         for node in online:
             try:
@@ -133,7 +135,7 @@ class RemoteCluster:
                 notes.append(f"no guest is moved to or from {node}: {error}")
         return hosts
 
-    def _node(self, node: Node, host: Host | None) -> Node:
+    def _node(self, node: Node, host: PveNode | None) -> Node:
         if host is None:
             return node
         try:
@@ -147,7 +149,7 @@ class RemoteCluster:
         return replace(node, cpu_vendor=host.vendor, arcsize=min(arcsize, node.mem or 0))
 
     def _guest(self, guest: Guest, mobility: Mobility, online: list[str], notes: list[str]) -> Guest:
-        if guest.node in mobility.site.hosts:
+        if guest.node in mobility.inventory.hosts:
             try:
                 needs = read_needs(self._api, guest.node, guest.sid, guest.state == "running")
             except ApiError as error:
@@ -172,13 +174,13 @@ def _base_url(written: str) -> str:
     return parts.geturl().rstrip("/")
 
 
-def _find_token(settings: Settings, file: str | Path | None) -> Token:
+def _find_token(settings: Settings, file: str | Path | None) -> ApiToken:
     if file:
-        return Token.read(Path(file))
+        return ApiToken.read(Path(file))
     if written := os.environ.get(TOKEN_VARIABLE):
-        return Token.parse(written, TOKEN_VARIABLE)
+        return ApiToken.parse(written, TOKEN_VARIABLE)
     if settings.agent.proxmox.token_file or os.access(token_path(settings), os.R_OK):
-        return Token.read(token_path(settings))
+        return ApiToken.read(token_path(settings))
     raise InputError(f"no API token: put USER@REALM!ID=SECRET in {TOKEN_VARIABLE}, or in a file given as --token-file")
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from crsd.drivers.base import DriverError
 from crsd.drivers.sim.builtin import builtin_cluster, standard_node
-from crsd.drivers.sim.world import Journey, World, WorldFolder
+from crsd.drivers.sim.world import SharedFolder, SharedState, SimMigration
 from crsd.files.cluster_file import load_cluster
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.errors import InputError, suggest
@@ -28,7 +28,7 @@ _MEMORY_WANDER = 0.1
 class SimDriver:
     def __init__(self, settings: Settings) -> None:
         self._name, self._settings = settings.node, settings.agent.sim
-        self._folder = WorldFolder(self._settings.world_dir or settings.state_dir / "sim")
+        self._folder = SharedFolder(self._settings.world_dir or settings.state_dir / "sim")
         self._loaded: tuple[object, Cluster] | None = None
         self._own_node(self._load())
 
@@ -43,12 +43,12 @@ class SimDriver:
         guests = list[Guest]()
         arriving = dict[str, int]()
         for guest in cluster.guests:
-            place, journey = world.locate(guest, now)
+            place, latest = world.locate(guest, now)
             if place == node.name:
-                lock = "migrate" if journey else guest.lock
+                lock = "migrate" if latest else guest.lock
                 guests.append(replace(self._wandered(guest, now), node=place, lock=lock, migrating_to=None))
-            elif journey and journey.target == node.name:
-                arriving[guest.sid] = round(max(journey.progress(now), 0) * guest.footprint)
+            elif latest and latest.target == node.name:
+                arriving[guest.sid] = round(max(latest.progress(now), 0) * guest.footprint)
         # The file's figures for a node include the guests that it starts with.
         original = [guest for guest in cluster.guests if guest.node == node.name]
         cpu = _cpu(guests) + (0 if node.cpu is None else node.cpu - _cpu(original))
@@ -76,10 +76,10 @@ class SimDriver:
             return Outcome("unknown", f"{migration.sid} is no longer in the cluster file")
         while True:
             now = time.time()
-            place, journey = self._folder.read().locate(guest, now)
-            if journey is None:
+            place, latest = self._folder.read().locate(guest, now)
+            if latest is None:
                 break
-            time.sleep(journey.ends_at - now)
+            time.sleep(latest.ends_at - now)
         if place == migration.target:
             return Outcome("succeeded")
         return Outcome("failed", f"it has the tag {FAIL_TAG}" if FAIL_TAG in guest.tags else f"it is on {place}")
@@ -125,24 +125,24 @@ class SimDriver:
         except InputError as error:
             raise DriverError(str(error)) from error
 
-    def _join(self) -> World:
+    def _join(self) -> SharedState:
         if self._name not in (world := self._folder.read()).nodes:
             with self._folder.changing() as world:
                 world.nodes.append(self._name)
         return world
 
-    def _depart(self, world: World, guest: Guest | None, target: str) -> Outcome | None:
+    def _depart(self, world: SharedState, guest: Guest | None, target: str) -> Outcome | None:
         """Send the guest on its way, or say why not."""
         now = time.time()
-        place, journey = world.locate(guest, now) if guest else ("", None)
+        place, latest = world.locate(guest, now) if guest else ("", None)
         if guest is None or place != self._name:
             return Outcome("refused", f"it is not on {self._name}", Reason.ABSENT)
-        if journey or guest.lock:
+        if latest or guest.lock:
             return Outcome("refused", f"it is locked ({guest.lock or 'migrate'})", Reason.LOCKED)
         if target not in world.nodes:
             detail = f"{target} does not use the folder {self._folder.path}: give all agents one agent.sim.world_dir"
             return Outcome("refused", detail, Reason.NODE_UNAVAILABLE)
-        world.journeys[guest.sid] = Journey(
+        world.journeys[guest.sid] = SimMigration(
             home=guest.node,
             source=place,
             target=target,

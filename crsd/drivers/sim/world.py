@@ -15,8 +15,8 @@ from crsd.drivers.base import DriverError
 from crsd.model.cluster import Guest
 
 
-class Journey(BaseModel):
-    """A guest's latest migration. `home` is its node in the cluster file; an edit of that overrules the journey."""
+class SimMigration(BaseModel):
+    """A guest's latest migration. `home` is its node in the cluster file; an edit of that overrules this."""
 
     home: str
     source: str
@@ -29,41 +29,41 @@ class Journey(BaseModel):
         return (now - self.started_at) / (self.ends_at - self.started_at)
 
 
-class World(BaseModel):
+class SharedState(BaseModel):
     format: Literal[1] = 1
     nodes: list[str] = []
     """The nodes whose agents use this folder."""
-    journeys: dict[str, Journey] = {}
+    journeys: dict[str, SimMigration] = {}
 
-    def locate(self, guest: Guest, now: float) -> tuple[str, Journey | None]:
+    def locate(self, guest: Guest, now: float) -> tuple[str, SimMigration | None]:
         """The node that runs a guest, and its migration if that is under way."""
-        journey = self.journeys.get(guest.sid)
-        if journey is None or journey.home != guest.node:
+        latest = self.journeys.get(guest.sid)
+        if latest is None or latest.home != guest.node:
             return guest.node, None
-        if now < journey.ends_at:
-            return journey.source, journey
-        return journey.source if journey.fails else journey.target, None
+        if now < latest.ends_at:
+            return latest.source, latest
+        return latest.source if latest.fails else latest.target, None
 
 
-class WorldFolder:
+class SharedFolder:
     """Writers take turns, and replace the file whole, so that readers need no lock."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._file = path / "world.json"
 
-    def read(self) -> World:
+    def read(self) -> SharedState:
         try:
-            return World.model_validate_json(self._file.read_bytes())
+            return SharedState.model_validate_json(self._file.read_bytes())
         except FileNotFoundError:
-            return World()
+            return SharedState()
         except OSError as error:
             raise DriverError(f"{self._file} cannot be read: {error.strerror}") from error
         except ValidationError as error:
             raise DriverError(f"{self._file} is damaged or from a newer crsd: delete it to start afresh") from error
 
     @contextmanager
-    def changing(self) -> Iterator[World]:
+    def changing(self) -> Iterator[SharedState]:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             with (self.path / "lock").open("w") as lock:

@@ -1,7 +1,7 @@
 """Domains made without libvirt."""
 
 from crsd.drivers.libvirt.definition import parse_definition
-from crsd.drivers.libvirt.domain import Domain, State
+from crsd.drivers.libvirt.domain import Domain, DomainState
 
 
 def xml(body="", devices=""):
@@ -11,7 +11,7 @@ def xml(body="", devices=""):
     )
 
 
-def domain(state=State.RUNNING, reason=1, **fields):
-    active = state != State.SHUT_OFF
+def domain(state=DomainState.RUNNING, reason=1, **fields):
+    active = state != DomainState.SHUT_OFF
     defaults = {"name": "a", "uuid": "u", "id": 7 if active else -1}
     return Domain(state=state, reason=reason, definition=parse_definition(xml(), active=active), **defaults | fields)

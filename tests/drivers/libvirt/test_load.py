@@ -1,7 +1,7 @@
 import pytest
 
-from crsd.drivers.libvirt.domain import Job, Operation, State
-from crsd.drivers.libvirt.load import Meter, Reading, host_memory
+from crsd.drivers.libvirt.domain import DomainJob, DomainState, Operation
+from crsd.drivers.libvirt.load import Counters, LoadMeter, host_memory
 from crsd.model.units import KIB
 from tests.drivers.libvirt.domains import domain
 
@@ -9,12 +9,12 @@ MEMORY = {"total": 1000, "free": 100, "buffers": 50, "cached": 250}
 
 
 def reading(at_s, *domains, busy=0, idle=0):
-    return Reading(at_s, 8, "AMD", {"user": busy, "kernel": 0, "idle": idle, "iowait": 0}, MEMORY, domains)
+    return Counters(at_s, 8, "AMD", {"user": busy, "kernel": 0, "idle": idle, "iowait": 0}, MEMORY, domains)
 
 
 @pytest.fixture
 def meter(tmp_path):
-    return Meter("n1", False, tmp_path)
+    return LoadMeter("n1", False, tmp_path)
 
 
 def test_the_node_cpu_is_the_busy_share_since_the_last_reading(meter):
@@ -34,8 +34,8 @@ def test_guest_cpu_starts_afresh_with_each_run(meter):
 
 def test_guest_memory(meter):
     def memory(**stats):
-        figures = {f"balloon.{key}": kib for key, kib in ({"current": 400, "maximum": 500} | stats).items()}
-        (guest,) = meter.sample(reading(0, domain(stats=figures))).guests
+        stats = {f"balloon.{key}": kib for key, kib in ({"current": 400, "maximum": 500} | stats).items()}
+        (guest,) = meter.sample(reading(0, domain(stats=stats))).guests
         return guest.mem and guest.mem // KIB, guest.memhost // KIB
 
     assert memory() == (None, 0)
@@ -50,10 +50,12 @@ def test_arriving_guests_are_not_among_the_guests(meter):
     sample = meter.sample(
         reading(
             0,
-            domain(State.PAUSED, 2, name="copying", job=Job(Operation.MIGRATION_IN), stats={"balloon.rss": 5}),
-            domain(State.PAUSED, 11, name="starting", persistent=False),
-            domain(State.SHUT_OFF, 0, name="announced", persistent=False),
-            domain(State.PAUSED, 11, name="booting"),
+            domain(
+                DomainState.PAUSED, 2, name="copying", job=DomainJob(Operation.MIGRATION_IN), stats={"balloon.rss": 5}
+            ),
+            domain(DomainState.PAUSED, 11, name="starting", persistent=False),
+            domain(DomainState.SHUT_OFF, 0, name="announced", persistent=False),
+            domain(DomainState.PAUSED, 11, name="booting"),
         )
     )
     assert sample.arriving == {"vm:copying": 5 * KIB, "vm:starting": 0, "vm:announced": 0}
@@ -62,12 +64,12 @@ def test_arriving_guests_are_not_among_the_guests(meter):
 
 def test_a_guest_that_we_are_moving_is_locked_until_it_is_gone(meter):
     assert meter.sample(reading(0, domain()), {"vm:a"}).guests[0].lock == "migrate"
-    assert meter.sample(reading(1, domain(State.SHUT_OFF, 4)), {"vm:a"}).guests == ()
-    assert meter.sample(reading(2, domain(State.SHUT_OFF, 4))).guests[0].state == "stopped"
+    assert meter.sample(reading(1, domain(DomainState.SHUT_OFF, 4)), {"vm:a"}).guests == ()
+    assert meter.sample(reading(2, domain(DomainState.SHUT_OFF, 4))).guests[0].state == "stopped"
 
 
 @pytest.mark.parametrize(("total", "expected"), [(1000, (800 * KIB, 4096)), (2000, (600 * KIB, 0))])
-def test_the_kernel_figures_count_only_on_the_same_machine(tmp_path, total, expected):
+def test_the_kernel_stats_count_only_on_the_same_machine(tmp_path, total, expected):
     (tmp_path / "meminfo").write_text(f"MemTotal:  {total} kB\nMemAvailable:  200 kB\n")
     (tmp_path / "spl/kstat/zfs").mkdir(parents=True)
     (tmp_path / "spl/kstat/zfs/arcstats").write_text("name type data\ndata_size   4    1\nsize   4    4096\n")

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from crsd.drivers.libvirt.storage import Storage
+from crsd.drivers.libvirt.storage import Mounts
 
 MOUNTS = r"""/dev/sda1 / ext4 rw 0 0
 udev /dev devtmpfs rw 0 0
@@ -46,7 +46,7 @@ def storage(tmp_path):
             at(f"sys/devices/{place}/slaves/{part}").touch()
     for path, target in LINKS.items():
         at(path).symlink_to(target)
-    return Storage([Path("/mnt/lustre")], tmp_path)
+    return Mounts([Path("/mnt/lustre")], tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -77,4 +77,4 @@ def test_reach(storage, disk, reach):
 
 
 def test_without_a_mount_table_no_file_is_taken_for_shared(tmp_path):
-    assert Storage(root=tmp_path).reach("/mnt/nfs/a") == "unknown"
+    assert Mounts(root=tmp_path).reach("/mnt/nfs/a") == "unknown"

@@ -1,14 +1,14 @@
 import pytest
 
 from crsd.drivers.base import DriverError
-from crsd.drivers.libvirt.domain import Job, Operation, State
+from crsd.drivers.libvirt.domain import DomainJob, DomainState, Operation
 from crsd.drivers.libvirt.verdicts import outcome, refusal
 from crsd.model.hypervisor import MigrationSpec
 from crsd.model.moves import Reason
 from tests.drivers.libvirt.domains import domain
 
-RUNNING, STOPPED, PAUSED = domain(), domain(State.SHUT_OFF), domain(State.PAUSED)
-STUCK, LEFT_BEHIND, DEAF = domain(State.PAUSED, 2), domain(State.SHUT_OFF, 4), DriverError("no route")
+RUNNING, STOPPED, PAUSED = domain(), domain(DomainState.SHUT_OFF), domain(DomainState.PAUSED)
+STUCK, LEFT_BEHIND, DEAF = domain(DomainState.PAUSED, 2), domain(DomainState.SHUT_OFF, 4), DriverError("no route")
 
 
 @pytest.mark.parametrize(
@@ -17,18 +17,18 @@ STUCK, LEFT_BEHIND, DEAF = domain(State.PAUSED, 2), domain(State.SHUT_OFF, 4), D
         (None, "running", Reason.ABSENT, "not on this node"),
         (STOPPED, "running", Reason.UNKNOWN_STATE, "is stopped"),
         (STUCK, "running", Reason.MIGRATING, "already"),
-        (domain(job=Job(Operation.MIGRATION_OUT)), "running", Reason.MIGRATING, "already"),
-        (domain(job=Job(Operation.BACKUP)), "running", Reason.LOCKED, "backup"),
-        (domain(job=Job(Operation(99))), "running", Reason.LOCKED, "busy"),
-        (domain(State.PAUSED, 5), "running", Reason.LOCKED, "I/O error"),
-        (domain(State.PAUSED, 99), "running", Reason.LOCKED, "paused by an error"),
-        (domain(State.SUSPENDED), "running", Reason.LOCKED, "suspended"),
+        (domain(job=DomainJob(Operation.MIGRATION_OUT)), "running", Reason.MIGRATING, "already"),
+        (domain(job=DomainJob(Operation.BACKUP)), "running", Reason.LOCKED, "backup"),
+        (domain(job=DomainJob(Operation(99))), "running", Reason.LOCKED, "busy"),
+        (domain(DomainState.PAUSED, 5), "running", Reason.LOCKED, "I/O error"),
+        (domain(DomainState.PAUSED, 99), "running", Reason.LOCKED, "paused by an error"),
+        (domain(DomainState.SUSPENDED), "running", Reason.LOCKED, "suspended"),
         (domain(unresponsive=True), "running", Reason.LOCKED, "unresponsive"),
         (domain(snapshots=2, checkpoints=1), "running", Reason.BLOCKED, "2 snapshots, 1 checkpoint"),
         (domain(unshared_disks={"vda": "unknown"}), "running", Reason.BLOCKED, "not known to be shared"),
-        (domain(State.SHUT_OFF, unshared_disks={"vda": "local"}), "stopped", Reason.BLOCKED, "local disk vda"),
-        (domain(State.SHUT_OFF, unshared_nvram=True), "stopped", Reason.BLOCKED, "UEFI"),
-        (domain(State.SHUT_OFF, saved=True), "stopped", Reason.BLOCKED, "saved state"),
+        (domain(DomainState.SHUT_OFF, unshared_disks={"vda": "local"}), "stopped", Reason.BLOCKED, "local disk vda"),
+        (domain(DomainState.SHUT_OFF, unshared_nvram=True), "stopped", Reason.BLOCKED, "UEFI"),
+        (domain(DomainState.SHUT_OFF, saved=True), "stopped", Reason.BLOCKED, "saved state"),
     ],
 )
 def test_refusals(here, state, reason, words):

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from crsd.drivers.proxmox import access
-from crsd.drivers.proxmox.access import Token, token_path
+from crsd.drivers.proxmox.access import ApiToken, token_path
 from crsd.drivers.proxmox.api import Api, ApiError, TlsError
 from crsd.model.errors import InputError
 from tests.drivers.proxmox.fake.certificates import certificate
@@ -29,7 +29,7 @@ def api(fake):
 @pytest.mark.parametrize("written", [WRITTEN, f" PVEAPIToken={WRITTEN}\r\n", f"'{WRITTEN}'\n"])
 def test_a_token_as_people_save_it(tmp_path, written, encoding):
     (tmp_path / "token").write_text(written, encoding)
-    token = Token.read(tmp_path / "token")
+    token = ApiToken.read(tmp_path / "token")
     assert (token.id, token.secret) == ("crsd@pve!agent", SECRET)
     assert SECRET not in repr(token)
 
@@ -37,14 +37,14 @@ def test_a_token_as_people_save_it(tmp_path, written, encoding):
 @pytest.mark.parametrize("written", ["", SECRET, f"crsd@pve={SECRET}", f"{WRITTEN}\nmore", f"crsd@pve!agent {SECRET}"])
 def test_a_bad_token_is_not_repeated(written):
     with pytest.raises(InputError, match="USER@REALM!ID=SECRET") as error:
-        Token.parse(written, "token")
+        ApiToken.parse(written, "token")
     assert SECRET not in str(error.value)
 
 
 @pytest.mark.parametrize("name", [WRITTEN, SECRET])
 def test_a_token_given_in_place_of_its_file_is_not_repeated(tmp_path, name):
     with pytest.raises(InputError, match="put the token in a file") as error:
-        Token.read(tmp_path / name)
+        ApiToken.read(tmp_path / name)
     assert SECRET not in str(error.value)
 
 

@@ -77,7 +77,7 @@ def test_numbers_may_be_strings_and_the_wrapper_may_be_missing():
         ([{"type": "node", "node": "a", "status": "online"}], "Sys.Audit"),
     ],
 )
-def test_a_reply_without_nodes_figures_says_how_to_get_them(data, words):
+def test_a_reply_without_nodes_stats_says_how_to_get_them(data, words):
     with pytest.raises(InputError, match=rf"^saved\.json: .*{words}.*pvesh get"):
         cluster_from_resources(data, "saved.json")
 
@@ -102,8 +102,8 @@ def test_each_gap_is_named():
     assert guests_of(cluster)["vm:103"].blockers == ("the HA state error",)
     assert guests_of(cluster)["vm:104"].blockers == ("the run state io-error",)
     for words in (
-        "figures for b",
-        "figures for 2 guests",
+        "stats for b",
+        "stats for 2 guests",
         "2 guest rows",
         "for 1 VM",
         "HA rules",
@@ -128,8 +128,8 @@ def test_no_value_in_a_reply_causes_a_crash_or_an_invalid_cluster(damage):
     with contextlib.suppress(InputError):
         cluster = cluster_from_resources([NODE | {"node": "b"}, NODE | damage, GUEST | damage])[0]
         assert CLUSTERS.validate_python(CLUSTERS.dump_python(cluster)) == cluster
-    past = series("vm:100", guest_points([GUEST | {"time": 5} | damage]))
-    assert SERIES.validate_python(SERIES.dump_python(past)) == past
+    recorded = series("vm:100", guest_points([GUEST | {"time": 5} | damage]))
+    assert SERIES.validate_python(SERIES.dump_python(recorded)) == recorded
     needs = with_preconditions(needs_from_config("vm:100", damage, running=True), damage)
     assert all(len(label) <= 255 for label in (*needs.tags, *needs.devices, needs.lock, needs.cpu_model))
     host_from(damage, [damage])

@@ -94,7 +94,7 @@ def test_a_second_attempt_is_not_judged_by_the_first_task(fake, connect):
     assert [driver.migrate(order()).result for _ in range(2)] == ["failed", "succeeded"]
 
 
-def test_the_outcome_waits_for_figures_from_after_the_move(fake, connect, pool):
+def test_the_outcome_waits_for_stats_from_after_the_move(fake, connect, pool):
     fake.add("vm:100", "pve1")
     source, target = connect(), connect("pve2")
     fake.stats_run = False

@@ -14,14 +14,14 @@ from crsd.drivers.proxmox.inventory.guests import (
     read_preconditions,
     with_preconditions,
 )
-from crsd.drivers.proxmox.inventory.nodes import Storage, host_from, storages_from
+from crsd.drivers.proxmox.inventory.nodes import PveStorage, host_from, storages_from
 from crsd.drivers.proxmox.migration.precheck import verdict_of_ha
 from crsd.drivers.proxmox.migration.tasks import Task, exit_status, is_success, list_migrations
 from crsd.drivers.proxmox.stats.entries import guest_from, node_from
 from crsd.drivers.proxmox.stats.history import guest_points
 from crsd.drivers.proxmox.stats.resources import cluster_from_resources
 from crsd.drivers.proxmox.stats.rrd import parse_rrd
-from crsd.drivers.proxmox.stats.run_state import Status, read_runs, read_status
+from crsd.drivers.proxmox.stats.run_state import RunStatus, read_runs, read_status
 from crsd.model.cluster import Guest, Node
 from crsd.model.units import GIB, MIB
 from tests.drivers.proxmox.fake.routes import find_route
@@ -122,7 +122,7 @@ def test_resources_of_a_single_node():
         "vm:211", "pve", 2, 2 * GIB, cpu, 442601472, 587669504, "lab-app-01", ("lab",)
     )
     assert guests_of(cluster)["ct:120"].tags == ("lab", "lxc", "pvectl")
-    assert storages_from(single("cluster-resources-full"))["local-lvm"] == Storage(
+    assert storages_from(single("cluster-resources-full"))["local-lvm"] == PveStorage(
         False, "lvmthin", {"pve": 852878163968 - 8614069456}
     )
 
@@ -247,8 +247,8 @@ def test_every_recorded_version():
 
 @covers_single("qemu-status", "lxc-status-managed")
 def test_the_status_of_guests():
-    assert read_status(answering(single("qemu-status")), "pve", "vm:211") == Status("running")
-    assert read_status(answering(single("lxc-status-managed")), "pve", "ct:121") == Status("stopped")
+    assert read_status(answering(single("qemu-status")), "pve", "vm:211") == RunStatus("running")
+    assert read_status(answering(single("lxc-status-managed")), "pve", "ct:121") == RunStatus("stopped")
 
 
 @covers_single("qemu")

@@ -76,7 +76,7 @@ def test_what_cannot_be_read_or_would_stop_crsd_is_said(fake, remote):
     cluster, notes = remote.snapshot()
     assert all(guest.blockers for guest in cluster.guests)
     assert guests_of(cluster)["vm:103"].state == "unknown"
-    for words in ("figures for pve3", "no quorum", "rule one", "to or from pve2", "vm:101 is left", "own balancer"):
+    for words in ("stats for pve3", "no quorum", "rule one", "to or from pve2", "vm:101 is left", "own balancer"):
         assert sum(words in note for note in notes) == 1, words
 
 
@@ -127,10 +127,10 @@ def test_a_nodes_past_leaves_out_guests_that_have_moved_since(fake, remote, vers
     # The nodes' records are asked for first, and show the guest where it used to be.
     fake.guests["vm:100"].node = "pve1"
     fake.trap("/qemu/100/rrddata", before=lambda: setattr(fake.guests["vm:100"], "node", "pve3"))
-    past = {series.id: series for series in remote.history(after)}
-    assert set(past) == {guest.sid for guest in before.guests} | {"node:pve1", "node:pve2", "node:pve3"}
+    recorded = {series.id: series for series in remote.history(after)}
+    assert set(recorded) == {guest.sid for guest in before.guests} | {"node:pve1", "node:pve2", "node:pve3"}
     for node in fake.nodes:
-        series = past[f"node:{node}"]
+        series = recorded[f"node:{node}"]
         assert series.cpu == pytest.approx([OWN_CPU] * len(series.times))
         assert series.mem == pytest.approx([OWN_MEM] * len(series.times))
 

@@ -33,7 +33,7 @@ def set_columns(fake, key, **columns):
 
 
 @both_versions
-def test_figures_and_facts_of_this_node_alone(fake, connect, version):
+def test_stats_and_facts_of_this_node_alone(fake, connect, version):
     fake.add("vm:100", "pve1", cpu=1.5, mem=4 * GIB, tags="crsd-apart-db;prod")
     fake.add("ct:101", "pve1", cpu=0.25, mem=GIB, cores=None, lock="backup")
     fake.add("vm:102", "pve1", status="stopped", template=1)

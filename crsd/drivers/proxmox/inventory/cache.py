@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from crsd.drivers.proxmox.api import Api, ApiError
 from crsd.drivers.proxmox.inventory.guests import Needs, read_needs, read_preconditions, with_preconditions
-from crsd.drivers.proxmox.inventory.nodes import Host, Site, read_host, read_site
+from crsd.drivers.proxmox.inventory.nodes import Inventory, PveNode, read_host, read_inventory
 from crsd.drivers.proxmox.stats.run_state import read_runs
 from crsd.drivers.proxmox.values import text
 
@@ -24,7 +24,7 @@ _START_JITTER_S = 15
 
 
 @dataclass(frozen=True, slots=True)
-class Present:
+class GuestVersion:
     """A guest on this node, with all that makes its facts out of date when it changes."""
 
     version: object
@@ -44,12 +44,12 @@ class _Dated(Generic[Value]):
 class _Read:
     """A guest's needs as last read, and why they could not be read again, if so."""
 
-    of: Present
+    of: GuestVersion
     needs: Needs
     error: str = ""
 
 
-class _Errand:
+class _Fetcher:
     """Runs one job at a time on a thread of its own, and keeps the reason if the last one failed."""
 
     def __init__(self) -> None:
@@ -71,22 +71,25 @@ class _Errand:
             self.error = str(error)
 
 
-class Facts:
-    """A cache that one thread asks. Each kind of fact has its own errand, so that a silent node delays no other."""
+class InventoryCache:
+    """A cache that one thread asks. Each kind of fact has its own fetcher, so that a silent node delays no other."""
 
     def __init__(self, api: Api, node: str, refresh_s: float) -> None:
         self._api, self._node = api, node
         self._refresh_s = refresh_s
         self._slow_s = refresh_s * _SLOW_REFRESHES
-        self._for_site, self._for_peers, self._for_guests, self._for_runs = (_Errand() for _ in range(4))
-        self._site: _Dated[Site] | None = None
-        self._peers: dict[str, _Dated[Host | None]] = {}
+        self._for_inventory = _Fetcher()
+        self._for_peers = _Fetcher()
+        self._for_guests = _Fetcher()
+        self._for_runs = _Fetcher()
+        self._inventory: _Dated[Inventory] | None = None
+        self._peers: dict[str, _Dated[PveNode | None]] = {}
         self._guests: dict[str, _Dated[_Read]] = {}
         self._runs: _Dated[dict[str, tuple[float, str]]] = _Dated({}, -math.inf)
         self._closed = False
 
     def refresh(
-        self, guests: Mapping[str, Present], starts: Mapping[str, float], online: Collection[str], wait_s: float
+        self, guests: Mapping[str, GuestVersion], starts: Mapping[str, float], online: Collection[str], wait_s: float
     ) -> None:
         """Begin to fetch what is missing or due, and wait a moment for it. `starts` are running guests' start times."""
         peers = [node for node in online if node != self._node]
@@ -95,28 +98,32 @@ class Facts:
         due_guests = {sid: guests[sid] for sid in self._due_guests(guests)}
         due_peers = [node for node in peers if self._peer_is_due(node)]
         unmarked = len(self.marks(starts)) < len(starts)
-        errands = (
-            (self._site is None or self._site.is_older(self._refresh_s), self._for_site, self._read_site),
+        fetches = (
+            (
+                self._inventory is None or self._inventory.is_older(self._refresh_s),
+                self._for_inventory,
+                self._read_inventory,
+            ),
             (due_peers, self._for_peers, lambda: self._read_peers(due_peers)),
             (due_guests, self._for_guests, lambda: self._read_guests(due_guests)),
             (starts and (unmarked or self._runs.is_older(self._slow_s)), self._for_runs, self._read_runs),
         )
         until_s = time.monotonic() + wait_s
-        for thread in [errand.start(job) for due, errand, job in errands if due]:
+        for thread in [fetcher.start(job) for due, fetcher, job in fetches if due]:
             if thread:
                 thread.join(max(0.0, until_s - time.monotonic()))
 
-    def site(self) -> Site | None:
+    def inventory(self) -> Inventory | None:
         """What the nodes offer, if that is known."""
-        if self._site is None or self._site.is_older(self._refresh_s * _LIFETIMES):
+        if self._inventory is None or self._inventory.is_older(self._refresh_s * _LIFETIMES):
             return None
         peers = self._peers.copy().items()
         hosts = {
             node: host.value for node, host in peers if host.value and not host.is_older(self._slow_s * _LIFETIMES)
         }
-        return replace(self._site.value, hosts={**hosts, **self._site.value.hosts})
+        return replace(self._inventory.value, hosts={**hosts, **self._inventory.value.hosts})
 
-    def needs(self, sid: str, present: Present) -> tuple[Needs, str]:
+    def needs(self, sid: str, present: GuestVersion) -> tuple[Needs, str]:
         """A guest's needs as last read, and unless they can be relied on, a blocker that says why not."""
         entry = self._guests.get(sid)
         if entry is None:
@@ -133,17 +140,17 @@ class Facts:
 
     def obstacle(self, guests: Collection[str]) -> str:
         """Why the node can take no part yet. A guest whose tags are unknown might have to stay apart from another."""
-        if self.site() is None:
-            return self._for_site.error or "the Proxmox API has not answered yet"
+        if self.inventory() is None:
+            return self._for_inventory.error or "the Proxmox API has not answered yet"
         if any(sid not in self._guests for sid in guests):
             return self._for_guests.error or "the guests' configurations are still being read"
         return ""
 
     def close(self) -> None:
-        """Make the errands end after their present request."""
+        """Make the fetchers end after their present request."""
         self._closed = True
 
-    def _due_guests(self, guests: Mapping[str, Present]) -> list[str]:
+    def _due_guests(self, guests: Mapping[str, GuestVersion]) -> list[str]:
         """New guests first, then changed ones, then a few of those whose facts are merely old."""
         new = []
         changed = []
@@ -162,8 +169,8 @@ class Facts:
         entry = self._peers.get(node)
         return entry is None or entry.is_older(self._slow_s if entry.value else self._refresh_s)
 
-    def _read_site(self) -> None:
-        self._site = _Dated(read_site(self._api, self._node), time.monotonic())
+    def _read_inventory(self) -> None:
+        self._inventory = _Dated(read_inventory(self._api, self._node), time.monotonic())
 
     def _read_peers(self, nodes: list[str]) -> None:
         for node in nodes:
@@ -176,7 +183,7 @@ class Facts:
                     raise
                 self._peers[node] = _Dated(None, time.monotonic())
 
-    def _read_guests(self, guests: Mapping[str, Present]) -> None:
+    def _read_guests(self, guests: Mapping[str, GuestVersion]) -> None:
         for sid, present in guests.items():
             if self._closed:
                 return

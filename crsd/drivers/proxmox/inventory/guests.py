@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from crsd.drivers.proxmox.api import ApiError, Reader
+from crsd.drivers.proxmox.api import ApiError, ReadApi
 from crsd.drivers.proxmox.values import Row, flag, guest_path, items, number, properties, rows, table, text, words
 from crsd.model.units import parse_size
 
@@ -45,12 +45,12 @@ class Needs:
     """By node: what Proxmox's preconditions say that it lacks."""
 
 
-def read_needs(api: Reader, node: str, sid: str, running: bool) -> Needs:
+def read_needs(api: ReadApi, node: str, sid: str, running: bool) -> Needs:
     """A guest's needs by its present configuration, pending changes left out. VM.Audit is enough for this."""
     return needs_from_config(sid, table(api.get(f"{guest_path(node, sid)}/config", current=1)), running)
 
 
-def read_preconditions(api: Reader, node: str, sid: str) -> Row:
+def read_preconditions(api: ReadApi, node: str, sid: str) -> Row:
     """Proxmox's own objections to moving a guest. This needs VM.Migrate."""
     try:
         return table(api.get(f"{guest_path(node, sid)}/migrate"))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from crsd.drivers.proxmox.ha.manager import Ha
 from crsd.drivers.proxmox.inventory.guests import Needs, Volume
-from crsd.drivers.proxmox.inventory.nodes import Host, Site
+from crsd.drivers.proxmox.inventory.nodes import Inventory, PveNode
 from crsd.drivers.proxmox.values import text, vmid_of
 from crsd.model.cluster import Guest
 from crsd.model.units import show_size
@@ -32,7 +32,7 @@ _HOST_ONLY_FLAGS = (
 
 @dataclass(frozen=True, slots=True)
 class Mobility:
-    site: Site
+    inventory: Inventory
     ha: Ha
     settings: AgentSettings
 
@@ -64,10 +64,10 @@ class Mobility:
     def objections(self, guest: Guest, needs: Needs, targets: Collection[str]) -> dict[str, str]:
         """For a guest with no blocker: those of the targets that will not do, each with the end of a sentence on it."""
         found = self.ha.objections(guest.sid, targets)
-        replicas = self.site.replicas.get(vmid_of(guest.sid))
+        replicas = self.inventory.replicas.get(vmid_of(guest.sid))
         room: dict[str, int] = {}
         for volume in needs.volumes:
-            copied = not (self.site.storages[volume.storage].shared or self._is_replicated(guest, volume))
+            copied = not (self.inventory.storages[volume.storage].shared or self._is_replicated(guest, volume))
             room[volume.storage] = room.get(volume.storage, 0) + (volume.size if copied else 0)
         for target in targets:
             if replicas is not None and target not in replicas:
@@ -78,10 +78,12 @@ class Mobility:
 
     def copies_disks(self, needs: Needs) -> bool:
         """For a guest with no blocker: whether moving it takes disks along."""
-        return any(volume.kind == "disk" and not self.site.storages[volume.storage].shared for volume in needs.volumes)
+        return any(
+            volume.kind == "disk" and not self.inventory.storages[volume.storage].shared for volume in needs.volumes
+        )
 
     def _volume_blocker(self, guest: Guest, needs: Needs, volume: Volume) -> str:
-        storage = self.site.storages.get(volume.storage)
+        storage = self.inventory.storages.get(volume.storage)
         if storage is None:
             return f"{volume.drive} on {volume.storage}, a storage that is disabled or hidden (Datastore.Audit)"
         if storage.shared or volume.kind == "cloud-init drive":
@@ -101,18 +103,18 @@ class Mobility:
         return f"snapshots of {local}" if needs.has_snapshots and live else ""
 
     def _is_replicated(self, guest: Guest, volume: Volume) -> bool:
-        is_zfs = self.site.storages[volume.storage].type == "zfspool"
-        return is_zfs and volume.replicate and vmid_of(guest.sid) in self.site.replicas
+        is_zfs = self.inventory.storages[volume.storage].type == "zfspool"
+        return is_zfs and volume.replicate and vmid_of(guest.sid) in self.inventory.replicas
 
     def _lacks(self, guest: Guest, needs: Needs, room: dict[str, int], target: str) -> Iterator[str]:
-        host = self.site.hosts.get(target)
+        host = self.inventory.hosts.get(target)
         if host is None:
             yield "has not answered about its CPU and bridges"
             return
         if target in needs.unfit_nodes:
             yield needs.unfit_nodes[target]
         for storage, wanted in room.items():
-            free = self.site.storages[storage].free.get(target)
+            free = self.inventory.storages[storage].free.get(target)
             if free is None:
                 yield f"lacks the storage {storage}"
             elif wanted and free < wanted:
@@ -122,11 +124,11 @@ class Mobility:
                 yield f"lacks the bridge {bridge}" if host.bridges else "shows the token no bridge (SDN.Audit)"
         if 0 < host.threads < needs.threads:
             yield f"has fewer than its {needs.threads} threads"
-        if lack := _cpu_lack(guest, needs.cpu_model, self.site.hosts.get(guest.node), host):
+        if lack := _cpu_lack(guest, needs.cpu_model, self.inventory.hosts.get(guest.node), host):
             yield lack
 
 
-def _cpu_lack(guest: Guest, model: str, source: Host | None, target: Host) -> str:
+def _cpu_lack(guest: Guest, model: str, source: PveNode | None, target: PveNode) -> str:
     if source is None:
         return f"cannot be compared with {guest.node}, which has not answered"
     # Every x86 processor has this flag, and no other does.

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from crsd.drivers.proxmox.api import Reader
+from crsd.drivers.proxmox.api import ReadApi
 from crsd.drivers.proxmox.stats.entries import size
 from crsd.drivers.proxmox.values import Row, flag, node_name, number, rows, table, text
 
 
 @dataclass(frozen=True, slots=True)
-class Host:
+class PveNode:
     vendor: str
     model: str
     flags: frozenset[str]
@@ -20,7 +20,7 @@ class Host:
 
 
 @dataclass(frozen=True, slots=True)
-class Storage:
+class PveStorage:
     shared: bool
     type: str
     free: Mapping[str, int]
@@ -28,22 +28,22 @@ class Storage:
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
+class Inventory:
     """A node that is missing from `hosts` could not be asked."""
 
-    hosts: Mapping[str, Host] = field(default_factory=dict)
-    storages: Mapping[str, Storage] = field(default_factory=dict)
+    hosts: Mapping[str, PveNode] = field(default_factory=dict)
+    storages: Mapping[str, PveStorage] = field(default_factory=dict)
     replicas: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """By vmid: the nodes that its disks are replicated to."""
 
 
-def read_host(api: Reader, node: str) -> Host:
+def read_host(api: ReadApi, node: str) -> PveNode:
     """Ask a node for its CPU and its bridges, SDN networks included."""
     status = api.get(f"/nodes/{node}/status")
     return host_from(table(status), rows(api.get(f"/nodes/{node}/network", type="any_bridge")))
 
 
-def host_from(status: Row, interfaces: list[Row]) -> Host:
+def host_from(status: Row, interfaces: list[Row]) -> PveNode:
     """A host from its status and its list of interfaces."""
     cpu = table(status.get("cpuinfo"))
     model = text(cpu.get("model"))
@@ -57,17 +57,17 @@ def host_from(status: Row, interfaces: list[Row]) -> Host:
         if row.get("type") == "vnet" or (row.get("type") in ("bridge", "OVSBridge") and flag(row.get("active")))
     )
     release = number(text(status.get("pveversion")).removeprefix("pve-manager/").partition(".")[0])
-    return Host(vendor, model, flags, int(number(cpu.get("cpus")) or 0), bridges, int(release or 0))
+    return PveNode(vendor, model, flags, int(number(cpu.get("cpus")) or 0), bridges, int(release or 0))
 
 
-def storages_from(resources: object) -> dict[str, Storage]:
+def storages_from(resources: object) -> dict[str, PveStorage]:
     """The storages in a reply of /cluster/resources."""
     found: dict[str, list[Row]] = {}
     for row in rows(resources):
         if row.get("type") == "storage":
             found.setdefault(text(row.get("storage")), []).append(row)
     return {
-        name: Storage(
+        name: PveStorage(
             shared=all(flag(row.get("shared")) for row in listed),
             type=text(listed[0].get("plugintype")),
             free={
@@ -80,7 +80,7 @@ def storages_from(resources: object) -> dict[str, Storage]:
     }
 
 
-def read_replicas(api: Reader) -> dict[str, frozenset[str]]:
+def read_replicas(api: ReadApi) -> dict[str, frozenset[str]]:
     """Ask for the replication jobs."""
     targets: dict[str, frozenset[str]] = {}
     for job in rows(api.get("/cluster/replication")):
@@ -90,7 +90,7 @@ def read_replicas(api: Reader) -> dict[str, frozenset[str]]:
     return targets
 
 
-def read_site(api: Reader, *nodes: str) -> Site:
+def read_inventory(api: ReadApi, *nodes: str) -> Inventory:
     """Ask for storage and replication, and for these nodes' hosts."""
     storages = storages_from(api.get("/cluster/resources", type="storage"))
-    return Site({node: read_host(api, node) for node in nodes}, storages, read_replicas(api))
+    return Inventory({node: read_host(api, node) for node in nodes}, storages, read_replicas(api))

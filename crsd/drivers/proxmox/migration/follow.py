@@ -33,7 +33,7 @@ _LONGEST_POLL_S = 2.0
 _HA_USER = "root@pam"
 
 
-class Journey:
+class MigrationWatch:
     """One migration from `since` on, by this node's clock. Tasks among `earlier` belong to other migrations."""
 
     def __init__(
@@ -81,15 +81,15 @@ class Journey:
 
     def follow(self, closed: threading.Event) -> Outcome:
         """Wait for the end. Raises DriverError if Proxmox stays out of reach, or once `closed` is set."""
-        heard_s = time.monotonic()
+        answered_s = time.monotonic()
         while True:
             try:
                 if outcome := self._look():
-                    self._await_figures(closed)
+                    self._await_stats(closed)
                     return outcome
-                heard_s = time.monotonic()
+                answered_s = time.monotonic()
             except DriverError:
-                if time.monotonic() - heard_s > self._patience_s:
+                if time.monotonic() - answered_s > self._patience_s:
                     raise
             if closed.wait(self._poll_s):
                 raise DriverError("the agent stopped watching the migration")
@@ -203,8 +203,8 @@ class Journey:
         if left_locked:
             remarks.append(f"it is still locked: run `{tool} unlock {vmid_of(sid)}` on {home}")
         if not as_before:
-            mend = f": run `{tool} start {vmid_of(sid)}` there" if state == "stopped" else ""
-            remarks.insert(0, f"{sid} is {state} on {home}{mend}")
+            fix = f": run `{tool} start {vmid_of(sid)}` there" if state == "stopped" else ""
+            remarks.insert(0, f"{sid} is {state} on {home}{fix}")
         detail = "; ".join(filter(None, remarks))
         if home == target and as_before:
             return Outcome("succeeded", detail)
@@ -220,7 +220,7 @@ class Journey:
         active = list_migrations(self._api, home, self._sid, source="active")
         return any(task != self._task and not task.is_request for task in active)
 
-    def _await_figures(self, closed: threading.Event) -> None:
+    def _await_stats(self, closed: threading.Event) -> None:
         """Give pvestatd one round. The leader takes the reports that follow an outcome as showing its effect."""
         if self._task is None:
             return
@@ -229,6 +229,6 @@ class Journey:
         until_s = time.monotonic() + self._settle_s
         with contextlib.suppress(DriverError):
             while time.monotonic() < until_s:
-                lines = self._files.figures(nodes, [self._sid]).values()
+                lines = self._files.stats(nodes, [self._sid]).values()
                 if all(line["ctime"] >= ended_at for line in lines) or closed.wait(self._poll_s):
                     return

@@ -6,7 +6,7 @@ from crsd.drivers.proxmox.api import Api
 from crsd.drivers.proxmox.files import PveFiles
 from crsd.drivers.proxmox.inventory.guests import Needs, read_needs, read_preconditions, with_preconditions
 from crsd.drivers.proxmox.inventory.mobility import Mobility
-from crsd.drivers.proxmox.inventory.nodes import read_site
+from crsd.drivers.proxmox.inventory.nodes import read_inventory
 from crsd.drivers.proxmox.migration.tasks import list_migrations
 from crsd.drivers.proxmox.stats.entries import MOVABLE_RUN_STATES
 from crsd.drivers.proxmox.stats.run_state import read_status
@@ -52,7 +52,7 @@ class RefusedError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Departure:
+class Precheck:
     """Each method raises RefusedError, or DriverError if something cannot be read."""
 
     api: Api
@@ -84,7 +84,7 @@ class Departure:
         along = {
             other: listings[other].node for other in partners if other in listings and listings[other].node != target
         }
-        mobility = Mobility(read_site(self.api, *{source, target, *along.values()}), ha, self.settings.agent)
+        mobility = Mobility(read_inventory(self.api, *{source, target, *along.values()}), ha, self.settings.agent)
         for member in (sid, *along):
             if ha.is_moving(member):
                 raise RefusedError(Reason.MIGRATING, f"HA would take {member} along, but is moving it already")
@@ -145,6 +145,9 @@ class Departure:
             if mobility.copies_disks(needs):
                 form["with-local-disks"] = 1
             # Without this, firewalled connections can drop. With it, a target of version 8 cannot start the VM.
-            if flag(preconditions.get("has-dbus-vmstate")) and mobility.site.hosts[self.migration.target].release >= 9:
+            if (
+                flag(preconditions.get("has-dbus-vmstate"))
+                and mobility.inventory.hosts[self.migration.target].release >= 9
+            ):
                 form["with-conntrack-state"] = 1
         return form

@@ -1,4 +1,4 @@
-"""Nodes and guests from their figures, named as in /cluster/resources. Lines of .rrd are given the same names."""
+"""Nodes and guests from their stats, named as in /cluster/resources. Lines of .rrd are given the same names."""
 
 from crsd.drivers.proxmox.values import Row, flag, number, text, words
 from crsd.model.cluster import Guest, GuestState, Node
@@ -14,7 +14,7 @@ MOVABLE_RUN_STATES = ("running", "paused")
 
 
 def amount(value: object, most: float = MAX_BYTES) -> float | None:
-    """A figure within its bounds, or None."""
+    """A number within its bounds, or None."""
     parsed = number(value)
     return parsed if parsed is not None and 0 <= parsed <= most else None
 

@@ -1,4 +1,4 @@
-"""The past week, from Proxmox's `rrddata`."""
+"""The last week, from Proxmox's `rrddata`."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,14 +15,14 @@ Points = dict[float, tuple[float, float]]
 _FINE_STEP_S = 1800
 
 
-def guests_past(api: GentleApi, homes: Mapping[str, str]) -> Iterator[Series]:
+def guests_history(api: GentleApi, homes: Mapping[str, str]) -> Iterator[Series]:
     """The series of those of these guests, given with their nodes, that Proxmox has a record of."""
     for sid, node in homes.items():
         if points := guest_points(_read_week(api, guest_path(node, sid))):
             yield series(sid, points)
 
 
-def node_past(api: GentleApi, node: str) -> Points:
+def node_history(api: GentleApi, node: str) -> Points:
     """A whole host's use, less its ZFS cache."""
     points = {}
     for time, row in _timed(_read_week(api, f"/nodes/{node}")):

@@ -1,4 +1,4 @@
-"""One node's figures over time: which of them are fresh, and which zeros are real."""
+"""One node's stats over time: which of them are fresh, and which zeros are real."""
 
 import time
 from collections.abc import Collection
@@ -16,14 +16,14 @@ ARCSTATS = Path("/proc/spl/kstat/zfs/arcstats")
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class NodeStats:
     node: Node
     guests: list[Guest]
     starts: dict[str, float]
     """When each running guest was started, give or take some seconds."""
 
 
-class Readings:
+class StatsReader:
     """Remembers each object's last whole line, which stands in for a torn one for as long as it is fresh itself."""
 
     def __init__(self, files: PveFiles, node: str, stale_after_s: float) -> None:
@@ -33,7 +33,7 @@ class Readings:
         self._lines: dict[str, Row] = {}
         self._sudden_zeros: set[str] = set()
 
-    def read(self, sids: Collection[str]) -> Reading:
+    def read(self, sids: Collection[str]) -> NodeStats:
         """The node and these guests now. Proxmox keeps a line for five minutes after its sender has fallen silent."""
         self._remember(sids)
         node = self._read_node()
@@ -46,12 +46,12 @@ class Readings:
             guests.append(guest)
             if guest.state == "running" and line["uptime"] is not None:
                 starts[sid] = line["ctime"] - line["uptime"]
-        return Reading(node, guests, starts)
+        return NodeStats(node, guests, starts)
 
     def _remember(self, sids: Collection[str]) -> None:
         before = self._lines
         self._lines = {name: before[name] for name in (self._node, *sids) if name in before}
-        self._lines |= self._files.figures([self._node], sids)
+        self._lines |= self._files.stats([self._node], sids)
         # The first sample of a new process, or of a restarted pvestatd, is 0. An idle guest says so twice.
         self._sudden_zeros = {
             name
@@ -68,11 +68,11 @@ class Readings:
         line = self._lines.get(self._node, {})
         node = node_from(self._node, line)
         if node is None:
-            raise DriverError(f"{self._files.root / '.rrd'} has no figures for {self._node}: is pvestatd running?")
+            raise DriverError(f"{self._files.root / '.rrd'} has no stats for {self._node}: is pvestatd running?")
         if not self._is_fresh(line):
             age = time.time() - line["ctime"]
             when = f"{show_duration(age)} old" if age > 0 else "dated in the future"
-            raise DriverError(f"the figures of {self._node} are {when}: pvestatd has stopped, or hangs on a storage")
+            raise DriverError(f"the stats of {self._node} are {when}: pvestatd has stopped, or hangs on a storage")
         return node if "arcsize" in line else replace(node, arcsize=min(_zfs_cache(), node.mem or 0))
 
 

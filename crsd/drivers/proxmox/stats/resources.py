@@ -31,7 +31,7 @@ def read_resources(reply: object, file: object) -> tuple[Cluster, list[str]]:
     if not nodes:
         raise InputError(f"this reply of /cluster/resources lists no node; {_HOW_TO_SAVE}", file=file)
     if all(node.state == "offline" for node in nodes.values()):
-        raise InputError(f"no node has figures, as when the privilege Sys.Audit is missing; {_HOW_TO_SAVE}", file=file)
+        raise InputError(f"no node has stats, as when the privilege Sys.Audit is missing; {_HOW_TO_SAVE}", file=file)
 
     guests: dict[str, Guest] = {}
     skipped = 0
@@ -77,9 +77,9 @@ def _gaps(cluster: Cluster, skipped: int) -> list[str]:
     unknown = sum(guest.state == "unknown" for guest in cluster.guests)
     inside = sum(guest.state == "running" and not (guest.memhost or guest.is_container) for guest in cluster.guests)
     gaps = (
-        (silent, f"there are no figures for {', '.join(silent)}: taken as offline"),
+        (silent, f"there are no stats for {', '.join(silent)}: taken as offline"),
         (not cluster.guests, "no guest is listed, as when the privilege VM.Audit is missing"),
-        (unknown, f"there are no figures for {count(unknown, 'guest')}: left in place"),
+        (unknown, f"there are no stats for {count(unknown, 'guest')}: left in place"),
         (skipped, f"skipped {count(skipped, 'guest row')} with no id, no node, or an id already listed"),
         (inside, f"memhost is missing for {count(inside, 'VM')}, as on Proxmox VE 8: the guest's own view is used"),
     )

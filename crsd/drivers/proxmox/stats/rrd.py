@@ -29,7 +29,7 @@ _GUEST_LAYOUTS = (
 
 
 def parse_rrd(data: bytes, nodes: Iterable[str], sids: Iterable[str]) -> dict[str, Row]:
-    """The figures of these nodes and guests, by name or sid, each with its `ctime`. A damaged line is left out."""
+    """The stats of these nodes and guests, by name or sid, each with its `ctime`. A damaged line is left out."""
     wanted = {f"{layout.prefix}{node}".encode(): (node, layout) for node in nodes for layout in _NODE_LAYOUTS}
     wanted |= {f"{layout.prefix}{vmid_of(sid)}".encode(): (sid, layout) for sid in sids for layout in _GUEST_LAYOUTS}
     found: dict[str, Row] = {}

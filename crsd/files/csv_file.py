@@ -3,15 +3,14 @@
 import csv
 import gzip
 import io
-import json
 import re
 import zlib
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
-from typing import BinaryIO, cast
 
+from crsd.files.text import text_stream
 from crsd.model.errors import InputError
 
 DELIMITERS = ",;\t|"
@@ -34,7 +33,8 @@ class Sheet:
     def rows(self) -> Iterator[Row]:
         """The rows below the header, without empty ones, comments and repeats of the header."""
         try:
-            with self._path.open("rb") as raw, _decoded(raw) as lines:
+            # Only a title is likely to be in a legacy encoding, and an id that is will be reported as unknown.
+            with self._path.open("rb") as raw, text_stream(_unzipped(raw)) as lines:
                 above, self.delimiter, names = _header(lines, self._columns, self._path)
                 yield from self._body(lines, above, names)
         except (OSError, EOFError, zlib.error, UnicodeError) as error:
@@ -64,10 +64,8 @@ class Sheet:
         return self.delimiter == "," and re.search(r"(?:^|,)\d+,\d{1,6},", ",".join(cells)) is not None
 
 
-def _decoded(raw: io.BufferedReader) -> io.TextIOWrapper:
-    data = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP_MAGIC) else raw
-    # Only a title is likely to be in a legacy encoding, and an id that is will be reported as unknown.
-    return io.TextIOWrapper(cast(BinaryIO, data), json.detect_encoding(data.peek(4)[:4]), "replace", newline="")
+def _unzipped(raw: io.BufferedReader) -> io.BufferedReader | gzip.GzipFile:
+    return gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP_MAGIC) else raw
 
 
 def _name(cell: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from crsd.files.text import to_text
 from crsd.files.validation import first_mistake
 from crsd.model.errors import InputError
 from crsd.model.units import MIB, show_size
@@ -32,15 +33,12 @@ _UNQUOTED = re.compile(r"""\s*([\w.-]+)\s*=\s*(?!true|false)[^\s"'\[{#]""")
 
 def read_text(path: Path) -> str:
     """A file's text, from UTF-8, UTF-16 or UTF-32 with any line ends. The path `-` is the standard input."""
-    data = _read_bytes(path)
-    encoding = json.detect_encoding(data)
     try:
-        text = data.decode(encoding)
+        return to_text(_read_bytes(path), "strict").lstrip("\N{BYTE ORDER MARK}")
     except UnicodeDecodeError as error:
-        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        line = to_text(error.object[: error.start]).count("\n") + 1
         cause = f"is not {error.encoding[:6].upper()} text: save the file as UTF-8"
         raise InputError(cause, file=path, place=f"line {line}") from None
-    return text.lstrip("\N{BYTE ORDER MARK}").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_document(path: Path, syntax: Literal["json", "toml"] | None = None) -> Any:
@@ -62,7 +60,7 @@ def read_document(path: Path, syntax: Literal["json", "toml"] | None = None) -> 
 
 
 def validate(model: type[Model], data: object, file: object) -> Model:
-    """The data as a model, or an InputError naming the first place that is wrong and how to mend it."""
+    """The data as a model, or an InputError naming the first place that is wrong and how to fix it."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -138,7 +136,7 @@ def _parse_toml(text: str) -> Any:
             cause += foreign
         elif (unquoted := _UNQUOTED.match(line)) and "overwrite" not in cause:
             # The value is not repeated, since it could be a secret.
-            cause += f'; text and figures with a unit need quotes: {unquoted[1][:60]} = "..."'
+            cause += f'; text and numbers with a unit need quotes: {unquoted[1][:60]} = "..."'
         column = f", column {match[3]}" if match and match[3] else ""
         raise InputError(cause, place=f"line {number}{column}") from None
 

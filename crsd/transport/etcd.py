@@ -8,13 +8,14 @@ from typing import Any
 import httpx
 
 from crsd.actions import AskEtcd, EtcdGrant
+from crsd.files.text import to_text
 from crsd.model.errors import UnavailableError
 from crsd.settings.schema import Settings
 from crsd.transport.credentials import tls_context
 
 
 def _encoded(text: str) -> str:
-    return base64.b64encode(text.encode()).decode()
+    return to_text(base64.b64encode(text.encode()))
 
 
 def _answer(response: httpx.Response) -> dict[str, Any]:
@@ -50,7 +51,7 @@ class Etcd:
     async def holder(self) -> str | None:
         """Who holds the key, as a quorum of members sees it."""
         entry = await self._entry()
-        return base64.b64decode(entry["value"]).decode(errors="replace") if entry else None
+        return to_text(base64.b64decode(entry["value"])) if entry else None
 
     async def close(self) -> None:
         await self._http.aclose()

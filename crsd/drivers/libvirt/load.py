@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crsd.drivers.libvirt.domain import MIGRATE_LOCK, Domain
+from crsd.files.text import to_text
 from crsd.model.cluster import Guest, Node
 from crsd.model.hypervisor import Sample
 from crsd.model.units import KIB
@@ -36,7 +37,7 @@ class _DomainUse:
 
 def _proc_text(file: Path) -> str:
     try:
-        return file.read_text()
+        return to_text(file.read_bytes())
     except OSError:
         return ""
 

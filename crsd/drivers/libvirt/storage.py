@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
+from crsd.files.text import to_text
+
 Reach = Literal["shared", "local", "unknown"]
 
 _SHARED = {"nfs", "nfs4", "cifs", "smb3", "ceph", "gfs2", "ocfs2", "gpfs", "afs", "acfs", "beegfs"} | {
@@ -24,7 +26,7 @@ class Mounts:
         self._root = root
         self._mounts: dict[Path, str] = {}
         try:
-            table = (root / "proc/self/mounts").read_text(errors="replace")
+            table = to_text((root / "proc/self/mounts").read_bytes())
         except OSError:
             table = ""
         for _, point, kind, *_ in (line.split(" ") for line in table.splitlines()):

@@ -16,6 +16,7 @@ from crsd.drivers.base import DriverError
 from crsd.drivers.proxmox.ha.manager import Ha, HaConfig, HaStatus, other_balancer
 from crsd.drivers.proxmox.stats.rrd import parse_rrd
 from crsd.drivers.proxmox.values import Row, flag, node_name, sid_of, table, text
+from crsd.files.text import to_text
 
 Parsed = TypeVar("Parsed")
 
@@ -109,7 +110,7 @@ class PveFiles:
         return other_balancer({key.strip(): value for key, _, value in lines}.get("crs"))
 
     def _optional(self, name: str) -> str:
-        return self._read(name, optional=True).decode(errors="replace")
+        return to_text(self._read(name, optional=True))
 
     def _parsed(self, name: str, parse: Callable[[bytes], Parsed], *, optional: bool = False) -> Parsed:
         for _ in range(_ATTEMPTS):

@@ -9,6 +9,7 @@ from crsd.drivers.base import DriverError
 from crsd.drivers.proxmox.files import PveFiles
 from crsd.drivers.proxmox.stats.entries import guest_from, node_from, size
 from crsd.drivers.proxmox.values import Row
+from crsd.files.text import to_text
 from crsd.model.cluster import Guest, Node
 from crsd.model.units import show_duration
 
@@ -79,7 +80,7 @@ class StatsReader:
 def _zfs_cache() -> int:
     """The size of the ZFS cache, which the lines of version 8 leave out."""
     try:
-        counters = [line.split() for line in ARCSTATS.read_text(errors="replace").splitlines()]
+        counters = [line.split() for line in to_text(ARCSTATS.read_bytes()).splitlines()]
     except OSError:
         return 0
     return next((size(fields[-1]) or 0 for fields in counters if fields[:1] == ["size"]), 0)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from crsd.drivers.proxmox.values import Row, number, vmid_of
+from crsd.files.text import to_text
 
 _NODE = {"uptime": 0, "ctime": 2, "maxcpu": 4, "cpu": 5, "maxmem": 7, "mem": 8}
 _GUEST = {"uptime": 0, "name": 1, "status": 2, "template": 3, "ctime": 4, "maxcpu": 5, "cpu": 6, "maxmem": 7, "mem": 8}
@@ -39,7 +40,7 @@ def parse_rrd(data: bytes, nodes: Iterable[str], sids: Iterable[str]) -> dict[st
         # A line without its end has been cut short.
         if key in wanted and values.endswith(b"\n"):
             name, layout = wanted[key]
-            row = _row(values[:-1].decode(errors="replace"), layout)
+            row = _row(to_text(values[:-1]), layout)
             if row and (rank := row["ctime"] + layout.head_start_s) >= ranks.get(name, 0):
                 found[name], ranks[name] = row, rank
     return found

@@ -1,114 +1,127 @@
-"""Serves /metrics and /healthz. Read-only; requests are handled on threads, and only glance at the event loop."""
+"""Serves /metrics and /healthz. Read-only; requests are handled on threads, and only read state on the event loop."""
 
 import asyncio
 import contextlib
+import logging
 import socket
-import socketserver
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
-from http.server import BaseHTTPRequestHandler
 from typing import Any, TypeVar
+from wsgiref.types import StartResponse, WSGIEnvironment
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
+from waitress import wasyncore
+from waitress.server import create_server
 
 from crsd.model.errors import UnavailableError
 from crsd.settings.addresses import parse_listen
 
-MAX_CLIENTS = 16
-TIMEOUT_S = 5
+MAX_CLIENTS = 64
+CLIENT_TIMEOUT_S = 30
+"""For a whole connection, however often its client sends or reads a byte."""
+LOOP_TIMEOUT_S = 5
+MAX_REQUEST_BYTES = 16 * 1024
+_TEXT = "text/plain; charset=utf-8"
 
 Result = TypeVar("Result")
 
+# Scrapes that wait for a thread are not worth a line in the log.
+logging.getLogger("waitress.queue").disabled = True
 
-class _Glance(Collector):
-    """Reads a daemon's state on its own loop. `metrics` only gathers there; its result is iterated on our thread."""
 
-    def __init__(self, metrics: Callable[[], Iterable[Metric]], troubles: Callable[[], list[str]]) -> None:
+class _Routes(Collector):
+    """The WSGI application. `metrics` only gathers on the daemon's loop; its result is iterated on our thread."""
+
+    def __init__(self, metrics: Callable[[], Iterable[Metric]], errors: Callable[[], list[str]]) -> None:
         self._loop = asyncio.get_running_loop()
         self._metrics = metrics
-        self._troubles = troubles
+        self._errors = errors
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def collect(self) -> Iterable[Metric]:
+        return self._on_loop(self._metrics)
+
+    def __call__(self, request: WSGIEnvironment, start_response: StartResponse) -> Iterator[bytes]:
+        try:
+            status, content_type, body = self._answer(request)
+        except TimeoutError:
+            status, content_type, body = "503 Service Unavailable", _TEXT, b"the event loop does not answer\n"
+        # After a body of undeclared length waitress closes the connection, so no client can queue up requests.
+        start_response(status, [("Content-Type", content_type)])
+        yield body
+
+    def _answer(self, request: WSGIEnvironment) -> tuple[str, str, bytes]:
+        if request["REQUEST_METHOD"] != "GET":
+            return "501 Not Implemented", _TEXT, b""
+        if request["PATH_INFO"] == "/metrics":
+            encoder, content_type = choose_encoder(request.get("HTTP_ACCEPT", ""))
+            return "200 OK", content_type, encoder(self._registry)
+        if request["PATH_INFO"] != "/healthz":
+            return "404 Not Found", _TEXT, b"crsd serves /metrics and /healthz\n"
+        if errors := self._on_loop(self._errors):
+            return "503 Service Unavailable", _TEXT, "\n".join([*errors, ""]).encode(errors="replace")
+        return "200 OK", _TEXT, b"ok\n"
 
     def _on_loop(self, call: Callable[[], Result]) -> Result:
         async def run() -> Result:
             return call()
 
-        return asyncio.run_coroutine_threadsafe(run(), self._loop).result(TIMEOUT_S)
-
-    def collect(self) -> Iterable[Metric]:
-        return self._on_loop(self._metrics)
-
-    def troubles(self) -> list[str]:
-        return self._on_loop(self._troubles)
+        return asyncio.run_coroutine_threadsafe(run(), self._loop).result(LOOP_TIMEOUT_S)
 
 
-class _Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
-
-    def __init__(self, host: str, port: int, glance: _Glance) -> None:
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self.glance = glance
-        self.registry = CollectorRegistry()
-        self.registry.register(glance)
-        ProcessCollector(registry=self.registry)
-        self._clients = threading.Semaphore(MAX_CLIENTS)
-        super().__init__((host, port), _Handler)
-
-    def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._clients.acquire(blocking=False)
-
-    def finish_request(self, request: Any, client_address: Any) -> None:
-        try:
-            with contextlib.suppress(OSError):
-                super().finish_request(request, client_address)
-        finally:
-            self._clients.release()
+def _drop_slow_clients(server: Any) -> None:
+    """Waitress times only silence, and stops accepting when full. Here the oldest client makes room instead."""
+    clients = sorted(server.active_channels.values(), key=lambda client: client.creation_time)
+    surplus = clients[:-MAX_CLIENTS]
+    for client in clients:
+        if client in surplus or time.time() > client.creation_time + CLIENT_TIMEOUT_S:
+            client.handle_close()
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: _Server
-    timeout = TIMEOUT_S
-
-    def do_GET(self) -> None:
-        path = self.path.partition("?")[0]
-        try:
-            if path == "/metrics":
-                encoder, content_type = choose_encoder(self.headers.get("Accept", ""))
-                self._reply(200, encoder(self.server.registry), content_type)
-            elif path == "/healthz":
-                troubles = self.server.glance.troubles()
-                self._reply(503 if troubles else 200, "\n".join([*(troubles or ["ok"]), ""]).encode(errors="replace"))
-            else:
-                self._reply(404, b"crsd serves /metrics and /healthz\n")
-        except TimeoutError:
-            self._reply(503, b"the event loop does not answer\n")
-
-    def _reply(self, status: int, body: bytes, content_type: str = "text/plain; charset=utf-8") -> None:
-        self.send_response(status)
-        self.send_header("Content-Type", content_type)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Scrapes are not worth a line in the log."""
+def _serve(listener: socket.socket, routes: _Routes, stop: threading.Event) -> None:
+    sockets: dict[int, Any] = {}
+    server = create_server(
+        routes,
+        map=sockets,
+        sockets=[listener],
+        connection_limit=2 * MAX_CLIENTS,
+        max_request_header_size=MAX_REQUEST_BYTES,
+        max_request_body_size=MAX_REQUEST_BYTES,
+        # An answer waits in memory: no thread waits for a client to read, and no temporary file is needed.
+        outbuf_overflow=2**30,
+        outbuf_high_watermark=2**30,
+        log_socket_errors=False,
+    )
+    while not stop.is_set():
+        wasyncore.loop(timeout=1, use_poll=True, map=sockets, count=1)
+        _drop_slow_clients(server)
+    server.task_dispatcher.shutdown()
+    wasyncore.close_all(sockets)
 
 
 @contextlib.contextmanager
-def serving(listen: str, metrics: Callable[[], Iterable[Metric]], troubles: Callable[[], list[str]]) -> Iterator[None]:
+def serving(listen: str, metrics: Callable[[], Iterable[Metric]], errors: Callable[[], list[str]]) -> Iterator[None]:
     """Serve on this address, if it is not empty, for as long as the block lasts."""
     address = parse_listen(listen)
     if address is None:
         yield
         return
+    listener = socket.socket(socket.AF_INET6 if ":" in address[0] else socket.AF_INET)
     try:
-        server = _Server(*address, _Glance(metrics, troubles))
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+        listener.listen()
     except OSError as error:
+        listener.close()
         raise UnavailableError(f"cannot listen on {listen}: {error.strerror}; set `listen` to a free address") from None
-    threading.Thread(target=server.serve_forever, args=(0.2,), daemon=True).start()
+    stop = threading.Event()
+    threading.Thread(target=_serve, args=(listener, _Routes(metrics, errors), stop), daemon=True).start()
     try:
         yield
     finally:
-        server.shutdown()
-        server.server_close()
+        stop.set()

@@ -106,7 +106,8 @@ def _refused(url: str, broker: Broker, kind: Kind, login: Login, why: str) -> Fi
 
 def _encryption(url: str, broker: Broker, session: Session) -> Finding:
     if session.certificate:
-        return validity("TLS", f"the certificate of {url}", session.certificate, f"crsd-certs broker {broker.host}")
+        start, end = (ssl.cert_time_to_seconds(session.certificate[key]) for key in ("notBefore", "notAfter"))
+        return validity("TLS", f"the certificate of {url}", (start, end), f"crsd-certs broker {broker.host}")
     if broker.tls or is_loopback(broker.host):
         return Finding("TLS", "ok", f"{url} is verified" if broker.tls else f"not needed, as {url} is on this machine")
     detail = f"{url} is not encrypted, so anyone on the network can read passwords and forge commands"

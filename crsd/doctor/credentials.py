@@ -3,17 +3,17 @@
 import contextlib
 import os
 import shlex
-import ssl
 import time
-from collections.abc import Collection, Generator, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterator
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
+from crsd.certs.read import valid_period
 from crsd.model.errors import InputError
 from crsd.model.hypervisor import Finding
 from crsd.model.text import count
 from crsd.settings.schema import Credentials, Settings
-from crsd.transport.credentials import Kind, Login, certificate_fields, login_for, secret_path
+from crsd.transport.credentials import Kind, Login, login_for, secret_path
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 EXPIRY_WARNING_DAYS = 30
@@ -81,8 +81,8 @@ def _judge(settings: Settings, kind: Kind, login: Login) -> Iterator[Finding]:
     own = getattr(settings.mqtt, kind)
     name = f"{kind} credentials"
     if login.tls and own.cert_file:
-        if cert := certificate_fields(secret_path(own.cert_file, settings)):
-            yield validity(name, f"the certificate of {login.identity}", cert, f"crsd-certs {kind} NAME")
+        if period := valid_period(secret_path(own.cert_file, settings).read_bytes()):
+            yield validity(name, f"the certificate of {login.identity}", period, f"crsd-certs {kind} NAME")
     elif login.password is not None:
         yield Finding(name, "ok", f"{login.identity} has a password")
     for secret in filter(None, (own.key_file or own.cert_file, own.password_file)):
@@ -92,13 +92,14 @@ def _judge(settings: Settings, kind: Kind, login: Login) -> Iterator[Finding]:
                 yield Finding(name, "warning", f"anyone may read {path}", f"chmod o-r {shlex.quote(str(path))}")
 
 
-def validity(name: str, what: str, cert: Mapping[str, Any], renewal: str) -> Finding:
-    """Whether a certificate, as the ssl module describes it, is valid now and will stay so for a while."""
-    start, end = (ssl.cert_time_to_seconds(cert[key]) for key in ("notBefore", "notAfter"))
+def validity(name: str, what: str, period: tuple[float, float], renewal: str) -> Finding:
+    """Whether a certificate, with the start and end of its validity, is valid now and will stay so for a while."""
+    start, end = period
     now = time.time()
     fix = f"make a new one with `{renewal}`, install it, and restart what uses it"
     if now < start:
-        return Finding(name, "error", f"{what} is not valid before {cert['notBefore']}", "check this machine's clock")
+        first = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(start))
+        return Finding(name, "error", f"{what} is not valid before {first}", "check this machine's clock")
     day = time.strftime("%Y-%m-%d", time.gmtime(end))
     days = round((end - now) / 86400)
     if now > end:

@@ -1,14 +1,19 @@
 """Who a process is to the broker, and the files that prove it."""
 
 import contextlib
+import functools
 import getpass
 import os
 import ssl
+import subprocess
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
+from crsd import certs
 from crsd.files.documents import read_text
+from crsd.files.text import to_text
 from crsd.model.errors import InputError
 from crsd.settings.addresses import parse_broker
 from crsd.settings.load import DEFAULT_PATH
@@ -71,18 +76,20 @@ def tls_context(
     return context
 
 
-def certificate_fields(cert: Path) -> dict[str, Any]:
-    """A certificate as `getpeercert` would describe it; empty if it cannot be read."""
-    try:
-        # The ssl module has no public way to read a certificate that a peer has not presented.
-        return dict(ssl._ssl._test_decode_cert(str(cert)))  # type: ignore[attr-defined]
-    except (AttributeError, OSError):
-        return {}
+@functools.lru_cache(maxsize=4)
+def _common_name_from_child(pem: bytes) -> str:
+    """A process of its own reads the name, since `cryptography` would stay in a daemon's memory for good."""
+    reader = Path(certs.__file__).with_name("read.py")
+    command = [sys.executable, "-BI" if sys.flags.isolated else "-BP", str(reader)]
+    return to_text(subprocess.run(command, input=pem, capture_output=True, check=True, timeout=10).stdout)
 
 
 def _common_name(cert: Path) -> str | None:
-    subject = certificate_fields(cert).get("subject", ())
-    return next((str(value) for part in subject for key, value in part if key == "commonName"), None)
+    """None if it cannot be told. The broker checks the certificate in any case."""
+    try:
+        return _common_name_from_child(cert.read_bytes()) or None
+    except (OSError, subprocess.SubprocessError):
+        return None
 
 
 def login_for(settings: Settings, kind: Kind) -> Login:

@@ -2,9 +2,9 @@
 
 import contextlib
 import subprocess
+import sys
 
 from tests.support import ROOT
-from tests.system.processes import require
 from tests.system.site import Site, merged
 
 SHIPPED = ROOT / "config/mosquitto"
@@ -13,8 +13,7 @@ IDENTITIES = (*NODES, *(f"leader-{node}" for node in CANDIDATES), *(f"operator-{
 
 
 def certs(folder, *arguments, check=True):
-    require("openssl")
-    command = [SHIPPED / "crsd-certs", "-d", folder, *arguments]
+    command = [sys.executable, "-m", "crsd.certs", "-d", folder, *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=check)
 
 

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import trustme
 
@@ -38,3 +41,14 @@ def test_a_password_comes_from_systemd_and_is_never_shown(tmp_path, monkeypatch)
     login = login_for(settings(node="n1", mqtt={"agent": {"password_file": "password"}}), "agent")
     assert (login.username, login.password) == ("n1", "s3cret")
     assert "s3cret" not in repr(login)
+
+
+def test_a_daemon_learns_its_identity_without_loading_cryptography(tmp_path):
+    with_certificate(tmp_path, "agent", "n1")
+    script = f"""
+import sys, crsd, crsd.cli.main, crsd.daemon.agent
+from crsd.transport.credentials import login_for
+mqtt = dict(brokers=["mqtts://localhost:1"], ca_file="{tmp_path}/ca.pem", agent=dict(cert_file="{tmp_path}/n1.pem"))
+print(login_for(crsd.parse_settings(dict(node="n1", mqtt=mqtt)), "agent").username, "cryptography" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "n1 False\n"

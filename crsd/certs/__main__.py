@@ -1,0 +1,3 @@
+from crsd.certs.command import main
+
+raise SystemExit(main())

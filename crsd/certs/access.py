@@ -1,0 +1,32 @@
+"""Which names the broker can know, and its access list."""
+
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+
+from crsd.files.text import to_text
+from crsd.model.errors import InputError
+from crsd.settings.schema import LEADER_PREFIX, OPERATOR_PREFIX
+
+MAX_NAME_CHARACTERS = 55
+"""A common name has at most 64 characters, with its prefix."""
+
+
+def check_names(names: Sequence[str]) -> None:
+    """Raises InputError unless each can name a cluster, a node or an operator."""
+    for name in names:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name):
+            raise InputError(f"'{name}' is not a name: use letters, digits, '.', '_' and '-'")
+        if name.startswith((LEADER_PREFIX, OPERATOR_PREFIX)):
+            raise InputError(f"'{name}' is an identity: give the name without '{name.partition('-')[0]}-'")
+        if len(name) > MAX_NAME_CHARACTERS:
+            raise InputError(f"'{name}' is longer than {MAX_NAME_CHARACTERS} characters")
+
+
+def access_list(cluster: str, candidates: Sequence[str]) -> str:
+    """Mosquitto's access list for a cluster with leader candidates on these nodes."""
+    check_names([cluster, *candidates])
+    template = to_text(files("crsd.certs").joinpath("acl").read_bytes())
+    start = template.index("user leader-NODE")
+    blocks = [template[start:].replace("leader-NODE", LEADER_PREFIX + node) + "\n" for node in candidates]
+    return "".join([template[:start], *blocks]).replace("crsd/v1/default/", f"crsd/v1/{cluster}/")

@@ -6,10 +6,11 @@ highest term that it knows, and only if the journal entry is stored while that t
 
 import random
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from crsd.actions import Action, Migrate, Outbox, Save, SendHistory, SwitchBroker
 from crsd.agent.admission import Admission
+from crsd.agent.departures import Token, Tokens, departure_objection
 from crsd.agent.journal import Journal
 from crsd.agent.reporter import Reporter
 from crsd.model.hypervisor import MigrationSpec, Outcome, Sample
@@ -17,26 +18,19 @@ from crsd.model.moves import Reason, Refusal
 from crsd.protocol.agent import Command, CommandStep, Entry, Result
 from crsd.protocol.base import MAX_DETAIL, Term, holder_of
 from crsd.protocol.ledger import Lease
-from crsd.protocol.timing import MAX_TOKEN_S, Timing, nonce
+from crsd.protocol.timing import Timing, nonce
 from crsd.protocol.topics import Envelope
 from crsd.settings.schema import Settings
 
-MAX_TOKENS = 64
 RECALL_EVERY_S = 3600.0
-
-
-@dataclass(frozen=True, slots=True)
-class _Token:
-    secret: str
-    void_s: float
-    command: Command
 
 
 class Agent:
     """Each method takes an event and the monotonic time, and gives the actions that follow. Call `tick` first."""
 
     def __init__(self, settings: Settings, journal: Journal, rng: random.Random, now_s: float, driver: str) -> None:
-        self.settings, self.journal = settings, journal
+        self.settings = settings
+        self.journal = journal
         self.sample: Sample | None = None
         self.sampled_s = now_s
         self.error = "no sample yet"
@@ -44,13 +38,12 @@ class Agent:
         self.leader_seen_s: float | None = None
         self.outcomes = Counter[str]()
         self.refusals = Counter[str]()
-        self._rng = rng
         self._out = Outbox(settings.node)
         self._reporter = Reporter(settings, nonce(rng), driver, self._out)
         self._admission = Admission(journal.holds, now_s)
         self._stored = journal
-        self._tokens: dict[str, _Token] = {}
-        self._starting: tuple[Entry, _Token] | None = None
+        self._tokens = Tokens(rng)
+        self._starting: tuple[Entry, Token] | None = None
         self._started_s: dict[str, float] = {}
         self._patient_since_s = self._saved_s = now_s
         self._recall_s = now_s
@@ -114,11 +107,14 @@ class Agent:
         """The journal is stored, or `error` says why not. No migration starts without its entry stored."""
         if error != self.storage_error:
             self._out.log("error" if error else "info", f"journal {'not ' if error else ''}stored", why=error)
-        self.storage_error, self._saved_s = error, now_s
+        self.storage_error = error
+        self._saved_s = now_s
         if self._starting is None:
             return self._actions()
-        (entry, token), self._starting = self._starting, None
-        migration, node = entry.migration, self.settings.node
+        entry, token = self._starting
+        self._starting = None
+        migration = entry.migration
+        node = self.settings.node
         if error:
             refused = Outcome("refused", f"{node} cannot write its journal: {error}", Reason.STORAGE)
             return self.finished(migration.id, refused, now_s)
@@ -163,7 +159,7 @@ class Agent:
         """Whether this is the highest term known, which from now on it may be."""
         if term.epoch > self.journal.epoch:
             self.journal = self.journal.model_copy(update={"epoch": term.epoch, "holder": term.holder})
-            self._tokens.clear()
+            self._tokens.void_all()
             self._out.log("info", "following a leader", epoch=term.epoch, leader=term.holder.rpartition("#")[0])
         return term == (self.journal.epoch, self.journal.holder)
 
@@ -181,7 +177,7 @@ class Agent:
             case "commit":
                 self._commit(command, now_s, wall_s)
             case "release":
-                self._tokens.pop(command.id, None)
+                self._tokens.void(command.id)
                 self._admission.release(command.id, self.sample.arriving if self.sample else {})
                 self._answer("release", command.id, refusal=Refusal(Reason.TOKEN, "it was never started"))
             case "recall" if now_s >= self._recall_s:
@@ -200,55 +196,38 @@ class Agent:
 
     def _admit(self, command: Command, now_s: float) -> None:
         sample = self._fresh_sample(now_s)
-        own = self.settings.nodes.get(self.settings.node)
+        configured = self.settings.nodes.get(self.settings.node)
         if isinstance(sample, Refusal):
             self._refuse(command, sample)
-        elif refusal := self._admission.objection(command, sample, own.reserve if own else 0):
+        elif refusal := self._admission.objection(command, sample, configured.reserve if configured else 0):
             self._refuse(command, refusal)
         else:
             self._admission.reserve(command, now_s)
             self._answer("admit", command.id)
 
-    def _departure_objection(self, command: Command, now_s: float) -> Refusal | None:
+    def _departure_objection(self, prepare: Command, now_s: float) -> Refusal | None:
         sample = self._fresh_sample(now_s)
-        node = self.settings.node
-        sid = command.sid
         if isinstance(sample, Refusal):
             return sample
-        guest = next((guest for guest in sample.guests if guest.sid == sid), None)
-        running = self.journal.running
-        if guest is None or guest.state != command.state or command.target in ("", node):
-            return Refusal(Reason.ABSENT, f"{sid} is not {command.state} on {node}, or has no other node to go to")
-        if any(entry.migration.sid == sid for entry in running):
-            return Refusal(Reason.MIGRATING, f"{sid} is already migrating")
-        if guest.lock:
-            return Refusal(Reason.LOCKED, f"{sid} is locked ({guest.lock})")
-        if guest.blockers:
-            return Refusal(Reason.BLOCKED, f"{sid} is tied to {node} by {', '.join(guest.blockers)}")
-        if len(running) >= self.settings.limits.moves_per_node:
-            return Refusal(Reason.MOVES_PER_NODE, f"{node} is busy with other migrations", "limits.moves_per_node")
-        return None
+        return departure_objection(prepare, sample, self.journal, self.settings)
 
     def _prepare(self, command: Command, now_s: float) -> None:
-        self._tokens = {key: token for key, token in self._tokens.items() if now_s < token.void_s}
-        if len(self._tokens) >= MAX_TOKENS:
-            self._refuse(command, Refusal(Reason.MOVES_PER_NODE, "too many migrations are being prepared"))
-        elif refusal := self._departure_objection(command, now_s):
+        if refusal := self._tokens.objection(now_s) or self._departure_objection(command, now_s):
             self._refuse(command, refusal)
         else:
-            fresh = _Token(nonce(self._rng), now_s + min(command.good_for_s, MAX_TOKEN_S), command)
-            self._answer("prepare", command.id, token=self._tokens.setdefault(command.id, fresh).secret)
+            self._answer("prepare", command.id, token=self._tokens.issue(command, now_s).secret)
 
     def _commit(self, command: Command, now_s: float, wall_s: float) -> None:
-        token = self._tokens.pop(command.id, None)
-        if token is None or token.secret != command.token or now_s >= token.void_s:
+        token = self._tokens.redeem(command, now_s)
+        if token is None:
             self._refuse(command, Refusal(Reason.TOKEN, "the commit came too late for its token"))
         elif refusal := self._departure_objection(prepared := token.command, now_s):
             self._refuse(command, refusal)
         else:
             migration = MigrationSpec(command.id, prepared.sid, prepared.target, prepared.state, wall_s)
             entry = Entry(migration=migration, epoch=command.epoch)
-            self._starting, self.journal = (entry, token), self.journal.with_entry(entry)
+            self._starting = entry, token
+            self.journal = self.journal.with_entry(entry)
 
     def _refuse(self, command: Command, refusal: Refusal) -> None:
         refusal = replace(refusal, detail=refusal.detail[:MAX_DETAIL])

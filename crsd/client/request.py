@@ -1,9 +1,9 @@
 """The operator's side of one request: asks, repeats, fetches a ticket for an order, and knows when to give up."""
 
-from typing import get_args
+import itertools
 
 from crsd.model.errors import InputError, UnavailableError
-from crsd.protocol.operator import TICKET_S, Order, Reply, Request
+from crsd.protocol.operator import FIRST_VERBS, ORDERS, TICKET_S, Reply, Request
 
 ANSWER_S = 4.0
 """How long a leader may take to show that it has the request."""
@@ -22,10 +22,13 @@ class PendingRequest:
     def __init__(self, request: Request, lease_s: float, patience_s: float, now_s: float) -> None:
         """`request.id` is SESSION-NUMBER. `patience_s` is how long to bear with a leader that is not ready."""
         self._request = request
-        self._is_order = request.verb in get_args(Order)
+        self._is_order = request.verb in ORDERS
+        # The first release says nothing to a verb that it lacks, but the reply to `ticket` gives it away.
+        self._needs_ticket = self._is_order or request.verb not in FIRST_VERBS
         self._work_s = 2 * lease_s if self._is_order else max(2 * lease_s, WORK_S)
         self._patience_until_s = now_s + patience_s
         self._asked: set[str] = set()
+        self._tries = itertools.count()
         self._ticket: str | None = None
         self._order_sent = self._working = False
         self._repeat_s = now_s
@@ -47,9 +50,9 @@ class PendingRequest:
             self._order_sent = True
             return self._request.model_copy(update={"ticket": self._ticket})
         # The leader answers each id once, so every new try has its own.
-        key = f"{self._request.id}-{len(self._asked)}"
+        key = f"{self._request.id}-{next(self._tries)}"
         self._asked.add(key)
-        return Request(id=key, verb="ticket") if self._is_order else self._request.model_copy(update={"id": key})
+        return Request(id=key, verb="ticket") if self._needs_ticket else self._request.model_copy(update={"id": key})
 
     def receive(self, reply: Reply, now_s: float) -> Reply | None:
         """The final answer, if this is it."""
@@ -65,10 +68,19 @@ class PendingRequest:
             self._working = True
             self._deadline_s = now_s + max(self._work_s, ANSWER_S)
         elif reply.ticket:
-            self._asked = set()
-            self._ticket = reply.ticket
-            self._repeat_s = now_s
-            self._deadline_s = now_s + TICKET_S + ANSWER_S / 2
+            self._receive_ticket(reply, now_s)
         else:
             return reply
         return None
+
+    def _receive_ticket(self, reply: Reply, now_s: float) -> None:
+        verb = self._request.verb
+        if verb not in (reply.verbs or FIRST_VERBS):
+            raise UnavailableError(
+                f"the leader's release does not know `{verb}`: upgrade crsd on the leader candidates"
+            )
+        self._asked = set()
+        self._needs_ticket = False
+        self._ticket = reply.ticket if self._is_order else None
+        self._repeat_s = now_s
+        self._deadline_s = now_s + TICKET_S + ANSWER_S / 2

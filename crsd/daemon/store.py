@@ -62,7 +62,7 @@ class Store:
         def parse(chunks: Iterator[bytes]) -> Document:
             stored, known = b"".join(chunks), kind().v
             try:
-                return kind.model_validate_json(stored)
+                return kind.from_json(stored)
             except ValueError:
                 data = json.loads(stored)
                 if isinstance(data, dict) and isinstance(version := data.get("v"), int) and version > known:

@@ -6,24 +6,22 @@ the agents follow it and no live candidate has a newer ledger. Only then does it
 
 import math
 import random
-from collections import Counter
-from dataclasses import dataclass, field
 from functools import partial
 
 from crsd.actions import Action, AskEtcd, EtcdGrant, Job, Outbox
-from crsd.leader.balancer import Balancer, RoundInput
+from crsd.leader.balancer import Balancer
 from crsd.leader.cluster.receiver import ReportReceiver
 from crsd.leader.election import Election, EtcdElection, MqttElection
 from crsd.leader.jobs import Jobs
 from crsd.leader.ledger.replica import Replica
 from crsd.leader.migrations.runner import MigrationRunner
-from crsd.leader.requests import status
-from crsd.leader.requests.server import RequestServer
-from crsd.model.moves import Reason, Refusal
-from crsd.protocol.agent import MAX_REPORTED_ENTRIES, HistoryPart, Info, Result, Stats
+from crsd.leader.requests.server import Incoming, RequestServer
+from crsd.leader.status import status_of
+from crsd.leader.term import TermState
+from crsd.protocol.agent import HistoryPart, Info, Result, Stats
 from crsd.protocol.base import Term
 from crsd.protocol.ledger import Lease, Ledger, Presence
-from crsd.protocol.operator import Request, Status
+from crsd.protocol.operator import Request
 from crsd.protocol.timing import Timing, nonce
 from crsd.protocol.topics import Envelope
 from crsd.scheduler.state.history import History
@@ -37,20 +35,6 @@ MAX_BACKFILLS = 2000
 MAX_EPOCH_JUMP = 2**24
 DEPOSE_EVERY_LEASES = 40
 """One agent's word deposes a leader only this often, so that a faulty agent cannot keep the cluster leaderless."""
-
-
-@dataclass(slots=True)
-class TermState:
-    """All that lasts for one term."""
-
-    term: Term
-    runner: MigrationRunner
-    requests: RequestServer
-    ready: bool = False
-    journals_read: set[str] = field(default_factory=set)
-    entries_taken: Counter[str] = field(default_factory=Counter)
-    round_input: RoundInput | None = None
-    decision: Decision = field(default_factory=Decision)
 
 
 class Leader:
@@ -95,8 +79,10 @@ class Leader:
         elif self._term_state is None or self._term_state.term != term:
             runner = MigrationRunner(term, self._boot, self.balancer, self.replica, self._out)
             requests = RequestServer(term, self.balancer, self.replica, self._jobs, self._rng, self._out)
-            self._term_state = TermState(term, runner, requests)
-            self.balancer.epoch = term.epoch
+            self._term_state = TermState(
+                term, self.balancer, self.receiver, self.replica, runner, requests, self._out, self._wants_history
+            )
+            self.balancer.tracker.epoch = term.epoch
         return self._term_state
 
     def connected(self, now_s: float) -> list[Action]:
@@ -109,8 +95,9 @@ class Leader:
         self.replica.tick(now_s)
         self.election.tick(now_s, eligible=not (self.replica.error and self.replica.live_peers(now_s)))
         state = self.term_state(now_s)
-        if state and not state.ready and self._is_warm(state, now_s):
-            self._begin_work(state, now_s)
+        if state and not state.ready and state.is_warm(self.election.confirmed_s, now_s):
+            state.begin_work(now_s)
+            self._round_s = now_s
         if now_s >= self._round_s and not self._jobs.waiting("round"):
             self._round_s = (
                 max(self._round_s, now_s - self.settings.balancer.interval / 2) + self.settings.balancer.interval
@@ -124,7 +111,8 @@ class Leader:
             case Stats():
                 if self.receiver.receive_stats(sender, message, now_s):
                     self._receive_term(sender, Term(message.epoch, message.holder), now_s)
-                    self._receive_journal(sender, message, now_s)
+                    if (state := self.term_state(now_s)) and state.ready:
+                        state.receive_journal(sender, message.journal, now_s)
             case Info():
                 self.receiver.receive_info(sender, message, now_s)
             case Result():
@@ -141,8 +129,8 @@ class Leader:
             case Ledger():
                 self._receive_ledger(message, now_s)
             case Request() if state := self.term_state(now_s):
-                view = partial(self.status, state, now_s, wall_s)
-                state.requests.receive(sender, message, view, now_s, wall_s, ready=state.ready)
+                incoming = Incoming(sender, message, partial(status_of, state, now_s, wall_s), now_s, wall_s)
+                state.requests.receive(incoming, ready=state.ready)
         return self._actions(now_s)
 
     def saved(self, error: str, now_s: float) -> list[Action]:
@@ -184,50 +172,12 @@ class Leader:
         if self.replica.receive_ledger(ledger, now_s):
             self.balancer.reports.expect(migration for key, migration in ledger.flights.items() if key not in known)
 
-    def _receive_journal(self, node: str, stats: Stats, now_s: float) -> None:
-        state = self.term_state(now_s)
-        if state is None or not state.ready:
-            return
-        if node not in state.journals_read:
-            # One faulty agent must not be able to fill the ledger.
-            if state.entries_taken[node] < MAX_REPORTED_ENTRIES:
-                state.entries_taken[node] += self.balancer.hear_journal(node, stats.journal, now_s)
-            # Once an agent follows us, no earlier leader can add to its journal.
-            if self._follows(node, state.term, now_s):
-                state.journals_read.add(node)
-                if self._wants_history:
-                    state.runner.recall(node)
-        for entry in stats.journal:
-            state.runner.receive_entry(node, entry, now_s)
-
-    def _receive_history(self, node: str, history: HistoryPart) -> None:
-        view = self.balancer.reports.latest.get(node)
-        series = history.series
-        own = view and (series.id in view.guests or series.id == f"node:{node}")
-        if own and self._jobs.waiting("backfill") < MAX_BACKFILLS:
+    def _receive_history(self, node: str, part: HistoryPart) -> None:
+        report = self.balancer.reports.latest.get(node)
+        series = part.series
+        is_its_own = report and (series.id in report.guests or series.id == f"node:{node}")
+        if is_its_own and self._jobs.waiting("backfill") < MAX_BACKFILLS:
             self._jobs.start("backfill", partial(self.balancer.history.backfill, series))
-
-    def _follows(self, node: str, term: Term, now_s: float) -> bool:
-        stats = self.receiver.agents[node].stats
-        return stats is not None and (stats.epoch, stats.holder) == term and self.balancer.reports.is_fresh(node, now_s)
-
-    def _is_warm(self, state: TermState, now_s: float) -> bool:
-        timing = Timing.of(self.settings)
-        waited_s = now_s - self.election.confirmed_s
-        # Within two beats another candidate has shown its version, or has seen ours and sent its own.
-        if waited_s < max(timing.interval_s, 2 * timing.beat_s) or self.replica.is_behind(now_s):
-            return False
-        return waited_s >= timing.silence_s or all(self._follows(n, state.term, now_s) for n in self.receiver.agents)
-
-    def _begin_work(self, state: TermState, now_s: float) -> None:
-        state.ready, self._round_s = True, now_s
-        for node, sender in sorted(self.receiver.agents.items()):
-            if sender.stats:
-                self._receive_journal(node, sender.stats, now_s)
-        self.replica.write(state.term, now_s, force=True)
-        mode = self.settings.balancer.mode
-        nodes = len(state.journals_read)
-        self._out.log("info", "leading", epoch=state.term.epoch, mode=mode, nodes=nodes)
 
     def _start_round(self, state: TermState | None, now_s: float, wall_s: float) -> None:
         self.receiver.forget_silent(now_s)
@@ -235,7 +185,7 @@ class Leader:
         if state is None or not state.ready:
             self._jobs.start("round", partial(self.balancer.remember, self.balancer.round_input(now_s, wall_s)))
             return
-        self.balancer.settle(now_s)
+        self.balancer.tracker.settle(now_s)
         round_input = self.balancer.round_input(now_s, wall_s)
         settings = self.settings
         learned = state.entries_taken.total()
@@ -251,38 +201,3 @@ class Leader:
                     state.runner.begin(migration, self.replica.write(state.term, at_s), at_s)
 
         self._jobs.start("round", partial(self.balancer.decide, round_input), act)
-
-    def status(self, state: TermState, now_s: float, wall_s: float) -> Status:
-        """What we see and do in this term."""
-        balancer = self.balancer
-        decision = state.decision
-        idle = state.decision.idle
-        round_input = balancer.round_input(now_s, wall_s)
-        migrations = status.migrations(balancer, now_s)
-        if self.replica.error:
-            idle = Refusal(Reason.STORAGE, f"the ledger cannot be stored: {self.replica.error}", "state_dir")
-        elif state.round_input is None:
-            idle = Refusal(Reason.WARMING_UP, "newly elected, and still reading the agents' journals")
-        return Status(
-            cluster=self.settings.cluster,
-            leader=self.settings.node,
-            epoch=state.term.epoch,
-            ready=state.round_input is not None,
-            mode=self.settings.balancer.mode,
-            policy=self.settings.balancer.policy,
-            paused=balancer.writer.ledger.paused,
-            imbalance=decision.imbalance,
-            summary=status.summary(migrations, idle),
-            idle=idle,
-            nodes=decision.loads,
-            headroom=dict(decision.headroom),
-            migrations=migrations,
-            advice=decision.advice,
-            drains=status.drains(balancer, round_input, state.round_input, decision),
-            resting=status.waits(round_input),
-            refusals=decision.refusals,
-            broken_rules=decision.broken_rules,
-            warnings=decision.warnings,
-            agents=status.agents(balancer, self.receiver, now_s),
-            candidates=status.candidates(self.identity, self.replica, self.settings.leader.lease, now_s),
-        )

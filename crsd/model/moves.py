@@ -6,6 +6,8 @@ from enum import StrEnum
 from itertools import groupby
 from typing import Self
 
+from pydantic_core import CoreSchema, core_schema
+
 from crsd.model.resources import Resource, Thresholds, shares
 
 
@@ -16,6 +18,26 @@ class Work(StrEnum):
     REPAIR = "repair"
     OVERLOAD = "overload"
     EVENNESS = "evenness"
+
+    @classmethod
+    def _named(cls, name: str) -> "Work":
+        """The work of this name. If only a later release knows it, it keeps its name but is not among the members."""
+        try:
+            return cls(name)
+        except ValueError:
+            work = str.__new__(cls, name)
+            work._name_ = work._value_ = name
+            return work
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _source: object, _handler: object) -> CoreSchema:
+        # A message may name any work, while `Work(name)` still catches a misspelling.
+        known = core_schema.enum_schema(cls, list(cls), sub_type="str")
+        other = core_schema.no_info_after_validator_function(cls._named, core_schema.str_schema(max_length=255))
+        return core_schema.union_schema([known, other], mode="left_to_right", serialization={"type": "str"})
+
+    def __deepcopy__(self, _memo: object) -> Self:
+        return self
 
 
 class Reason(StrEnum):

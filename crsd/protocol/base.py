@@ -1,6 +1,6 @@
 """What all messages share."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -22,6 +22,14 @@ class Message(BaseModel):
     model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False, defer_build=True)
 
     v: Literal[1] = 1
+
+    @classmethod
+    def from_json(cls, payload: bytes) -> Self:
+        """The message in a payload or a stored file. Raises ValidationError."""
+        return cls.model_validate_json(payload)
+
+    def to_json(self) -> bytes:
+        return self.model_dump_json(exclude_none=True).encode()
 
 
 class Term(NamedTuple):

@@ -21,7 +21,7 @@ class MessageError(ValueError):
 
 def encode(message: Message) -> bytes:
     """A message's payload."""
-    return message.model_dump_json(exclude_none=True).encode()
+    return message.to_json()
 
 
 def decode(topics: Topics, topic: str, payload: bytes, *, retained: bool = False) -> Envelope:
@@ -37,7 +37,7 @@ def decode(topics: Topics, topic: str, payload: bytes, *, retained: bool = False
     if retained and not channel.retained:
         raise MessageError("retained", "a retained copy is of unknown age")
     try:
-        message = channel.message.model_validate_json(payload)
+        message = channel.message.from_json(payload)
     except ValidationError as error:
         first = error.errors(include_input=False, include_url=False)[0]
         detail = f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(": ")[:300]

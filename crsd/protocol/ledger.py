@@ -4,15 +4,21 @@ Times that end in `_s` are on the ledger's own clock, which each holder advances
 still while no candidate runs, so a failover, a restart or a wrong wall clock can lengthen a wait but never cut it.
 """
 
+import contextlib
 from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, ValidationError, model_validator
+from pydantic_core import from_json, to_json
 
 from crsd.model.cluster import Guest, Label, Name
 from crsd.model.hypervisor import Outcome
-from crsd.model.moves import Chain, Move
+from crsd.model.moves import Chain, Move, Reason
 from crsd.protocol.base import Ceiling, Counter, Detail, Holder, Message, Nonce, Seconds
+from crsd.protocol.unknown import attach, put_stand_ins, restore
+
+FIRST_ORDERS = ("drain", "undrain", "pause", "resume", "retry")
+"""What a candidate can keep if it does not say. Never add to it."""
 
 
 class Version(NamedTuple):
@@ -95,7 +101,7 @@ class ChainLog:
 
 
 class Ledger(Message):
-    """Published by the leader and stored by every candidate."""
+    """Published by the leader and stored by every candidate, with all that a later release has put into it."""
 
     version: Version = Version()
     clock_s: Seconds = 0
@@ -110,6 +116,37 @@ class Ledger(Message):
     records: tuple[Record, ...] = ()
     forgotten_epoch: Counter = 0
     """The highest epoch of a record that has been dropped for room."""
+    _unknown: dict[str, Any] | None = PrivateAttr(None)
+    """Its own unknown fields; None if nothing in it is unknown, at any depth."""
+
+    @classmethod
+    def from_json(cls, payload: bytes) -> Self:
+        with contextlib.suppress(ValidationError):
+            ledger = cls.model_validate_json(payload, extra="forbid")
+            # An unknown reason raises nothing: it is read as `other`.
+            if not any(each.outcome and each.outcome.reason is Reason.OTHER for each in ledger.flights.values()):
+                return ledger
+        try:
+            ledger = cls.model_validate_json(payload)
+        except ValidationError as error:
+            if not any(fault["type"] == "literal_error" for fault in error.errors()):
+                raise
+            readable = from_json(payload)
+            put_stand_ins(readable, error)
+            ledger = cls.model_validate_json(to_json(readable))
+        data = from_json(payload)
+        parts = {name: attach(part, data[name]) for name, part in ledger if name in data}
+        ledger = ledger.model_copy(update=parts)
+        ledger._unknown = {key: sent for key, sent in data.items() if key not in parts}
+        return ledger
+
+    def to_json(self) -> bytes:
+        if self._unknown is None:
+            return super().to_json()
+        data = self.model_dump(mode="json", exclude_none=True)
+        for name, part in self:
+            restore(part, data[name])
+        return to_json(data | self._unknown)
 
     @model_validator(mode="after")
     def _can_be_commanded(self) -> Self:
@@ -142,4 +179,6 @@ class Presence(Message):
     ledger: Version
     trouble: Detail = ""
     version: Label = ""
+    orders: Annotated[tuple[Label, ...], Field(max_length=200)] = FIRST_ORDERS
+    """The orders that it would keep if it took over."""
     settings: dict[Label, Label] = Field(default_factory=dict, max_length=100)

@@ -1,7 +1,7 @@
 """What an operator's command asks, and what the leader answers."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
@@ -9,10 +9,18 @@ from crsd.model.cluster import Cluster, Label, Name
 from crsd.model.moves import Explanation, Move, NodeLoad, Plan, Refusal, Skipped
 from crsd.model.series import Series
 from crsd.protocol.base import Ceiling, Counter, Message, Nonce
-from crsd.protocol.ledger import Record
+from crsd.protocol.ledger import FIRST_ORDERS, Record
 
+# Each verb has a row in `leader/requests/`. Readers ignore unknown fields, so an order whose meaning a new field would
+# change takes a new verb.
 Question = Literal["ticket", "status", "history", "explain", "snapshot", "plan", "past"]
 Order = Literal["drain", "undrain", "pause", "resume", "retry"]
+
+ORDERS: tuple[str, ...] = get_args(Order)
+VERBS: tuple[str, ...] = (*get_args(Question), *ORDERS)
+
+FIRST_VERBS = ("ticket", "status", "history", "explain", "snapshot", "plan", "past", *FIRST_ORDERS)
+"""What a leader knows if it does not say. Never add to it."""
 
 TICKET_S = 3.0
 """An order is good only this long after its ticket, so one that was given up on cannot take effect later."""
@@ -22,7 +30,8 @@ class Request(Message):
     """A question, or an order with a ticket."""
 
     id: Nonce
-    verb: Question | Order
+    verb: Name
+    """A `Question`, an `Order`, or a later release's verb, which is refused by name."""
     ticket: Nonce | None = None
     sid: Label = ""
     nodes: Annotated[tuple[Name, ...], Field(max_length=5000)] = ()
@@ -104,6 +113,8 @@ class Reply(Message):
     epoch: Counter = 0
     text: str = ""
     ticket: Nonce | None = None
+    verbs: tuple[Label, ...] | None = None
+    """With a ticket: the verbs that this leader knows. None means `FIRST_VERBS`."""
     status: Status | None = None
     records: tuple[Record, ...] = ()
     explanation: Explanation | None = None

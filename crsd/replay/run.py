@@ -63,7 +63,7 @@ class _Leader:
 
     def ended(self, id: str, transfer: Transfer, now_s: float) -> None:
         outcome = Outcome("failed", "the scenario has it fail") if transfer.fails else Outcome("succeeded")
-        self._balancer.ended(id, outcome, now_s)
+        self._balancer.tracker.ended(id, outcome, now_s)
 
 
 def replay(scenario: Scenario, settings: Settings | None, progress: Callable[[float], None] | None = None) -> Replay:

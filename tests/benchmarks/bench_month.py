@@ -43,7 +43,7 @@ def main():
         if hour % (7 * 24) == 0:
             balancer = rig.leader.balancer
             print(
-                f"| {hour // 24} | {GUESTS + hour * REPLACED_PER_HOUR:,} | {balancer.outcomes.total():,} "
+                f"| {hour // 24} | {GUESTS + hour * REPLACED_PER_HOUR:,} | {balancer.tracker.outcomes.total():,} "
                 f"| {len(balancer.history.ids()):,} | {len(encode(balancer.writer.ledger)) / 1024:.0f} KiB "
                 f"| {resident_mib():.1f} MiB |",
                 flush=True,

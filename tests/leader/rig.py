@@ -47,7 +47,7 @@ class Rig:
         if name in self.nodes:
             self.machines[name] = Agent(own, Journal.model_validate_json(disk), self._rng, self.now, "sim")
         else:
-            self.machines[name] = Leader(own, Ledger.model_validate_json(disk), History(), self._rng, self.now)
+            self.machines[name] = Leader(own, Ledger.from_json(disk), History(), self._rng, self.now)
 
     def kill(self, name):
         del self.machines[name]

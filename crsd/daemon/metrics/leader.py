@@ -3,15 +3,17 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import get_args
 
 from prometheus_client import Histogram, Metric
 
 from crsd.daemon.metrics.common import OUTCOMES, counter, gauge
 from crsd.leader.candidate import Leader
+from crsd.leader.status import status_of
 from crsd.model.cluster import Cluster
 from crsd.model.moves import Reason, Work
 from crsd.protocol.operator import Status
-from crsd.settings.schema import Settings
+from crsd.settings.schema import Mode, Settings
 
 
 def round_histogram() -> Histogram:
@@ -25,7 +27,7 @@ def leader_metrics(leader: Leader, now_s: float, wall_s: float) -> Iterable[Metr
     candidate = list(_candidate(leader, now_s))
     if state is None or state.round_input is None:
         return candidate
-    status = leader.status(state, now_s, wall_s)
+    status = status_of(state, now_s, wall_s)
     cluster = state.round_input.snapshot.cluster
     guests = _guests(cluster) if leader.settings.leader.guest_metrics else ()
     return itertools.chain(candidate, _cluster(status, leader.settings), _nodes(status), guests)
@@ -36,15 +38,21 @@ def _candidate(leader: Leader, now_s: float) -> Iterator[Metric]:
     yield gauge("is_leader", "1 on the elected candidate.", leader.term_state(now_s) is not None)
     yield gauge("epoch", "The highest epoch that it knows of.", leader.election.highest_epoch)
     yield gauge("candidates", "Live candidates, this one included.", 1 + len(leader.replica.live_peers(now_s)))
-    outcomes = {(outcome, work): balancer.outcomes[outcome, work] for outcome in OUTCOMES for work in Work}
-    yield counter("migrations", "Migrations that ended while it led.", outcomes, "outcome", "work")
+    outcomes: dict[tuple[str, str], int] = {(outcome, work): 0 for outcome in OUTCOMES for work in Work}
+    yield counter(
+        "migrations",
+        "Migrations that ended while it led.",
+        {**outcomes, **balancer.tracker.outcomes},
+        "outcome",
+        "work",
+    )
     refusals = {reason: balancer.round_log.refusals[reason] for reason in Reason}
     yield counter("refusals", "Refusals, each counted when it begins.", refusals, "reason")
     yield counter("reports_over_limit", "Reports dropped for too many nodes or guests.", leader.receiver.over_limit)
 
 
 def _cluster(status: Status, settings: Settings) -> Iterator[Metric]:
-    modes = {mode: mode == status.mode for mode in ("advise", "rules", "auto")}
+    modes = {mode: mode == status.mode for mode in get_args(Mode)}
     yield gauge("mode", "1 for the mode in force.", modes, "mode")
     yield gauge("paused", "Whether an operator has paused it.", status.paused)
     yield gauge("imbalance_ratio", "The imbalance, from 0 to 1.", status.imbalance / 100)

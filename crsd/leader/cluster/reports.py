@@ -109,7 +109,8 @@ class NodeReports:
         )
         inputs = (fresh, tuple(migrations), stalled, self._frozen() if self._doubled else None)
         if self._snapshot is None or inputs != self._inputs:
-            self._inputs, self._snapshot = inputs, self._compose(fresh, migrations, stalled)
+            self._inputs = inputs
+            self._snapshot = self._compose(fresh, migrations, stalled)
         return self._snapshot
 
     def _compose(self, fresh: frozenset[str], migrations: Mapping[str, Migration], stalled: frozenset[str]) -> Snapshot:

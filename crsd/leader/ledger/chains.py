@@ -5,6 +5,7 @@ from dataclasses import replace
 from crsd.model.moves import Chain, Reason
 from crsd.protocol.ledger import ChainLog
 from crsd.scheduler.constraints.context import highest_ceiling
+from crsd.scheduler.constraints.work import WORK_TABLE
 
 _PASSING = frozenset({Reason.MOVES_PER_NODE, Reason.PAUSED, Reason.MIGRATING})
 
@@ -13,6 +14,11 @@ def gone_ahead(chain: ChainLog) -> Chain:
     """The moves already made by other members of the next move's bundle."""
     bundle = chain.todo[0].bundle
     return tuple(move for move in chain.done if bundle and move.bundle == bundle)
+
+
+def may_go_on(chain: ChainLog) -> bool:
+    """Whether the next move may be made: work that this release never starts must have been started by another."""
+    return WORK_TABLE[chain.todo[0].work].starts or bool(chain.done) or chain.undoing
 
 
 def advanced(chain: ChainLog) -> ChainLog | None:

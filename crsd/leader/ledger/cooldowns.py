@@ -3,10 +3,11 @@
 import math
 from dataclasses import replace
 
-from crsd.model.moves import Move, Reason, Refusal, Work
+from crsd.model.moves import Move, Reason, Refusal
 from crsd.model.text import count
 from crsd.model.units import show_duration
 from crsd.protocol.ledger import GuestLog, TargetLog
+from crsd.scheduler.constraints.work import WORK_TABLE
 from crsd.scheduler.state.leader_state import Wait
 from crsd.settings.schema import Limits
 
@@ -30,10 +31,12 @@ def has_streak(log: GuestLog, limits: Limits, clock_s: float) -> bool:
 
 def after_success(log: GuestLog, move: Move, limits: Limits, clock_s: float) -> GuestLog:
     streak = log.streak if has_streak(log, limits, clock_s) else 0
-    # A drain is the operator's wish, and no sign of a restless guest.
-    if move.work == Work.DRAIN and not move.makes_room:
-        return GuestLog(moved_s=clock_s, streak=max(streak, 1), drained_from=move.source, returns=log.returns)
-    return GuestLog(moved_s=clock_s, streak=max(streak + (move.work != Work.DRAIN), 1))
+    row = WORK_TABLE[move.work]
+    # A move that the operator wished for is no sign of a restless guest.
+    moved = GuestLog(moved_s=clock_s, streak=max(streak + row.automatic, 1))
+    if row.evacuates and not move.makes_room:
+        return replace(moved, drained_from=move.source, returns=log.returns)
+    return moved
 
 
 def after_return(log: GuestLog, limits: Limits, clock_s: float) -> GuestLog:

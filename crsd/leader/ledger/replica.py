@@ -7,6 +7,7 @@ from crsd.actions import Outbox, Save
 from crsd.leader.ledger.writer import LedgerWriter
 from crsd.protocol.base import MAX_COUNTER, MAX_DETAIL, Term
 from crsd.protocol.ledger import Ledger, Presence, Version
+from crsd.protocol.operator import ORDERS
 from crsd.protocol.timing import Timing
 from crsd.version import VERSION
 
@@ -46,6 +47,11 @@ class Replica:
         """The other candidates that are alive and able to store."""
         alive = (item for item in self.peers.items() if now_s < item[1].received_s + self._timing.lease_s)
         return {name: peer.presence for name, peer in alive if not peer.presence.trouble}
+
+    def unable_to_keep(self, order: str, now_s: float) -> list[str]:
+        """The other live candidates whose release does not know this order. A full disk does not excuse one."""
+        alive = (name for name, peer in self.peers.items() if now_s < peer.received_s + self._timing.lease_s)
+        return sorted(name for name in alive if order not in self.peers[name].presence.orders)
 
     def is_behind(self, now_s: float) -> bool:
         return any(presence.ledger > self.version for presence in self.live_peers(now_s).values())
@@ -108,7 +114,8 @@ class Replica:
         return self._writer.ledger.model_copy(update={"clock_s": self._writer.clock(now_s)})
 
     def _save(self, now_s: float) -> Ledger:
-        self._saved_s, ledger = now_s, self.timed(now_s)
+        self._saved_s = now_s
+        ledger = self.timed(now_s)
         self._out.add(Save(ledger))
         return ledger
 
@@ -118,7 +125,13 @@ class Replica:
         error = self.error[:MAX_DETAIL]
         self._out.publish(
             Presence(
-                boot=self._boot, seq=self._seq, ledger=held, trouble=error, version=VERSION, settings=self.settings
+                boot=self._boot,
+                seq=self._seq,
+                ledger=held,
+                trouble=error,
+                version=VERSION,
+                orders=ORDERS,
+                settings=self.settings,
             )
         )
 

@@ -6,8 +6,10 @@ from typing import TypeVar
 
 from crsd.leader.ledger import chains, cooldowns
 from crsd.model.hypervisor import Outcome
-from crsd.model.moves import Chain, Move, Work
+from crsd.model.moves import Chain, Move
 from crsd.protocol.ledger import ChainLog, GuestLog, Ledger, Migration, Record, TargetLog
+from crsd.protocol.unknown import unknown_of, with_unknown_of
+from crsd.scheduler.constraints.work import WORK_TABLE
 from crsd.settings.schema import Limits
 
 MAX_RECORDS = 500
@@ -19,8 +21,10 @@ Value = TypeVar("Value")
 
 
 def _with(table: Mapping[str, Value], key: str, value: Value | None) -> dict[str, Value]:
-    """A copy of the table with this entry, or without it for None."""
-    return {**table, key: value} if value is not None else {k: v for k, v in table.items() if k != key}
+    """A copy of the table with this entry, or without it for None. What is unknown in the old entry stays."""
+    if value is None:
+        return {name: entry for name, entry in table.items() if name != key}
+    return {**table, key: with_unknown_of(table.get(key), value)}
 
 
 class LedgerWriter:
@@ -76,7 +80,7 @@ class LedgerWriter:
         self.set_migration(migration)
         if rest_of_chain:
             self.change(chains=_with(self.ledger.chains, migration.id, ChainLog((migration.move, *rest_of_chain))))
-        if migration.move.work != Work.DRAIN:
+        if WORK_TABLE[migration.move.work].automatic:
             self.change(spent_s=_with(self.ledger.spent_s, migration.id, migration.started_s))
 
     def close(
@@ -89,7 +93,7 @@ class LedgerWriter:
         target = self.ledger.targets.get(move.target)
         if outcome.result == "succeeded":
             log = cooldowns.after_success(log, move, self.limits, clock_s)
-            target = None
+            target = TargetLog() if unknown_of(target) else None
             log = log if move.source in self.ledger.draining else replace(log, drained_from="", returns=0)
         elif outcome.result == "refused":
             log = cooldowns.after_refusal(log, outcome.detail, clock_s) if blame else log
@@ -152,10 +156,11 @@ class LedgerWriter:
 
     def prune(self, present: Mapping[str, object], nodes: Mapping[str, object], now_s: float) -> None:
         """Drop what no longer binds anything, so that the ledger stays bounded."""
-        clock_s, ledger = self.clock(now_s), self.ledger
+        clock_s = self.clock(now_s)
+        ledger = self.ledger
 
         def matters(sid: str, log: GuestLog) -> bool:
-            if log.failures or log.parked:
+            if log.failures or log.parked or unknown_of(log):
                 return sid in present or clock_s < (log.setback_s or log.moved_s or 0) + ABSENT_GUEST_S
             return cooldowns.has_streak(log, self.limits, clock_s) or bool(
                 cooldowns.wait_of(log, self.limits, clock_s)[0]
@@ -166,7 +171,8 @@ class LedgerWriter:
             targets={
                 name: log
                 for name, log in ledger.targets.items()
-                if (log.failed and name in nodes) or (log.rest_s and clock_s < log.rest_s + self.limits.cooldown)
+                if ((log.failed or unknown_of(log)) and name in nodes)
+                or (log.rest_s and clock_s < log.rest_s + self.limits.cooldown)
             },
             spent_s={key: at_s for key, at_s in ledger.spent_s.items() if clock_s < at_s + HOUR_S},
         )

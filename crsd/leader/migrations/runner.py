@@ -1,21 +1,16 @@
-"""Commands the ledger's migrations: admit and prepare, commit, then follow each to its end.
+"""Commands the ledger's migrations: turns answers and time into the events of `phases.py`, and phases into commands.
 
-    storing     the migration waits until the candidates have stored it
-    preparing   `admit` to the target and `prepare` to the source, until both agree
-    committing  `commit` with the source's token, for as long as that lasts
-    following   `release` to the source, which voids the token and answers with its journal entry, or with none
-
-A migration inherited from another leader starts at `following`. One runner serves one term, and is only called
-while that term's lease holds.
+One runner serves one term, and is only called while that term's lease holds.
 """
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import assert_never
 
 from crsd.actions import Outbox
 from crsd.leader.balancer import Balancer
 from crsd.leader.ledger.replica import Replica
+from crsd.leader.migrations.phases import TRANSITIONS, Event, Phase
 from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Reason, Refusal
 from crsd.protocol.agent import Command, CommandStep, Entry, Result
@@ -27,17 +22,22 @@ from crsd.protocol.timing import Timing
 @dataclass(slots=True)
 class _Exchange:
     migration: Migration
-    phase: Literal["storing", "preparing", "committing", "following"]
+    phase: Phase
     deadline_s: float = math.inf
-    version: Version | None = None
     repeat_s: float = -math.inf
-    admitted: bool = False
+    version: Version = field(default_factory=Version)
+    """The version of the ledger that first held it."""
     token: str | None = None
+    """What `commit` sends. Only `phase` says how far the migration is."""
 
-    def enter(self, phase: Literal["preparing", "committing", "following"], deadline_s: float = math.inf) -> None:
-        self.phase = phase
-        self.deadline_s = deadline_s
-        self.repeat_s = -math.inf
+    def answers(self, node: str, step: CommandStep) -> bool:
+        """Whether a result from this node for this step answers what the phase sends."""
+        move = self.migration.move
+        if self.phase is Phase.ADMITTING:
+            return node == move.target and step == "admit"
+        if self.phase is Phase.PREPARING:
+            return node == move.source and step == "prepare"
+        return node == move.source and step in ("commit", "release")
 
 
 class MigrationRunner:
@@ -55,60 +55,85 @@ class MigrationRunner:
 
     def begin(self, migration: Migration, version: Version, now_s: float) -> None:
         """Command a new migration, once this version of the ledger is stored."""
-        self._exchanges[migration.id] = _Exchange(migration, "storing", now_s + self._timing.lease_s, version)
+        self._exchanges[migration.id] = _Exchange(
+            migration, Phase.STORING, now_s + self._timing.lease_s, version=version
+        )
 
     def advance(self, now_s: float) -> None:
         """Send what is due."""
         migrations = self._balancer.writer.ledger.flights
         for key in sorted(migrations.keys() - self._exchanges.keys()):
-            self._exchanges[key] = _Exchange(migrations[key], "following")
+            self._exchanges[key] = _Exchange(migrations[key], Phase.FOLLOWING)
         for key, exchange in list(self._exchanges.items()):
             if key in migrations:
-                self._advance(exchange, now_s)
-            if key not in self._balancer.writer.ledger.flights:
-                del self._exchanges[key]
-                self._send("release", exchange.migration.move.target, key)
+                self._watch_clock(exchange, now_s)
+            else:
+                self._fire(exchange, Event.SETTLED, now_s)
+            if now_s >= exchange.repeat_s:
+                self._send_due(exchange, now_s)
 
-    def _advance(self, exchange: _Exchange, now_s: float) -> None:
-        overdue = now_s >= exchange.deadline_s
-        move = exchange.migration.move
-        if exchange.version and exchange.phase == "storing":
-            if self._replica.is_stored(exchange.version):
-                # A standby that cannot be reached delays a migration, but the agents' journals stand in for it.
-                if overdue or not self._replica.lacking(exchange.version, now_s):
-                    exchange.enter("preparing", now_s + self._timing.lease_s)
-            elif overdue:
-                self._cancel(exchange, Refusal(Reason.STORAGE, "the leader cannot store its ledger"), now_s)
-        elif exchange.phase == "preparing" and overdue:
-            silent = move.source if exchange.admitted else move.target
-            self._cancel(exchange, Refusal(Reason.NO_ANSWER, f"the agent on {silent} did not answer"), now_s)
+    def _fire(self, exchange: _Exchange, event: Event, now_s: float, refusal: Refusal | None = None) -> None:
+        """Follow the table, which is the only way to change a phase. `refusal` says why an event calls a move off."""
+        phase = TRANSITIONS[exchange.phase].get(event)
+        if phase is None:
             return
-        elif exchange.phase == "committing" and overdue:
-            exchange.enter("following")
-        if now_s >= exchange.repeat_s and exchange.phase != "storing":
-            exchange.repeat_s = now_s + self._timing.beat_s / (1 if exchange.phase == "following" else 3)
-            self._repeat(exchange)
+        key = exchange.migration.id
+        if refusal and phase is Phase.CLOSED:
+            self._balancer.tracker.cancel(key, refusal, now_s, blame=event is not Event.WITHDRAWN)
+        elif refusal and event is Event.REFUSED:
+            # Most likely it never ran. But an agent that has lost its disk says the same, so the reports decide.
+            self._balancer.tracker.ended(key, Outcome("refused", refusal.detail, refusal.reason), now_s)
+        if phase is not exchange.phase:
+            deadlines_s = {
+                Phase.ADMITTING: now_s + self._timing.lease_s,
+                Phase.PREPARING: exchange.deadline_s,
+                Phase.COMMITTING: now_s + self._timing.token_s,
+            }
+            exchange.phase = phase
+            exchange.deadline_s = deadlines_s.get(phase, math.inf)
+            exchange.repeat_s = -math.inf
 
-    def _repeat(self, exchange: _Exchange) -> None:
+    def _watch_clock(self, exchange: _Exchange, now_s: float) -> None:
+        overdue = now_s >= exchange.deadline_s
+        if exchange.phase is Phase.STORING and self._replica.is_stored(exchange.version):
+            # A standby that cannot be reached delays a migration, but the agents' journals stand in for it.
+            if overdue or not self._replica.lacking(exchange.version, now_s):
+                self._fire(exchange, Event.STORED, now_s)
+        elif overdue:
+            self._fire(exchange, Event.TIMED_OUT, now_s, _why_timed_out(exchange))
+
+    def _send_due(self, exchange: _Exchange, now_s: float) -> None:
         migration = exchange.migration
-        move = exchange.migration.move
+        move = migration.move
         timing = self._timing
-        hold = {"sid": move.sid, "memory": self._memory(migration), "good_for_s": timing.reservation_s}
-        if exchange.phase == "preparing" and not exchange.admitted:
-            ceiling = move.ceiling or self._balancer.settings.limits.memory_ceiling
-            self._send("admit", move.target, migration.id, ceiling=ceiling, **hold)
-        elif exchange.phase == "preparing":
-            where = {"sid": move.sid, "target": move.target, "state": migration.guest.state}
-            self._send("prepare", move.source, migration.id, good_for_s=timing.token_s, **where)
-        elif exchange.phase == "committing":
-            self._send("commit", move.source, migration.id, token=exchange.token)
-        else:
-            self._send("hold", move.target, migration.id, **hold)
-            if self._balancer.writer.ledger.flights[migration.id].outcome is None:
-                self._send("release", move.source, migration.id)
+        exchange.repeat_s = now_s + timing.beat_s / 3
+        match exchange.phase:
+            case Phase.STORING:
+                pass
+            case Phase.ADMITTING:
+                ceiling = move.ceiling or self._balancer.settings.limits.memory_ceiling
+                self._send("admit", move.target, migration.id, ceiling=ceiling, **self._reservation(migration))
+            case Phase.PREPARING:
+                where = {"sid": move.sid, "target": move.target, "state": migration.guest.state}
+                self._send("prepare", move.source, migration.id, good_for_s=timing.token_s, **where)
+            case Phase.COMMITTING:
+                self._send("commit", move.source, migration.id, token=exchange.token)
+            case Phase.FOLLOWING:
+                exchange.repeat_s = now_s + timing.beat_s
+                self._send("hold", move.target, migration.id, **self._reservation(migration))
+                if self._balancer.writer.ledger.flights[migration.id].outcome is None:
+                    self._send("release", move.source, migration.id)
+            case Phase.CLOSED:
+                del self._exchanges[migration.id]
+                self._send("release", move.target, migration.id)
+            case _:
+                assert_never(exchange.phase)
+
+    def _reservation(self, migration: Migration) -> dict[str, object]:
+        return {"sid": migration.move.sid, "memory": self._memory(migration), "good_for_s": self._timing.reservation_s}
 
     def _memory(self, migration: Migration) -> dict[str, int]:
-        """What the target must hold: the guest, and the rest of its bundle."""
+        """What the target must reserve: the guest, and the rest of its bundle."""
         move = migration.move
         memory = {migration.move.sid: migration.guest.footprint}
         for later in self._balancer.writer.chain_of(move).todo if move.bundle else ():
@@ -121,47 +146,43 @@ class MigrationRunner:
         exchange = self._exchanges.get(result.id)
         if exchange is None or (result.epoch, result.holder) != self._term:
             return
-        move, step = exchange.migration.move, result.step
         if result.entry:
             self.receive_entry(node, result.entry, now_s)
-        elif exchange.phase == "preparing":
-            if (step, node) == (("prepare", move.source) if exchange.admitted else ("admit", move.target)):
-                self._receive_answer(exchange, result, now_s)
-        elif result.refusal and node == move.source and step in ("commit", "release"):
-            # Most likely it never ran. But an agent that has lost its disk says the same, so the reports decide.
-            exchange.enter("following")
-            self._balancer.ended(result.id, Outcome("refused", result.refusal.detail, result.refusal.reason), now_s)
+        elif exchange.answers(node, result.step) and now_s < exchange.deadline_s:
+            self._receive_answer(exchange, result, now_s)
 
     def _receive_answer(self, exchange: _Exchange, result: Result, now_s: float) -> None:
-        if now_s >= exchange.deadline_s:
-            return
         if result.refusal:
-            self._cancel(exchange, result.refusal, now_s)
+            self._fire(exchange, Event.REFUSED, now_s, result.refusal)
         elif objection := self._balancer.objection(exchange.migration.move, now_s):
-            self._balancer.cancel(result.id, objection, now_s, blame=False)
+            self._fire(exchange, Event.WITHDRAWN, now_s, objection)
         elif result.step == "admit":
-            exchange.admitted, exchange.repeat_s = True, now_s
-        elif result.token:
+            self._fire(exchange, Event.GRANTED, now_s)
+        elif result.step == "prepare" and result.token:
             exchange.token = result.token
-            exchange.enter("committing", now_s + self._timing.token_s)
+            self._fire(exchange, Event.GRANTED, now_s)
 
     def receive_entry(self, node: str, entry: Entry, now_s: float) -> None:
         """The source's journal has this migration, so it has started."""
         exchange = self._exchanges.get(entry.migration.id)
         if exchange is None or node != exchange.migration.move.source:
             return
-        if exchange.phase != "following":
-            exchange.enter("following")
+        self._fire(exchange, Event.STARTED, now_s)
         if entry.outcome:
-            self._balancer.ended(entry.migration.id, entry.outcome, now_s, entry.duration_s)
+            self._balancer.tracker.ended(entry.migration.id, entry.outcome, now_s, entry.duration_s)
 
     def recall(self, node: str) -> None:
         """Ask an agent for its hypervisor's history."""
         self._send("recall", node, "recall")
 
-    def _cancel(self, exchange: _Exchange, refusal: Refusal, now_s: float) -> None:
-        self._balancer.cancel(exchange.migration.id, refusal, now_s)
-
     def _send(self, step: CommandStep, node: str, key: str, **fields: object) -> None:
         command = {"step": step, "id": key, "epoch": self._term.epoch, "boot": self._boot, **fields}
         self._out.publish(Command.model_validate(command), node)
+
+
+def _why_timed_out(exchange: _Exchange) -> Refusal:
+    if exchange.phase is Phase.STORING:
+        return Refusal(Reason.STORAGE, "the leader cannot store its ledger")
+    move = exchange.migration.move
+    silent = move.target if exchange.phase is Phase.ADMITTING else move.source
+    return Refusal(Reason.NO_ANSWER, f"the agent on {silent} did not answer")

@@ -1,4 +1,6 @@
-"""What each of an operator's orders does to the ledger. Giving one twice is harmless."""
+"""The table of orders: what each does to the ledger. Giving one twice is harmless."""
+
+from collections.abc import Callable, Mapping
 
 from crsd.leader.balancer import Balancer
 from crsd.model.errors import InputError
@@ -6,23 +8,47 @@ from crsd.model.lookup import require_guest, require_node
 from crsd.protocol.operator import Request
 
 
-def carry_out(order: Request, balancer: Balancer, now_s: float, wall_s: float) -> str:
-    """Apply an order, and say what now holds."""
-    writer = balancer.writer
-    if order.verb in ("pause", "resume"):
-        writer.change(paused=order.verb == "pause")
-        return "Paused: no new migration starts." if writer.ledger.paused else "Resumed."
-    if order.verb == "retry":
-        if order.sid not in writer.ledger.guests:
-            require_guest(order.sid, balancer.round_input(now_s, wall_s).snapshot.guests)
-        balancer.retry(order.sid, now_s)
-        return f"{order.sid} has no failures against it."
+def _pause(_order: Request, balancer: Balancer, _now_s: float, _wall_s: float) -> str:
+    balancer.writer.change(paused=True)
+    return "Paused: no new migration starts."
+
+
+def _resume(_order: Request, balancer: Balancer, _now_s: float, _wall_s: float) -> str:
+    balancer.writer.change(paused=False)
+    return "Resumed."
+
+
+def _retry(order: Request, balancer: Balancer, now_s: float, wall_s: float) -> str:
+    if order.sid not in balancer.writer.ledger.guests:
+        require_guest(order.sid, balancer.round_input(now_s, wall_s).snapshot.guests)
+    balancer.tracker.retry(order.sid, now_s)
+    return f"{order.sid} has no failures against it."
+
+
+def _drain(order: Request, balancer: Balancer, _now_s: float, _wall_s: float) -> str:
+    _require_nodes(order, balancer)
+    balancer.writer.change(draining=balancer.writer.ledger.draining | dict.fromkeys(order.nodes, order.ceiling))
+    return f"Draining {', '.join(order.nodes)}."
+
+
+def _undrain(order: Request, balancer: Balancer, _now_s: float, _wall_s: float) -> str:
+    _require_nodes(order, balancer)
+    balancer.writer.undrain(set(order.nodes))
+    return f"Back in service: {', '.join(order.nodes)}."
+
+
+def _require_nodes(order: Request, balancer: Balancer) -> None:
     if not order.nodes:
         raise InputError(f"{order.verb} needs a node")
     for node in order.nodes:
-        require_node(node, balancer.reports.latest.keys() | writer.ledger.draining.keys())
-    if order.verb == "drain":
-        writer.change(draining=writer.ledger.draining | dict.fromkeys(order.nodes, order.ceiling))
-        return f"Draining {', '.join(order.nodes)}."
-    writer.undrain(set(order.nodes))
-    return f"Back in service: {', '.join(order.nodes)}."
+        require_node(node, balancer.reports.latest.keys() | balancer.writer.ledger.draining.keys())
+
+
+ORDER_TABLE: Mapping[str, Callable[[Request, Balancer, float, float], str]] = {
+    "drain": _drain,
+    "undrain": _undrain,
+    "pause": _pause,
+    "resume": _resume,
+    "retry": _retry,
+}
+"""A row applies its order and says what then holds, or raises InputError before it has changed anything."""

@@ -1,7 +1,8 @@
-"""Answers to the questions that take thought. They run aside, as the rounds do."""
+"""The table of questions that take long to answer. They run as jobs, as the rounds do."""
 
 from bisect import bisect_right
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import cast
 
 from crsd.leader.balancer import Balancer, RoundInput
@@ -17,29 +18,51 @@ from crsd.scheduler.whole_plan import plan
 POINTS_PER_PAGE = 100_000
 
 
-def answer(question: Request, balancer: Balancer, round_input: RoundInput, records: tuple[Record, ...]) -> Reply:
-    """The reply to `explain`, `snapshot`, `plan` or `history`. Raises InputError for an unknown name."""
-    cluster = round_input.snapshot.cluster
-    leader_state = round_input.leader_state
-    if question.verb == "explain":
-        records = tuple(record for record in records if record.move.sid == question.sid)
-        return Reply(
-            id=question.id, explanation=balancer.planner.explain(cluster, leader_state, question.sid), records=records
-        )
-    if question.verb == "plan":
-        moves = plan(
-            cluster,
-            balancer.settings,
-            drain=question.nodes,
-            ceiling=question.ceiling,
-            history=balancer.history,
-            standing=leader_state,
-            balance=question.balance,
-        )
-        return Reply(id=question.id, plan=moves)
-    if question.verb == "past":
-        return Reply(id=question.id, series=_page(balancer.history, question.after))
-    return Reply(id=question.id, cluster=_as_cluster_file(cluster, leader_state))
+@dataclass(frozen=True, slots=True)
+class QuestionInput:
+    """What an answer may read, as it was when the question came."""
+
+    balancer: Balancer
+    round_input: RoundInput
+    records: tuple[Record, ...]
+
+
+def _explain(question: Request, given: QuestionInput) -> Reply:
+    round_input = given.round_input
+    explanation = given.balancer.planner.explain(round_input.snapshot.cluster, round_input.leader_state, question.sid)
+    records = tuple(record for record in given.records if record.move.sid == question.sid)
+    return Reply(id=question.id, explanation=explanation, records=records)
+
+
+def _plan(question: Request, given: QuestionInput) -> Reply:
+    moves = plan(
+        given.round_input.snapshot.cluster,
+        given.balancer.settings,
+        drain=question.nodes,
+        ceiling=question.ceiling,
+        history=given.balancer.history,
+        standing=given.round_input.leader_state,
+        balance=question.balance,
+    )
+    return Reply(id=question.id, plan=moves)
+
+
+def _load_history(question: Request, given: QuestionInput) -> Reply:
+    return Reply(id=question.id, series=_page(given.balancer.history, question.after))
+
+
+def _snapshot(question: Request, given: QuestionInput) -> Reply:
+    round_input = given.round_input
+    return Reply(id=question.id, cluster=_as_cluster_file(round_input.snapshot.cluster, round_input.leader_state))
+
+
+QUESTION_TABLE: Mapping[str, Callable[[Request, QuestionInput], Reply]] = {
+    "explain": _explain,
+    "plan": _plan,
+    "past": _load_history,
+    "snapshot": _snapshot,
+}
+"""A row raises InputError for an unknown name. The server itself answers `status`, `history` and `ticket`."""
 
 
 def _as_cluster_file(cluster: Cluster, leader_state: LeaderState) -> Cluster:

@@ -5,26 +5,39 @@ acknowledged when every live candidate has stored it.
 """
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import get_args
+from typing import ClassVar
 
 from crsd.actions import Outbox
 from crsd.leader.balancer import Balancer
 from crsd.leader.jobs import Jobs
 from crsd.leader.ledger.replica import Replica
-from crsd.leader.requests.orders import carry_out
-from crsd.leader.requests.questions import answer
+from crsd.leader.requests.orders import ORDER_TABLE
+from crsd.leader.requests.questions import QUESTION_TABLE, QuestionInput
 from crsd.model.errors import InputError
 from crsd.protocol.base import Term
 from crsd.protocol.ledger import Version
-from crsd.protocol.operator import TICKET_S, Order, Reply, Request, Status
+from crsd.protocol.operator import TICKET_S, VERBS, Reply, Request, Status
 from crsd.protocol.timing import nonce
+from crsd.settings.schema import LEADER_PREFIX
+from crsd.version import VERSION
 
 MAX_REMEMBERED = 1000
 MAX_QUESTIONS = 8
 PROGRESS_EVERY_S = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class Incoming:
+    """A request, who sent it and when, and how to build the status."""
+
+    operator: str
+    request: Request
+    status: Callable[[], Status]
+    now_s: float
+    wall_s: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,44 +65,54 @@ class RequestServer:
         self._in_progress: dict[tuple[str, str], float] = {}
         """The questions being worked on, and when each asker is next told so."""
 
-    def receive(
-        self, operator: str, request: Request, status: Callable[[], Status], now_s: float, wall_s: float, *, ready: bool
-    ) -> None:
-        if (operator, request.id) in self._seen:
+    def receive(self, incoming: Incoming, *, ready: bool) -> None:
+        request = incoming.request
+        if (incoming.operator, request.id) in self._seen:
             return
-        self._seen[operator, request.id] = None
+        self._seen[incoming.operator, request.id] = None
         if len(self._seen) > MAX_REMEMBERED:
             del self._seen[next(iter(self._seen))]
-        if request.verb == "status":
-            reply = Reply(id=request.id, status=status())
-        elif not ready:
-            reply = Reply(id=request.id, state="later", text="a new leader is still reading the agents' journals")
-        elif request.verb == "history":
-            reply = Reply(id=request.id, records=self._balancer.writer.ledger.records)
-        elif request.verb == "ticket":
-            reply = self._ticket(operator, request, now_s)
-        elif request.verb in get_args(Order):
-            reply = self._order(operator, request, now_s, wall_s)
+        if request.verb not in self.HANDLERS:
+            text = f"crsd {VERSION} on {_machines([self._out.identity])} does not know `{request.verb}`: upgrade it"
+            reply = Reply(id=request.id, state="failed", text=text)
+        elif ready or request.verb == "status":
+            reply = self.HANDLERS[request.verb](self, incoming)
         else:
-            reply = self._question(operator, request, now_s, wall_s)
-        self._reply(operator, reply)
+            reply = Reply(id=request.id, state="later", text="a new leader is still reading the agents' journals")
+        self._reply(incoming.operator, reply)
 
-    def _ticket(self, operator: str, request: Request, now_s: float) -> Reply:
+    def _status(self, incoming: Incoming) -> Reply:
+        return Reply(id=incoming.request.id, status=incoming.status())
+
+    def _history(self, incoming: Incoming) -> Reply:
+        return Reply(id=incoming.request.id, records=self._balancer.writer.ledger.records)
+
+    def _ticket(self, incoming: Incoming) -> Reply:
+        request = incoming.request
+        now_s = incoming.now_s
         self._tickets = {key: void_s for key, void_s in self._tickets.items() if now_s < void_s}
         if len(self._tickets) + len(self._accepted) >= MAX_REMEMBERED:
             return Reply(id=request.id, state="later", text="the leader is busy with other orders")
         ticket = nonce(self._rng)
-        self._tickets[operator, ticket] = now_s + TICKET_S
-        return Reply(id=request.id, ticket=ticket)
+        self._tickets[incoming.operator, ticket] = now_s + TICKET_S
+        return Reply(id=request.id, ticket=ticket, verbs=VERBS)
 
-    def _order(self, operator: str, order: Request, now_s: float, wall_s: float) -> Reply:
+    def _order(self, incoming: Incoming) -> Reply:
+        operator = incoming.operator
+        order = incoming.request
+        now_s = incoming.now_s
         if now_s >= self._tickets.pop((operator, order.ticket), now_s):
             return Reply(id=order.id, state="failed", text="the order came too late, and has no effect")
         if self._replica.error:
             text = f"the order has no effect, since the leader cannot store it: {self._replica.error}"
             return Reply(id=order.id, state="failed", text=text)
+        if outdated := self._replica.unable_to_keep(order.verb, now_s):
+            text = (
+                f"`{order.verb}` has no effect, since a failover would lose it: upgrade crsd on {_machines(outdated)}"
+            )
+            return Reply(id=order.id, state="failed", text=text)
         try:
-            text = carry_out(order, self._balancer, now_s, wall_s)
+            text = ORDER_TABLE[order.verb](order, self._balancer, now_s, incoming.wall_s)
         except InputError as error:
             return Reply(id=order.id, state="invalid", text=str(error))
         self._out.log("info", "order", operator=operator, verb=order.verb, about=order.sid or ", ".join(order.nodes))
@@ -113,7 +136,9 @@ class RequestServer:
             text = f"the order is in force, but a failover may lose it: {', '.join(lacking)} did not store it"
             self._reply(order.operator, Reply(id=order.reply.id, state="failed", text=text) if lacking else order.reply)
 
-    def _question(self, operator: str, question: Request, now_s: float, wall_s: float) -> Reply:
+    def _question(self, incoming: Incoming) -> Reply:
+        operator = incoming.operator
+        question = incoming.request
         if self._jobs.waiting("question") >= MAX_QUESTIONS:
             return Reply(id=question.id, state="later", text="the leader is busy with other questions")
 
@@ -125,12 +150,24 @@ class RequestServer:
                 result = Reply(id=question.id, state="failed", text=f"the leader could not answer: {result!r}")
             self._reply(operator, result)
 
-        round_input = self._balancer.round_input(now_s, wall_s)
-        records = self._balancer.writer.ledger.records
-        self._in_progress[operator, question.id] = now_s + PROGRESS_EVERY_S
-        self._jobs.start("question", partial(answer, question, self._balancer, round_input, records), done)
+        round_input = self._balancer.round_input(incoming.now_s, incoming.wall_s)
+        given = QuestionInput(self._balancer, round_input, self._balancer.writer.ledger.records)
+        self._in_progress[operator, question.id] = incoming.now_s + PROGRESS_EVERY_S
+        self._jobs.start("question", partial(QUESTION_TABLE[question.verb], question, given), done)
         return Reply(id=question.id, state="working")
 
     def _reply(self, operator: str, reply: Reply) -> None:
         session = reply.id.partition("-")[0]
         self._out.publish(reply.model_copy(update={"epoch": self._term.epoch}), operator, session)
+
+    HANDLERS: ClassVar[Mapping[str, Callable[["RequestServer", Incoming], Reply]]] = {
+        "status": _status,
+        "history": _history,
+        "ticket": _ticket,
+        **dict.fromkeys(QUESTION_TABLE, _question),
+        **dict.fromkeys(ORDER_TABLE, _order),
+    }
+
+
+def _machines(candidates: list[str]) -> str:
+    return ", ".join(name.removeprefix(LEADER_PREFIX) for name in candidates)

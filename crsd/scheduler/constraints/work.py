@@ -31,14 +31,27 @@ class WorkRow(NamedTuple):
     evacuates: bool = False
     """It empties a draining node. It ends with the drain and has the drain's ceiling, and balancing keeps off the
     nodes that it is about to fill."""
+    starts: bool = True
+    """This release may make the first move of such a chain."""
 
 
-WORK_TABLE = {
-    Work.DRAIN: WorkRow(("advise", "rules", "auto"), "ignored", automatic=False, insists=True, evacuates=True),
-    Work.REPAIR: WorkRow(("rules", "auto"), "quarter"),
-    Work.OVERLOAD: WorkRow(("auto",), "quarter", by_policy=True),
-    Work.EVENNESS: WorkRow(("auto",), "binds", by_policy=True, urgent=False),
-}
+UNKNOWN_WORK = WorkRow(("auto",), "binds", starts=False)
+"""The most careful row, for a later release's work that is found in the ledger."""
+
+
+class _WorkTable(dict[Work, WorkRow]):
+    def __missing__(self, _work: Work) -> WorkRow:
+        return UNKNOWN_WORK
+
+
+WORK_TABLE = _WorkTable(
+    {
+        Work.DRAIN: WorkRow(("advise", "rules", "auto"), "ignored", automatic=False, insists=True, evacuates=True),
+        Work.REPAIR: WorkRow(("rules", "auto"), "quarter"),
+        Work.OVERLOAD: WorkRow(("auto",), "quarter", by_policy=True),
+        Work.EVENNESS: WorkRow(("auto",), "binds", by_policy=True, urgent=False),
+    }
+)
 
 PAUSED = Refusal(Reason.PAUSED, "crsd is paused: `crsd resume` lets it move guests again")
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from crsd.agent import departures
 from crsd.agent import machine as agent
 from crsd.agent.admission import Admission
 from crsd.agent.machine import Agent
@@ -10,6 +11,7 @@ from crsd.leader import balancer
 from crsd.leader.cluster.reports import NodeReports
 from crsd.leader.ledger import cooldowns
 from crsd.leader.ledger.replica import Replica
+from crsd.leader.migrations import tracker
 from crsd.protocol.timing import Timing
 from crsd.scheduler.constraints.gate import Gate
 from tests.simulator.checks import common
@@ -58,7 +60,7 @@ def the_target_admits_every_guest(patch):
 
 @caught_by(common.OUTCOME)
 def the_driver_has_the_last_word(patch):
-    patch(balancer, "judge", lambda migration, *_: migration.outcome)
+    patch(tracker, "judge", lambda migration, *_: migration.outcome)
 
 
 @caught_by(common.FAILOVER, kinds.crash)
@@ -70,8 +72,8 @@ def standbys_ignore_the_ledger(patch):
 
 @caught_by(common.BROKER, kinds.last_words)
 def tokens_last_for_ever(patch):
-    token = agent._Token
-    patch(agent, "_Token", lambda secret, void_s, command: token(secret, math.inf, command))
+    token = departures.Token
+    patch(departures, "Token", lambda secret, void_s, command: token(secret, math.inf, command))
 
 
 @caught_by(common.RULES)

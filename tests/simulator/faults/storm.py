@@ -41,13 +41,13 @@ def _step_of(action: Action | Written) -> str:
 
 
 class Storm:
-    """Each seed uses only some chosen of fault, so that each kind is at times frequent."""
+    """Each seed uses only some kinds of fault, so that each kind is at times frequent."""
 
     def __init__(self, world: World, only: Sequence[kinds.Fault]) -> None:
         self._world, self._rng, self._timeline = world, world.rng, world.timeline
         rng, end_s, hypervisors = world.rng, world.setup.storm_s, world.hypervisors
-        chosen = [*kinds.FAULTS, *(kinds.ETCD_FAULTS * 2 if world.setup.settings.leader.election == "etcd" else ())]
-        self._kinds = only or [*rng.sample(chosen, rng.randint(2, 7)), *rng.sample(_COMMON, rng.randint(0, 3))]
+        possible = [*kinds.FAULTS, *(kinds.ETCD_FAULTS * 2 if world.setup.settings.leader.election == "etcd" else ())]
+        self._kinds = only or [*rng.sample(possible, rng.randint(2, 7)), *rng.sample(_COMMON, rng.randint(0, 3))]
         self._awaited: list[str] = []
         hypervisors.failure_rate = rng.choice((0, 0, 0.2, 0.6))
         hypervisors.misreport_rate = rng.choice((0, 0.2, 0.5))

@@ -89,7 +89,7 @@ class LeaderProcess(Process):
         super().__init__(world, seat)
         topics = world.network.topics
         self.filters = (*topics.for_candidate(), topics.from_sender("node"), topics.from_sender("operator"))
-        self.loaded = Ledger.model_validate_json(seat.disk.read())
+        self.loaded = Ledger.from_json(seat.disk.read())
         self._machine = Leader(self.settings, self.loaded, History(), self.rng, self.now_s)
         self._jobs: deque[Job] = deque()
         for link in seat.links:

@@ -1,23 +1,63 @@
-"""Puts what the leader knows into the parts of `crsd status`."""
+"""Puts what the leader knows into the answer to `crsd status`."""
 
 from collections import defaultdict
 
 from crsd.leader.balancer import Balancer, RoundInput
 from crsd.leader.cluster.receiver import ReportReceiver
 from crsd.leader.ledger.replica import Replica
-from crsd.model.moves import Reason, Refusal, Skipped, Work
+from crsd.leader.term import TermState
+from crsd.model.moves import Reason, Refusal, Skipped
 from crsd.model.text import count
 from crsd.model.units import show_duration
-from crsd.protocol.operator import Drain, Member, MigrationStatus
+from crsd.protocol.operator import Drain, Member, MigrationStatus, Status
+from crsd.scheduler.constraints.work import WORK_TABLE
 from crsd.scheduler.state.leader_state import Decision
+from crsd.settings.schema import LEADER_PREFIX
 from crsd.version import VERSION
 
 _PASSING = frozenset({Reason.MOVES_PER_NODE, Reason.BACKOFF, Reason.MIGRATING, Reason.HOLD})
 """A drain that only these hold up will go on by itself before long."""
 
 
-def migrations(balancer: Balancer, now_s: float) -> tuple[MigrationStatus, ...]:
-    stalled = balancer.stalled(now_s)
+def status_of(state: TermState, now_s: float, wall_s: float) -> Status:
+    """What the leader sees and does in this term."""
+    balancer = state.balancer
+    settings = balancer.settings
+    decision = state.decision
+    idle = state.decision.idle
+    round_input = balancer.round_input(now_s, wall_s)
+    migrations = _migrations(balancer, now_s)
+    if state.replica.error:
+        idle = Refusal(Reason.STORAGE, f"the ledger cannot be stored: {state.replica.error}", "state_dir")
+    elif state.round_input is None:
+        idle = Refusal(Reason.WARMING_UP, "newly elected, and still reading the agents' journals")
+    return Status(
+        cluster=settings.cluster,
+        leader=settings.node,
+        epoch=state.term.epoch,
+        ready=state.round_input is not None,
+        mode=settings.balancer.mode,
+        policy=settings.balancer.policy,
+        paused=balancer.writer.ledger.paused,
+        imbalance=decision.imbalance,
+        summary=_summary(migrations, idle),
+        idle=idle,
+        nodes=decision.loads,
+        headroom=dict(decision.headroom),
+        migrations=migrations,
+        advice=decision.advice,
+        drains=_drains(balancer, round_input, state.round_input, decision),
+        resting=_waits(round_input),
+        refusals=decision.refusals,
+        broken_rules=decision.broken_rules,
+        warnings=decision.warnings,
+        agents=_agents(balancer, state.receiver, now_s),
+        candidates=_candidates(LEADER_PREFIX + settings.node, state.replica, settings.leader.lease, now_s),
+    )
+
+
+def _migrations(balancer: Balancer, now_s: float) -> tuple[MigrationStatus, ...]:
+    stalled = balancer.tracker.stalled(now_s)
     clock_s = balancer.writer.clock(now_s)
     return tuple(
         MigrationStatus(
@@ -27,20 +67,20 @@ def migrations(balancer: Balancer, now_s: float) -> tuple[MigrationStatus, ...]:
     )
 
 
-def summary(migrations: tuple[MigrationStatus, ...], idle: Refusal | None) -> str:
+def _summary(migrations: tuple[MigrationStatus, ...], idle: Refusal | None) -> str:
     """One sentence on why the leader is or is not acting."""
     if active := sum(migration.phase != "unknown" for migration in migrations):
         return f"{count(active, 'migration')} under way"
     return str(idle) if idle else "nothing to do"
 
 
-def waits(round_input: RoundInput) -> tuple[Skipped, ...]:
+def _waits(round_input: RoundInput) -> tuple[Skipped, ...]:
     guests = round_input.snapshot.guests
     waits = sorted(round_input.leader_state.waits.items())
     return tuple(Skipped(sid, guests[sid].node, wait.refusal) for sid, wait in waits if sid in guests)
 
 
-def drains(balancer: Balancer, now: RoundInput, then: RoundInput | None, decision: Decision) -> tuple[Drain, ...]:
+def _drains(balancer: Balancer, now: RoundInput, then: RoundInput | None, decision: Decision) -> tuple[Drain, ...]:
     """Each drain's progress. `decision` was made on `then`, and only counts for a drain that it knew of."""
     ledger = balancer.writer.ledger
     if not ledger.draining:
@@ -50,11 +90,11 @@ def drains(balancer: Balancer, now: RoundInput, then: RoundInput | None, decisio
         for node in (guest.node, guest.migrating_to):
             if node and node in ledger.draining:
                 remaining[node].append(guest.sid)
-    stalled = balancer.stalled(now.now_s)
+    stalled = balancer.tracker.stalled(now.now_s)
     refused = {skipped.sid: skipped.refusal for skipped in decision.refusals}
     moves = [migration.move for migration in ledger.flights.values() if migration.id not in stalled]
     current = then is not None and then.leader_state == now.leader_state
-    busy = not current or any(move.work == Work.DRAIN for move in moves)
+    busy = not current or any(WORK_TABLE[move.work].evacuates for move in moves)
     for key in stalled:
         refused[ledger.flights[key].move.sid] = Refusal(Reason.UNKNOWN_STATE, "the outcome of its migration is unknown")
     if ledger.paused:
@@ -73,7 +113,7 @@ def drains(balancer: Balancer, now: RoundInput, then: RoundInput | None, decisio
     return tuple(progress)
 
 
-def agents(balancer: Balancer, receiver: ReportReceiver, now_s: float) -> tuple[Member, ...]:
+def _agents(balancer: Balancer, receiver: ReportReceiver, now_s: float) -> tuple[Member, ...]:
     members = []
     for node, agent in sorted(receiver.agents.items()):
         info = agent.info
@@ -89,7 +129,7 @@ def agents(balancer: Balancer, receiver: ReportReceiver, now_s: float) -> tuple[
     return tuple(members)
 
 
-def candidates(identity: str, replica: Replica, lease_s: float, now_s: float) -> tuple[Member, ...]:
+def _candidates(identity: str, replica: Replica, lease_s: float, now_s: float) -> tuple[Member, ...]:
     members = [Member(identity, True, 0.0, VERSION, "", replica.error, replica.settings)]
     for name, peer in sorted(replica.peers.items()):
         said = peer.presence

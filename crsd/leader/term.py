@@ -1,0 +1,71 @@
+"""One term of a leader: its warm-up, in which it reads the agents' journals, and all else that ends with it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from crsd.actions import Outbox
+from crsd.leader.balancer import Balancer, RoundInput
+from crsd.leader.cluster.receiver import ReportReceiver
+from crsd.leader.ledger.replica import Replica
+from crsd.leader.migrations.runner import MigrationRunner
+from crsd.leader.migrations.takeover import take_over
+from crsd.leader.requests.server import RequestServer
+from crsd.protocol.agent import MAX_REPORTED_ENTRIES, Entry
+from crsd.protocol.base import Term
+from crsd.protocol.timing import Timing
+from crsd.scheduler.state.leader_state import Decision
+
+
+@dataclass(slots=True)
+class TermState:
+    """Until it is `ready`, a term writes, plans and commands nothing."""
+
+    term: Term
+    balancer: Balancer
+    receiver: ReportReceiver
+    replica: Replica
+    runner: MigrationRunner
+    requests: RequestServer
+    _out: Outbox
+    wants_history: bool
+    ready: bool = False
+    journals_read: set[str] = field(default_factory=set)
+    entries_taken: Counter[str] = field(default_factory=Counter)
+    round_input: RoundInput | None = None
+    decision: Decision = field(default_factory=Decision)
+
+    def is_warm(self, confirmed_s: float, now_s: float) -> bool:
+        """Whether work may begin. At `confirmed_s` a heartbeat of this term first came back."""
+        timing = Timing.of(self.balancer.settings)
+        waited_s = now_s - confirmed_s
+        # Within two beats another candidate has shown its version, or has seen ours and sent its own.
+        if waited_s < max(timing.interval_s, 2 * timing.beat_s) or self.replica.is_behind(now_s):
+            return False
+        return waited_s >= timing.silence_s or all(self._is_followed_by(node, now_s) for node in self.receiver.agents)
+
+    def begin_work(self, now_s: float) -> None:
+        self.ready = True
+        for node, agent in sorted(self.receiver.agents.items()):
+            if agent.stats:
+                self.receive_journal(node, agent.stats.journal, now_s)
+        self.replica.write(self.term, now_s, force=True)
+        mode = self.balancer.settings.balancer.mode
+        self._out.log("info", "leading", epoch=self.term.epoch, mode=mode, nodes=len(self.journals_read))
+
+    def receive_journal(self, node: str, journal: tuple[Entry, ...], now_s: float) -> None:
+        if node not in self.journals_read:
+            # One faulty agent must not be able to fill the ledger.
+            if self.entries_taken[node] < MAX_REPORTED_ENTRIES:
+                self.entries_taken[node] += take_over(self.balancer.tracker, node, journal, now_s)
+            # Once an agent follows us, no earlier leader can add to its journal.
+            if self._is_followed_by(node, now_s):
+                self.journals_read.add(node)
+                if self.wants_history:
+                    self.runner.recall(node)
+        for entry in journal:
+            self.runner.receive_entry(node, entry, now_s)
+
+    def _is_followed_by(self, node: str, now_s: float) -> bool:
+        stats = self.receiver.agents[node].stats
+        follows = stats is not None and (stats.epoch, stats.holder) == self.term
+        return follows and self.balancer.reports.is_fresh(node, now_s)

@@ -25,16 +25,16 @@ _RUN = re.compile(rf"([{BLOCKS}░])\1*|[^{BLOCKS}░ ]+(?: [^{BLOCKS}░ ]+)*")
 
 
 def record() -> list[list[Text]]:
-    """The lines of each picture, without the footer, which names a temporary file."""
+    """The lines of each frame, without the footer, which names a temporary file."""
     terminal = {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": str(COLUMNS), "LINES": "40", "PYTHONUTF8": "1"}
     command = [sys.executable, "-m", "crsd", "demo", "--duration", DURATION]
     output = subprocess.run(command, env=terminal | {"PATH": os.defpath}, stdout=subprocess.PIPE, check=True).stdout
-    *pictures, _ = _REDRAW.split(_CURSOR.sub("", output.decode()))
-    return [list(Text.from_ansi(re.split(r"\n.* left; ", picture)[0]).split()) for picture in pictures if picture]
+    *frames, _ = _REDRAW.split(_CURSOR.sub("", output.decode()))
+    return [list(Text.from_ansi(re.split(r"\n.* left; ", frame)[0]).split()) for frame in frames if frame]
 
 
 def shapes(line: Text, row: int) -> Iterator[str]:
-    """Bars become rectangles and words get their exact width, so that the picture depends on no font."""
+    """Bars become rectangles and words get their exact width, so that the image depends on no font."""
     column, bottom = 0, MARGIN + (row + 1) * HEIGHT
     for segment in line.render(Console()):
         style = segment.style

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from crsd.client.api import BlockingClient
 from crsd.settings.schema import Settings
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -33,6 +34,12 @@ def crsd(*arguments, timeout=120, **options):
     """Run the command as a user would."""
     command = [*CRSD, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False, **options)
+
+
+def ask(settings, verb, **fields):
+    """The leader's reply as the protocol has it."""
+    with BlockingClient(settings) as blocking:
+        return blocking.call(lambda client: client._session.ask(verb, **fields))
 
 
 def free_port():

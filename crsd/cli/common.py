@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from crsd.settings.schema import Settings
 
 INCOMPLETE = 3
@@ -18,6 +16,7 @@ ConfigOption = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="The configuration [default: /etc/crsd/crsd.toml].")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
+GuestArgument = Annotated[str, typer.Argument(metavar="GUEST", help="The guest, such as vm:100.")]
 
 
 def settings_from(config: Path | None) -> "Settings":
@@ -27,15 +26,8 @@ def settings_from(config: Path | None) -> "Settings":
     return load_settings(config)
 
 
-def console(*, stderr: bool = False) -> "Console":
-    """A console that reads no markup in what it prints. Pass other people's text through `printable` first."""
-    from rich.console import Console
-
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-
-
 def print_json(result: object) -> None:
-    """Print data, dataclasses or models as JSON."""
+    """Print one of the result types as JSON."""
     from pydantic_core import to_jsonable_python
 
-    print(json.dumps(result, default=to_jsonable_python, allow_nan=False))
+    print(json.dumps(to_jsonable_python(result, by_alias=False), allow_nan=False))

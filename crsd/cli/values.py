@@ -1,4 +1,4 @@
-"""Figures given as options. A wrong one is an InputError that names its option."""
+"""Numbers given as options. A wrong one is an InputError that names its option."""
 
 from collections.abc import Callable
 from typing import TypeVar

@@ -1,55 +1,252 @@
-"""The leader's answers as `--json` prints them. Scripts depend on these keys, and not on those of the protocol."""
+"""What the client returns, and `--json` prints. Scripts depend on these keys, and not on those of the protocol.
+
+A field is never renamed or removed. `pydantic.TypeAdapter` gives each type's JSON and its schema.
+"""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
-from crsd.model.moves import Explanation, Refusal, Skipped
+from crsd.model.hypervisor import Finding
+from crsd.model.moves import Explanation, Move, NodeLoad, Plan, Reason, Refusal, Skipped
+from crsd.protocol.ledger import Record
+from crsd.protocol.operator import Member, Order, Status
+from crsd.settings.schema import Settings
 
 if TYPE_CHECKING:
-    from crsd.protocol.ledger import Record
-    from crsd.protocol.operator import Status
+    from _typeshed import DataclassInstance
 
-Data = dict[str, Any]
-
-
-def refusal_as_json(refusal: Refusal | None) -> Data | None:
-    return {"reason": str(refusal), "code": refusal.reason, "setting": refusal.setting} if refusal else None
+Result = TypeVar("Result", bound="DataclassInstance")
+DrainState = Literal["ordered", "done", "stuck", "timeout", "cancelled"]
 
 
-def skipped_as_json(skipped: Iterable[Skipped]) -> list[Data]:
-    return [{"sid": entry.sid, "node": entry.node, **(refusal_as_json(entry.refusal) or {})} for entry in skipped]
+@dataclass(frozen=True, slots=True)
+class RefusalResult:
+    """Why something is not done: a sentence, a code for scripts, and the setting that decided, if one did."""
+
+    reason: str
+    code: Reason
+    setting: str
+
+    @property
+    def detail(self) -> str:
+        """The sentence without the setting's name."""
+        return self.reason.removesuffix(f" ({self.setting})")
 
 
-def records_as_json(records: Iterable["Record"]) -> list[Data]:
-    return [
-        {
-            "id": record.id,
-            "time": datetime.fromtimestamp(record.started_at, UTC).isoformat(timespec="milliseconds"),
-            **asdict(record.move),
-            "duration_s": record.duration_s,
-            "outcome": record.outcome,
-            "detail": record.detail,
-            "imbalance_measured": record.imbalance_measured,
-        }
-        for record in records
-    ]
+@dataclass(frozen=True, slots=True)
+class SkippedGuest(RefusalResult):
+    """A guest that stays on its node, and why."""
+
+    sid: str
+    node: str
 
 
-def status_as_json(status: "Status") -> Data:
-    return asdict(status) | {
-        "idle": refusal_as_json(status.idle),
-        "migrations": [{"id": m.id, **asdict(m.move), "phase": m.phase, "age_s": m.age_s} for m in status.migrations],
-        "drains": [asdict(drain) | {"left": skipped_as_json(drain.left)} for drain in status.drains],
-        "resting": skipped_as_json(status.resting),
-        "refusals": skipped_as_json(status.refusals),
-    }
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunningMigration(Move):
+    """A migration under way. 'settling' has ended and waits for reports; 'unknown' waits for a silent node."""
+
+    id: str
+    phase: Literal["running", "settling", "unknown"]
+    age_s: float
 
 
-def explanation_as_json(explanation: Explanation, records: Iterable["Record"]) -> Data:
-    return asdict(explanation) | {
-        "refusal": refusal_as_json(explanation.refusal),
-        "targets": [asdict(verdict) | {"refusal": refusal_as_json(verdict.refusal)} for verdict in explanation.targets],
-        "migrations": records_as_json(records),
-    }
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EndedMigration(Move):
+    """A migration in the history. `time` is its start, in ISO 8601 and UTC."""
+
+    id: str
+    time: str
+    duration_s: float
+    outcome: Literal["succeeded", "failed", "refused", "unknown"]
+    detail: str
+    imbalance_measured: float | None
+
+    @classmethod
+    def of(cls, record: Record) -> Self:
+        started = datetime.fromtimestamp(record.started_at, UTC).isoformat(timespec="milliseconds")
+        return _copy(cls, record, **asdict(record.move), time=started)
+
+
+@dataclass(frozen=True, slots=True)
+class DrainProgress:
+    """A node that is being drained. 'stuck' means that each remaining guest is in `left`, and waiting will not help."""
+
+    node: str
+    state: Literal["running", "done", "stuck"]
+    remaining: int
+    left: tuple[SkippedGuest, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class StatusResult:
+    """What the leader sees and does. `resting` has the guests that are in cooldown or backoff, parked or frozen."""
+
+    cluster: str
+    leader: str
+    epoch: int
+    ready: bool
+    mode: str
+    policy: str
+    paused: bool
+    imbalance: float
+    summary: str
+    idle: RefusalResult | None
+    nodes: tuple[NodeLoad, ...]
+    headroom: dict[str, bool]
+    migrations: tuple[RunningMigration, ...]
+    advice: tuple[Move, ...]
+    drains: tuple[DrainProgress, ...]
+    resting: tuple[SkippedGuest, ...]
+    refusals: tuple[SkippedGuest, ...]
+    broken_rules: tuple[str, ...]
+    warnings: tuple[str, ...]
+    agents: tuple[Member, ...]
+    candidates: tuple[Member, ...]
+
+    @classmethod
+    def of(cls, status: Status) -> Self:
+        return _copy(
+            cls,
+            status,
+            idle=_refusal(status.idle),
+            migrations=tuple(_copy(RunningMigration, one, **asdict(one.move)) for one in status.migrations),
+            drains=tuple(_copy(DrainProgress, one, left=skipped_guests(one.left)) for one in status.drains),
+            resting=skipped_guests(status.resting),
+            refusals=skipped_guests(status.refusals),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryResult:
+    """The migrations on record, oldest first."""
+
+    migrations: tuple[EndedMigration, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class TargetVerdict:
+    """What moving a guest to one target would bring, or what forbids it."""
+
+    target: str
+    detail: str
+    refusal: RefusalResult | None
+
+
+@dataclass(frozen=True, slots=True)
+class ExplainResult:
+    """Why a guest stays, or with no `refusal` why it is about to move, and its migrations so far."""
+
+    sid: str
+    node: str
+    summary: str
+    refusal: RefusalResult | None
+    targets: tuple[TargetVerdict, ...]
+    rules: tuple[str, ...]
+    migrations: tuple[EndedMigration, ...]
+
+    @classmethod
+    def of(cls, explanation: Explanation, records: Iterable[Record]) -> Self:
+        targets = tuple(_copy(TargetVerdict, one, refusal=_refusal(one.refusal)) for one in explanation.targets)
+        migrations = tuple(map(EndedMigration.of, records))
+        return _copy(cls, explanation, refusal=_refusal(explanation.refusal), targets=targets, migrations=migrations)
+
+
+@dataclass(frozen=True, slots=True)
+class PlanResult:
+    """Moves in a safe order. It is not `complete` if a drain leaves a guest behind or a strict rule stays broken."""
+
+    imbalance: float
+    imbalance_after: float
+    complete: bool
+    moves: tuple[Move, ...]
+    skipped: tuple[SkippedGuest, ...]
+    before: tuple[NodeLoad, ...]
+    after: tuple[NodeLoad, ...]
+    warnings: tuple[str, ...]
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        return _copy(cls, plan, skipped=skipped_guests(plan.skipped))
+
+
+@dataclass(frozen=True, slots=True)
+class OrderResult:
+    """An order that every live leader candidate has stored. `message` says what now holds."""
+
+    order: Order
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class NodesOrderResult(OrderResult):
+    """A stored order about nodes."""
+
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class GuestOrderResult(OrderResult):
+    """A stored order about a guest."""
+
+    sid: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DrainResult:
+    """How far a drain has come, after a wait of `waited_s`. `skipped` has the guests that stay."""
+
+    order: Literal["drain"] = "drain"
+    nodes: tuple[str, ...]
+    state: DrainState
+    complete: bool = False
+    migrations: tuple[EndedMigration, ...] = ()
+    skipped: tuple[SkippedGuest, ...] = ()
+    warnings: tuple[str, ...] = ()
+    waited_s: float = 0.0
+
+    @property
+    def leaves_guests(self) -> bool:
+        """Whether the nodes are neither empty nor expected to become so."""
+        return bool(self.skipped) if self.state == "ordered" else not self.complete
+
+
+@dataclass(frozen=True, slots=True)
+class DoctorResult:
+    """What `crsd doctor` found. It is `ok` if there is no error."""
+
+    ok: bool
+    errors: int
+    warnings: int
+    findings: tuple[Finding, ...]
+
+    @classmethod
+    def of(cls, findings: tuple[Finding, ...]) -> Self:
+        levels = [finding.level for finding in findings]
+        return cls("error" not in levels, levels.count("error"), levels.count("warning"), findings)
+
+
+@dataclass(frozen=True, slots=True)
+class ConfigResult:
+    """A valid configuration file, and the settings in force with it."""
+
+    file: str
+    valid: bool
+    settings: Settings
+
+
+def skipped_guests(skipped: Iterable[Skipped]) -> tuple[SkippedGuest, ...]:
+    return tuple(
+        SkippedGuest(str(one.refusal), one.refusal.reason, one.refusal.setting, one.sid, one.node) for one in skipped
+    )
+
+
+def _refusal(refusal: Refusal | None) -> RefusalResult | None:
+    return RefusalResult(str(refusal), refusal.reason, refusal.setting) if refusal else None
+
+
+def _copy(kind: type[Result], origin: object, /, **given: object) -> Result:
+    """A result with the `given` fields, and each other one from the attribute of its name in `origin`."""
+    copied = {field.name: getattr(origin, field.name) for field in fields(kind) if field.name not in given}
+    return kind(**copied, **given)

@@ -1,10 +1,9 @@
-"""An operator's way to the leader, through the broker."""
+"""Carries an operator's requests to the leader, through whichever broker works. `api` gives them their types."""
 
 import asyncio
 import contextlib
 import itertools
 import secrets
-from typing import Self
 
 from crsd.client.request import NoLeaderError, PendingRequest
 from crsd.files.documents import validate
@@ -16,13 +15,13 @@ from crsd.protocol.topics import Envelope, Topics
 from crsd.settings.schema import Settings
 from crsd.transport.clock import now
 from crsd.transport.credentials import login_for
-from crsd.transport.mqtt import BrokerError, Connection, connect, quiet_leftovers
+from crsd.transport.mqtt import BrokerError, Connection, connect
 
 CONNECT_S = 3.0
 POLL_S = 0.1
 
 
-class AsyncClient:
+class OperatorSession:
     """Connects on the first request, and again after any failure."""
 
     def __init__(self, settings: Settings) -> None:
@@ -33,15 +32,12 @@ class AsyncClient:
         self._numbers = itertools.count()
         self._urls = list(settings.mqtt.brokers)
         self._replies = asyncio.Queue[Reply](maxsize=100)
-        self._held = contextlib.AsyncExitStack()
+        self._resources = contextlib.AsyncExitStack()
         self._connection: Connection | None = None
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
+    async def close(self) -> None:
         self._connection = None
-        await self._held.aclose()
+        await self._resources.aclose()
 
     async def ask(self, verb: Question | Order, **fields: object) -> Reply:
         """The leader's answer. Raises InputError for a wrong name, and UnavailableError if there is no answer."""
@@ -55,9 +51,9 @@ class AsyncClient:
             except NoLeaderError:
                 failures.append(f"no leader of cluster {self._settings.cluster!r} answers on {url}")
             except UnavailableError:
-                await self.__aexit__()
+                await self.close()
                 raise
-            await self.__aexit__()
+            await self.close()
             self._urls.sort(key=url.__eq__)
         raise NoLeaderError(f"{'; '.join(failures)}. Nothing was changed; `crsd doctor` can say more")
 
@@ -65,7 +61,7 @@ class AsyncClient:
         if self._connection is None:
             filters = self._topics.for_operator(self._login.identity, self._session)
             opening = connect(url, self._login, filters, self._deliver, CONNECT_S)
-            self._connection = await self._held.enter_async_context(opening)
+            self._connection = await self._resources.enter_async_context(opening)
         return self._connection
 
     def _deliver(self, topic: str, payload: bytes, retained: bool) -> None:
@@ -82,26 +78,6 @@ class AsyncClient:
                 connection.publish(self._topics.of(envelope), encode(due), envelope.channel.qos)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(POLL_S):
-                    heard = await self._replies.get()
-                if reply := call.receive(heard, now()):
+                    received = await self._replies.get()
+                if reply := call.receive(received, now()):
                     return reply
-
-
-class Client:
-    """The same for code that is not asynchronous."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._client = AsyncClient(settings)
-        self._runner = asyncio.Runner()
-
-    def __enter__(self) -> Self:
-        quiet_leftovers(self._runner.get_loop())
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with self._runner:
-            self._runner.run(self._client.__aexit__())
-
-    def ask(self, verb: Question | Order, **fields: object) -> Reply:
-        """See `AsyncClient.ask`."""
-        return self._runner.run(self._client.ask(verb, **fields))

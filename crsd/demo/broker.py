@@ -27,7 +27,7 @@ async def embedded_broker(port: int = 0) -> AsyncIterator[str]:
             " in a checkout, or name a broker with --broker URL"
         ) from None
 
-    class Mended(Broker):  # type: ignore[misc]
+    class PatchedBroker(Broker):  # type: ignore[misc]
         """amqtt 0.12 sends a new client the retained messages for everyone's filters.
 
         If another client subscribes meanwhile, its loop over the filters breaks, and the new client is left hanging.
@@ -39,7 +39,7 @@ async def embedded_broker(port: int = 0) -> AsyncIterator[str]:
 
     # It reports every client that hangs up.
     logging.getLogger("amqtt").setLevel(logging.CRITICAL)
-    broker = Mended(_CONFIG)
+    broker = PatchedBroker(_CONFIG)
     await broker.start()
     writers = set[asyncio.StreamWriter]()
 

@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Literal
 
-from crsd.client.session import Client
+from crsd.client.api import Client, call
+from crsd.client.results import StatusResult
 from crsd.doctor.broker import NO_LEADER_FIX
 from crsd.model.errors import InputError, UnavailableError
 from crsd.model.hypervisor import Finding
 from crsd.model.text import count
-from crsd.protocol.operator import Member, Status
+from crsd.protocol.operator import Member
 from crsd.settings.digest import shared_settings
 from crsd.settings.schema import Settings
 from crsd.transport.etcd import Etcd
@@ -37,16 +38,14 @@ def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
 def check(settings: Settings, expected_nodes: Collection[str]) -> Iterator[Finding]:
     """Ask the leader, and judge its answer."""
     try:
-        with Client(settings) as client:
-            status = client.ask("status").status
+        status = call(settings, Client.status)
     except UnavailableError as error:
         yield Finding("leader", "error", str(error).partition(". Nothing was changed")[0], NO_LEADER_FIX)
         return
-    if status:
-        yield from judge(status, settings, expected_nodes)
+    yield from judge(status, settings, expected_nodes)
 
 
-def judge(status: Status, settings: Settings, expected_nodes: Collection[str]) -> Iterator[Finding]:
+def judge(status: StatusResult, settings: Settings, expected_nodes: Collection[str]) -> Iterator[Finding]:
     """What a leader's status shows to be amiss, also against this machine's own release and configuration."""
     yield Finding("leader", "ok", f"{status.leader} leads in mode {status.mode}, epoch {status.epoch}")
     yield from _candidates(status)
@@ -58,7 +57,7 @@ def judge(status: Status, settings: Settings, expected_nodes: Collection[str]) -
     yield from _settings(digests | {"this file": shared_settings(settings)})
 
 
-def _candidates(status: Status) -> Iterator[Finding]:
+def _candidates(status: StatusResult) -> Iterator[Finding]:
     live = [candidate for candidate in status.candidates if candidate.live]
     if len(live) == 1 and len(status.agents) > 1:
         detail = f"only {live[0].name} runs, so nothing is balanced while it is down"

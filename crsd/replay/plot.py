@@ -1,4 +1,4 @@
-"""A picture of replays: each node's CPU and memory over time, with the moves marked."""
+"""A plot of replays: each node's CPU and memory over time, with the moves marked."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,9 +21,9 @@ MARKS = {"guest arrives": ("^", "#1a8a3c"), "guest leaves": ("v", "#222222"), "m
 
 
 def check_plot(path: Path) -> None:
-    """Refuse a picture that cannot be made, before the replay takes its time."""
+    """Refuse a plot that cannot be made, before the replay takes its time."""
     if path.suffix.lower() not in FORMATS:
-        raise InputError(f"a picture's name must end in {', '.join(FORMATS)}", file=path)
+        raise InputError(f"a plot's name must end in {', '.join(FORMATS)}", file=path)
     if not path.parent.is_dir():
         raise InputError("its folder does not exist", file=path)
     try:
@@ -48,8 +48,8 @@ def draw(path: Path, replays: Mapping[str, Replay], duration_s: float) -> None:
         for column, (label, replay) in zip(grid.T, replays.items(), strict=True):
             for axes, node in zip(column, shown, strict=True):
                 _draw_node(axes, replay, node, duration_s / unit_s, unit_s, top)
-            moves = count(replay.figures.migrations, "move")
-            column[0].set_title(f"{printable(label)}: overload {replay.figures.overload:,.0f}, {moves}", fontsize=11)
+            moves = count(replay.score.migrations, "move")
+            column[0].set_title(f"{printable(label)}: overload {replay.score.overload:,.0f}, {moves}", fontsize=11)
             column[-1].set_xlabel(unit)
         for axes, node in zip(grid[:, 0], shown, strict=True):
             axes.set_ylabel(printable(names[node])[:18])

@@ -11,8 +11,8 @@ from crsd.actions import Outbox
 from crsd.files.scenario import Scenario
 from crsd.leader.balancer import Balancer
 from crsd.model.hypervisor import Outcome
-from crsd.replay.score import Meter, Score
-from crsd.replay.world import Transfer, World
+from crsd.replay.score import Score, ScoreMeter
+from crsd.replay.world import ReplayWorld, Transfer
 from crsd.scheduler.state.history import History
 from crsd.settings.schema import Settings
 
@@ -23,17 +23,17 @@ PROGRESS_STEPS = 500
 class Replay:
     """What happened in one replay."""
 
-    figures: Score
+    score: Score
     moves: tuple[Transfer, ...]
     nodes: tuple[str, ...]
     peaks: NDArray[np.float32]
     """[point, node, resource] The highest share in each of equal parts of the replay."""
 
 
-class _Leader:
+class _ReplayLeader:
     """The agents' reports and the leader's rounds, each at its own interval. It acts as in `auto` mode."""
 
-    def __init__(self, settings: Settings, world: World, start_s: float) -> None:
+    def __init__(self, settings: Settings, world: ReplayWorld, start_s: float) -> None:
         settings = settings.model_copy(update={"balancer": settings.balancer.model_copy(update={"mode": "auto"})})
         self._world = world
         self._start_s = start_s
@@ -68,10 +68,10 @@ class _Leader:
 
 def replay(scenario: Scenario, settings: Settings | None, progress: Callable[[float], None] | None = None) -> Replay:
     """Replay a scenario under these settings, or with no balancer. `progress` is told the share that is done."""
-    world = World(scenario)
+    world = ReplayWorld(scenario)
     duration_s = scenario.duration_s
-    meter = Meter(len(world.names), duration_s)
-    leader = _Leader(settings, world, scenario.start_s) if settings else None
+    meter = ScoreMeter(len(world.names), duration_s)
+    leader = _ReplayLeader(settings, world, scenario.start_s) if settings else None
     moves = list[Transfer]()
     running = dict[str, Transfer]()
     shares, tell_s = world.shares(), 0.0
@@ -96,4 +96,4 @@ def replay(scenario: Scenario, settings: Settings | None, progress: Callable[[fl
         meter.add(shares, now_s)
         shares = world.shares()
     meter.add(shares, duration_s)
-    return Replay(meter.figures(moves), tuple(moves), world.names, meter.peaks)
+    return Replay(meter.score(moves), tuple(moves), world.names, meter.peaks)

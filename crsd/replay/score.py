@@ -33,7 +33,7 @@ class Score:
     moved_gib: float
 
 
-class Meter:
+class ScoreMeter:
     """Integrates the nodes' shares over time."""
 
     def __init__(self, nodes: int, duration_s: float) -> None:
@@ -53,8 +53,8 @@ class Meter:
             np.maximum(points, shares, out=points)
             self._since_s = until_s
 
-    def figures(self, transfers: Sequence[Transfer]) -> Score:
-        """The figures once the replay is over. A migration that has not ended by then neither fails nor returns."""
+    def score(self, transfers: Sequence[Transfer]) -> Score:
+        """The score once the replay is over. A migration that has not ended by then neither fails nor returns."""
         ended = [transfer for transfer in transfers if transfer.time + transfer.duration <= self._duration_s]
         left_s = dict[tuple[str, str], float]()
         returns = 0

@@ -27,7 +27,7 @@ class Transfer:
     fails: bool
 
 
-class World:
+class ReplayWorld:
     """Knows the trace up to its own time only, and so cannot tell the balancer what is to come."""
 
     def __init__(self, scenario: Scenario) -> None:
@@ -39,14 +39,14 @@ class World:
         # By trace id: a node's own load is one more guest, which never leaves it.
         self._where = np.array([*(self._place[guest.node] for guest in self._guests), *self._place.values()], np.intp)
         self._counts = np.array([guest.state == "running" for guest in self._guests] + [True] * len(self._nodes))
-        self._figures = np.zeros((len(self._where), 3))
+        self._stats = np.zeros((len(self._where), 3))
         """[id] Cores, footprint, and the guest's own view of its memory."""
         self._used = np.zeros((len(self._nodes), 2))
         self._online = np.array([node.state != "offline" for node in self._nodes])
         self._size = np.array([(node.maxcpu, node.maxmem) for node in self._nodes], float)[self._online].clip(1e-9)
         self.names = tuple(node.name for node in self._nodes if node.state != "offline")
         """The nodes that `shares` tells of."""
-        self._flying: dict[int, int] = {}
+        self._migrating: dict[int, int] = {}
         self._row = 0
         self.next_change_s = 0.0
         self._reported = list(self._guests)
@@ -62,9 +62,9 @@ class World:
         ids = self._trace.ids[self._row : end]
         cpu, mem, memhost = self._trace.figures[self._row : end].T
         ids, first = np.unique(ids, return_index=True)
-        figures = np.column_stack([cpu, np.where(memhost > 0, memhost, mem), mem])[first] * self._counts[ids, None]
-        np.add.at(self._used, self._where[ids], (figures - self._figures[ids])[:, :2])
-        self._figures[ids] = figures
+        stats = np.column_stack([cpu, np.where(memhost > 0, memhost, mem), mem])[first] * self._counts[ids, None]
+        np.add.at(self._used, self._where[ids], (stats - self._stats[ids])[:, :2])
+        self._stats[ids] = stats
         self._stale[ids] = True
         self._is_reported = False
         self._row = end
@@ -73,9 +73,9 @@ class World:
     def start(self, sid: str, target: str, reason: str, now_s: float) -> Transfer:
         """Begin a migration."""
         guest = self._index[sid]
-        size = float(self._figures[guest, 1])
+        size = float(self._stats[guest, 1])
         source = self._nodes[self._where[guest]].name
-        self._flying[guest] = self._place[target]
+        self._migrating[guest] = self._place[target]
         self._touch(guest)
         duration_s = SETUP_S + size / self._scenario.bandwidth
         return Transfer(now_s, sid, source, target, reason, duration_s, round(size), sid in self._scenario.failing)
@@ -84,10 +84,10 @@ class World:
         """End a migration. A guest that fails stays where it was."""
         guest = self._index[transfer.sid]
         self._touch(guest)
-        target = self._flying.pop(guest)
+        target = self._migrating.pop(guest)
         if not transfer.fails:
-            self._used[self._where[guest]] -= self._figures[guest, :2]
-            self._used[target] += self._figures[guest, :2]
+            self._used[self._where[guest]] -= self._stats[guest, :2]
+            self._used[target] += self._stats[guest, :2]
             self._where[guest] = target
 
     def shares(self) -> Floats:
@@ -103,31 +103,31 @@ class World:
 
     def _use(self) -> Floats:
         used = self._used.clip(0)
-        for guest, target in self._flying.items():
+        for guest, target in self._migrating.items():
             used[[self._where[guest], target], 0] += MIGRATION_CORES
-            used[target, 1] += self._figures[guest, 1]
+            used[target, 1] += self._stats[guest, 1]
         return used
 
     def _touch(self, guest: int) -> None:
-        self._stale[[guest, len(self._guests) + self._where[guest], len(self._guests) + self._flying[guest]]] = True
+        self._stale[[guest, len(self._guests) + self._where[guest], len(self._guests) + self._migrating[guest]]] = True
         self._is_reported = False
 
     def _report(self) -> None:
         stale = np.flatnonzero(self._stale[: len(self._guests)])
-        for index, figures, node in zip(
-            stale.tolist(), self._figures[stale].tolist(), self._where[stale].tolist(), strict=True
+        for index, stats, node in zip(
+            stale.tolist(), self._stats[stale].tolist(), self._where[stale].tolist(), strict=True
         ):
             self._reported[index] = _measured(
-                self._guests[index], self._nodes[node].name, figures, index in self._flying
+                self._guests[index], self._nodes[node].name, stats, index in self._migrating
             )
         used = self._use().tolist()
         guests_where = self._where[: len(self._guests)]
-        for node in sorted({*self._where[self._stale].tolist(), *self._flying.values()}):
+        for node in sorted({*self._where[self._stale].tolist(), *self._migrating.values()}):
             if self._online[node]:
                 guests = tuple(self._reported[index] for index in np.flatnonzero(guests_where == node).tolist())
                 arriving = {
-                    self._guests[guest].sid: round(self._figures[guest, 1])
-                    for guest, target in self._flying.items()
+                    self._guests[guest].sid: round(self._stats[guest, 1])
+                    for guest, target in self._migrating.items()
                     if target == node
                 }
                 host = replace(self._nodes[node], cpu=used[node][0], mem=round(used[node][1]), arcsize=0)
@@ -135,7 +135,7 @@ class World:
         self._stale[:], self._is_reported = False, True
 
 
-def _measured(guest: Guest, node: str, figures: list[float], migrating: bool) -> Guest:
-    cpu, footprint, mem = figures
+def _measured(guest: Guest, node: str, stats: list[float], migrating: bool) -> Guest:
+    cpu, footprint, mem = stats
     lock = "migrate" if migrating else guest.lock
     return replace(guest, node=node, cpu=cpu, mem=round(mem), memhost=round(footprint), lock=lock, migrating_to=None)

@@ -29,7 +29,7 @@ def measure(folder, steady):
     start = time.process_time()
     scenario = load_scenario(folder)
     read = time.process_time()
-    figures = replay(scenario, settings(balancer={"steady": steady})).figures
+    figures = replay(scenario, settings(balancer={"steady": steady})).score
     return figures, read - start, time.process_time() - read, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 

@@ -29,7 +29,7 @@ def test_json_holds_the_moves_and_every_configuration(folder):
     assert "empty.toml: 50% replayed" in done.stderr
 
 
-def test_the_table_and_the_picture_show_every_configuration(folder):
+def test_the_table_and_the_plot_show_every_configuration(folder):
     done = simulate(folder, "--compare", "[red]$x$.toml", "--plot", "week.svg")
     assert done.returncode == 0
     assert "Warning" not in done.stderr
@@ -42,7 +42,7 @@ def test_the_table_and_the_picture_show_every_configuration(folder):
     ("arguments", "message"),
     [
         ((), "trace.csv: line 2: the id 'vm:99' is not in the cluster file"),
-        (("--plot", "week.doc"), "week.doc: a picture's name must end in .png"),
+        (("--plot", "week.doc"), "week.doc: a plot's name must end in .png"),
         (("--plot", "absent/week.png"), "its folder does not exist"),
         (("--compare", "absent.toml"), "absent.toml"),
     ],

@@ -14,15 +14,15 @@ from crsd.model.units import GIB
 HOUR = 3600
 
 
-def scenario_of(cluster, step_s, figures, **conditions):
-    """`figures` is [step, id, (cpu, mem, memhost)], with the nodes' own loads after the guests'."""
-    steps, ids, _ = figures.shape
+def scenario_of(cluster, step_s, stats, **conditions):
+    """`stats` is [step, id, (cpu, mem, memhost)], with the nodes' own loads after the guests'."""
+    steps, ids, _ = stats.shape
     times, places = np.repeat(np.arange(steps) * float(step_s), ids), np.tile(np.arange(ids, dtype=np.int32), steps)
-    return Scenario(cluster, Trace(times, places, figures.reshape(-1, 3)), float(steps * step_s), **conditions)
+    return Scenario(cluster, Trace(times, places, stats.reshape(-1, 3)), float(steps * step_s), **conditions)
 
 
 def table_of(scenario, step_s):
-    """The figures as [step, id, 3], each row holding until its id's next."""
+    """The stats as [step, id, 3], each row holding until its id's next."""
     trace, times = scenario.trace, np.arange(0, scenario.duration_s, step_s)
     table = np.zeros((len(times), len(trace_ids(scenario.cluster)), 3))
     for place in np.unique(trace.ids):
@@ -36,15 +36,15 @@ def bursty(seed=0, hours=6, nodes=4, **conditions):
     rng, guests, steps = np.random.default_rng(seed), 8 * nodes, hours * 12
     cores = np.where(np.arange(guests) < 2 * nodes, 6, 1)
     busy = np.logical_xor.accumulate(rng.random((steps, guests)) < 0.06)
-    figures = np.zeros((steps, guests + nodes, 3))
-    figures[:, :guests, 0] = (cores * np.where(busy, 0.9, 0.1) * rng.uniform(0.9, 1.1, busy.shape)).round(2)
-    figures[:, :guests, 1] = np.where(cores > 1, 6, 3) * GIB
-    figures[:, guests:, :2] = 0.3, 2 * GIB
+    stats = np.zeros((steps, guests + nodes, 3))
+    stats[:, :guests, 0] = (cores * np.where(busy, 0.9, 0.1) * rng.uniform(0.9, 1.1, busy.shape)).round(2)
+    stats[:, :guests, 1] = np.where(cores > 1, 6, 3) * GIB
+    stats[:, guests:, :2] = 0.3, 2 * GIB
     cluster = Cluster(
         tuple(Node(f"n{node}", 16, 64 * GIB) for node in range(nodes)),
         tuple(Guest(f"vm:{100 + i}", f"n{i % (nodes - 1)}", int(cores[i]), 8 * GIB) for i in range(guests)),
     )
-    return scenario_of(cluster, 300, figures, **conditions)
+    return scenario_of(cluster, 300, stats, **conditions)
 
 
 def jittered(scenario, seed=0):

@@ -6,8 +6,8 @@ import pytest
 from crsd.model.cluster import Cluster, Guest, Node, Rule
 from crsd.model.units import GIB
 from crsd.replay.run import replay
-from crsd.replay.score import Meter
-from crsd.replay.world import Transfer, World
+from crsd.replay.score import ScoreMeter
+from crsd.replay.world import ReplayWorld, Transfer
 from crsd.scheduler.whole_plan import plan
 from tests.replay.made import HOUR, bursty, jittered, scenario_of, table_of
 from tests.support import settings
@@ -26,15 +26,15 @@ def crowded(**conditions):
 
 
 def test_overload_is_hours_times_points_and_includes_the_migration():
-    assert replay(crowded(), None).figures.overload == pytest.approx(20)
+    assert replay(crowded(), None).score.overload == pytest.approx(20)
     result = replay(crowded(bandwidth=1e8), settings())
     assert [(move.time, move.sid, move.duration) for move in result.moves] == [(60, "vm:1", 15)]
-    assert result.figures.overload == pytest.approx((60 * 20 + 15 * 32.5) / HOUR)
-    assert result.figures.moved_gib == 1e9 / GIB
+    assert result.score.overload == pytest.approx((60 * 20 + 15 * 32.5) / HOUR)
+    assert result.score.moved_gib == 1e9 / GIB
 
 
 def test_a_guest_in_flight_counts_on_both_nodes():
-    world = World(crowded())
+    world = ReplayWorld(crowded())
     transfer = world.start("vm:1", "b", "", 0)
     assert (world.shares() * [8, 32 * GIB]).tolist() == [[9, 2e9], [1, 1e9]]
     assert [sample.arriving for sample in world.samples()] == [{}, {"vm:1": 10**9}]
@@ -44,14 +44,14 @@ def test_a_guest_in_flight_counts_on_both_nodes():
 
 def test_failing_guests_are_tried_max_attempts_times_and_stay():
     result = replay(crowded(failing=frozenset({"vm:1", "vm:2"})), settings(limits={"max_attempts": 2}))
-    assert (result.figures.migrations, result.figures.failed) == (4, 4)
-    assert result.figures.overload > 20
+    assert (result.score.migrations, result.score.failed) == (4, 4)
+    assert result.score.overload > 20
 
 
 def test_a_return_is_a_move_back_within_six_hours():
     trips = [(0, "a", "b"), (5, "b", "a"), (12, "a", "b")]
     moves = [Transfer(hour * HOUR, "vm:1", source, target, "", 9, GIB, False) for hour, source, target in trips]
-    assert Meter(2, 24 * HOUR).figures(moves).returns == 1
+    assert ScoreMeter(2, 24 * HOUR).score(moves).returns == 1
 
 
 def test_intervals_blackouts_and_rules_bind_as_in_the_leader():
@@ -67,7 +67,7 @@ def test_intervals_blackouts_and_rules_bind_as_in_the_leader():
 def test_offline_nodes_and_stopped_guests_count_for_nothing():
     guests = [Guest("vm:1", "a", 8, GIB, 8, GIB, state="stopped"), Guest("vm:2", "c", 8, GIB, 8, GIB)]
     result = replay(constant(guests, HOUR, (*PAIR, Node("c", state="offline"))), settings())
-    assert (result.nodes, result.figures.overload, result.moves) == (("a", "b"), 0, ())
+    assert (result.nodes, result.score.overload, result.moves) == (("a", "b"), 0, ())
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -92,11 +92,11 @@ def test_jitter_in_every_report_adds_no_more_than_a_quarter_to_the_moves():
 
 def test_one_dominant_guest_stays_for_a_day_while_the_nodes_wander():
     steps = 24 * 60
-    figures = np.zeros((steps, 3, 3))
-    figures[:, 0] = 0.2, 6.94 * GIB, 8.15 * GIB
+    stats = np.zeros((steps, 3, 3))
+    stats[:, 0] = 0.2, 6.94 * GIB, 8.15 * GIB
     wander = np.sin(np.random.default_rng(0).normal(0, 0.2, (steps, 2, 2)).cumsum(axis=0))
-    figures[:, 1:, :2] = [0.15, 3 * GIB] + wander * 0.005 * [8, 32 * GIB]
-    scenario = scenario_of(Cluster(PAIR, (Guest("vm:100", "a", 4, 8 * GIB),)), 60, figures)
+    stats[:, 1:, :2] = [0.15, 3 * GIB] + wander * 0.005 * [8, 32 * GIB]
+    scenario = scenario_of(Cluster(PAIR, (Guest("vm:100", "a", 4, 8 * GIB),)), 60, stats)
     assert replay(scenario, settings()).moves == ()
 
 
@@ -105,7 +105,7 @@ def test_the_predicted_imbalance_is_the_one_measured_afterwards(kind, memhost):
     guests = [Guest(f"{kind}:{i}", "a", 4, 16 * GIB, 0.2, int(6.94 * GIB), memhost) for i in range(3)]
     scenario = constant(guests, HOUR)
     scenario.trace.figures[3:, :2] = 0.15, 3 * GIB
-    world = World(scenario)
+    world = ReplayWorld(scenario)
 
     def measured():
         samples = world.samples()

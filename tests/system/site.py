@@ -8,10 +8,9 @@ from datetime import datetime
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from crsd.client.session import Client
 from crsd.model.errors import UnavailableError
 from crsd.settings.load import load_settings
-from tests.support import CRSD, crsd, wait_for
+from tests.support import CRSD, ask, crsd, wait_for
 from tests.system.processes import HTTP, Process
 from tests.system.servers import Etcd, Mosquitto
 
@@ -167,8 +166,8 @@ class Site:
         """The leader's reply to a question or an order, once there is a leader to give it."""
 
         def reply():
-            with contextlib.suppress(UnavailableError), Client(load_settings(self.config_file)) as client:
-                return client.ask(verb, **fields)
+            with contextlib.suppress(UnavailableError):
+                return ask(load_settings(self.config_file), verb, **fields)
 
         return wait_for(reply, f"an answer to {verb!r}")
 

@@ -31,12 +31,13 @@ def check_config(
     as_json: JsonOption = False,
 ) -> None:
     """Validate a configuration file without starting anything."""
+    from crsd.client.results import ConfigResult
     from crsd.settings.load import DEFAULT_PATH
 
     path = file or config or DEFAULT_PATH
     settings = settings_from(path)
     if as_json:
-        print_json({"file": str(path), "valid": True, "settings": settings.model_dump(mode="json")})
+        print_json(ConfigResult(str(path), valid=True, settings=settings))
     else:
         balancer = settings.balancer
         print(printable(f"{path} is valid: cluster {settings.cluster}, mode {balancer.mode}, policy {balancer.policy}"))

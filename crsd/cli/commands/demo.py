@@ -1,5 +1,6 @@
 """`crsd demo`."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -19,8 +20,10 @@ def demo(
     """Watch crsd even out a simulated cluster. Touches no real one."""
     import uvloop
 
-    from crsd.cli.commands.demo_run import run_demo
     from crsd.cli.values import option_value
+    from crsd.cli.views.demo import demo_display, summary
+    from crsd.cli.views.layout import report_console
+    from crsd.demo.run import run_demo
     from crsd.model.units import parse_duration
     from crsd.settings.addresses import parse_broker
     from crsd.settings.schema import Settings
@@ -32,6 +35,8 @@ def demo(
         option_value("--broker", parse_broker, broker)
     # The file of a real installation is read only when it is named.
     given = settings_from(config) if config else Settings(node="demo")
-    story = uvloop.run(run_demo(given, broker, duration_s, as_json=as_json))
+    out = report_console(stderr=as_json)
+    state = uvloop.run(run_demo(given, broker, duration_s, partial(demo_display, out)))
+    out.print(summary(state))
     if as_json:
-        print_json(story.as_json())
+        print_json(state.result())

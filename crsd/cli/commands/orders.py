@@ -1,17 +1,15 @@
 """`crsd drain`, `undrain`, `pause`, `resume` and `retry`. Giving any of them twice is harmless."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from crsd.cli.commands.questions import SidArgument
-from crsd.cli.common import INCOMPLETE, ConfigOption, JsonOption, print_json, settings_from
+from crsd.cli.common import INCOMPLETE, ConfigOption, GuestArgument, JsonOption, print_json, settings_from
 from crsd.model.errors import InputError
 from crsd.model.text import printable
 
 if TYPE_CHECKING:
-    from crsd.protocol.operator import Order
+    from crsd.client.results import OrderResult
 
 DEFAULT_TIMEOUT = "1h"
 
@@ -33,9 +31,11 @@ def drain(
     as_json: JsonOption = False,
 ) -> None:
     """Empty a node, and keep it empty until `crsd undrain`."""
-    from crsd.cli.commands.draining import Draining
     from crsd.cli.values import option_value, parse_ceiling
-    from crsd.client.session import Client
+    from crsd.cli.views.drain import DrainView, print_dry_run
+    from crsd.cli.views.layout import report_console
+    from crsd.client.api import Client, call
+    from crsd.client.drain import drain as run_drain
     from crsd.model.units import parse_duration
 
     share = None if ceiling is None else option_value("--ceiling", parse_ceiling, ceiling)
@@ -44,38 +44,56 @@ def drain(
     if wait and dry_run:
         raise InputError("moves nothing, so there is nothing to wait for: leave out one of them", place="--dry-run")
     settings = settings_from(config)
-    with Client(settings) as client:
-        draining = Draining(client, settings, tuple(dict.fromkeys(nodes)), share, as_json=as_json)
-        well = draining.rehearse() if dry_run else draining.order(timeout_s if wait else None)
-    if not well:
+    names = tuple(dict.fromkeys(nodes))
+    out = report_console(stderr=as_json)
+    if dry_run:
+        plan = call(settings, Client.plan, names, share, balance=False)
+        if as_json:
+            print_json(plan)
+        else:
+            print_dry_run(out, plan)
+        raise typer.Exit(0 if plan.complete else INCOMPLETE)
+    view = DrainView(out, names)
+    with view.progress():
+        result = call(settings, run_drain, names, ceiling=share, wait_s=timeout_s if wait else None, notify=view.show)
+    if as_json:
+        print_json(result)
+    else:
+        view.print_result(result)
+    if result.leaves_guests:
         raise typer.Exit(INCOMPLETE)
 
 
 def undrain(nodes: NodesArgument, config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Put a drained node back in service."""
-    _order("undrain", config, as_json, nodes=tuple(dict.fromkeys(nodes)))
+    from crsd.client.api import Client, call
+
+    _print(call(settings_from(config), Client.undrain, tuple(dict.fromkeys(nodes))), as_json)
 
 
 def pause(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Start no new migration, not even for a drain. Those under way go on."""
-    _order("pause", config, as_json)
+    from crsd.client.api import Client, call
+
+    _print(call(settings_from(config), Client.pause), as_json)
 
 
 def resume(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """End a pause."""
-    _order("resume", config, as_json)
+    from crsd.client.api import Client, call
+
+    _print(call(settings_from(config), Client.resume), as_json)
 
 
-def retry(sid: SidArgument, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+def retry(sid: GuestArgument, config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Release a parked guest, and forget its failures."""
-    _order("retry", config, as_json, sid=sid)
+    from crsd.client.api import Client, call
+
+    _print(call(settings_from(config), Client.retry, sid), as_json)
 
 
-def _order(verb: "Order", config: Path | None, as_json: bool, **fields: Any) -> None:
-    from crsd.client.asking import ask_once
-
-    text = ask_once(settings_from(config), verb, **fields).text
+def _print(result: "OrderResult", as_json: bool) -> None:
     if as_json:
-        print_json({"order": verb, **fields, "message": text})
+        print_json(result)
     else:
-        print(printable(text))
+        print(printable(result.message))

@@ -1,17 +1,12 @@
 """`crsd plan` and `crsd place`: what would happen, on a cluster file or on the live cluster."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import Annotated
 
 import typer
 
-from crsd.cli.common import INCOMPLETE, ConfigOption, JsonOption, console, print_json, settings_from
+from crsd.cli.common import INCOMPLETE, ConfigOption, JsonOption, print_json, settings_from
 from crsd.model.errors import InputError
-
-if TYPE_CHECKING:
-    from crsd.model.cluster import Cluster
-    from crsd.model.moves import Plan
 
 ClusterArgument = Annotated[
     Path | None,
@@ -35,7 +30,8 @@ def plan(
 ) -> None:
     """Show the moves that crsd would make. Nothing is moved."""
     from crsd.cli.values import option_value, parse_ceiling
-    from crsd.cli.views.plans import plan_as_json, print_plan
+    from crsd.cli.views.layout import console
+    from crsd.cli.views.plans import print_plan
 
     settings = settings_from(config)
     nodes = tuple(dict.fromkeys(drain or ()))
@@ -43,19 +39,17 @@ def plan(
     if share is not None and not nodes:
         raise InputError("applies to a drain: add --drain NODE, or set limits.memory_ceiling", place="--ceiling")
     if file is None:
-        from crsd.client.asking import ask_once
+        from crsd.client.api import Client, call
 
-        result = cast("Plan", ask_once(settings, "plan", nodes=nodes, ceiling=share).plan)
+        result = call(settings, Client.plan, nodes, share)
     else:
-        from crsd.scheduler import whole_plan
+        from crsd.client.offline import plan_file
 
-        cluster, gaps = _read_cluster(file)
-        result = whole_plan.plan(cluster, settings, drain=nodes, ceiling=share)
-        result = replace(result, warnings=(*gaps, *result.warnings))
+        result = plan_file(file, settings, nodes, share)
     if as_json:
-        print_json(plan_as_json(result))
+        print_json(result)
     else:
-        print_plan(console(), result, settings)
+        print_plan(console(), result)
     if not result.complete:
         raise typer.Exit(INCOMPLETE)
 
@@ -69,31 +63,22 @@ def place(
 ) -> None:
     """Rank the nodes for a new guest, best first."""
     from crsd.cli.values import option_value, parse_cores, parse_memory
+    from crsd.cli.views.layout import console
     from crsd.cli.views.plans import print_placements
-    from crsd.scheduler import placement
+    from crsd.client import offline
 
     cores = option_value("--maxcpu", parse_cores, maxcpu)
     size = option_value("--maxmem", parse_memory, maxmem)
     settings = settings_from(config)
     if file is None:
-        from crsd.client.asking import ask_once
+        from crsd.client.api import Client, call
 
-        cluster = cast("Cluster", ask_once(settings, "snapshot").cluster)
-        gaps = list[str]()
+        cluster = call(settings, Client.snapshot)
+        warnings = list[str]()
     else:
-        cluster, gaps = _read_cluster(file)
-    ranked = placement.place(cluster, cores, size, settings)
+        cluster, warnings = offline.read_cluster(file)
+    result = offline.place(cluster, cores, size, settings, warnings)
     if as_json:
-        print_json({"nodes": ranked, "warnings": gaps})
+        print_json(result)
     else:
-        print_placements(console(), ranked, gaps, settings)
-
-
-def _read_cluster(file: Path) -> tuple["Cluster", list[str]]:
-    """The cluster in a file of either kind, and a sentence for each kind of fact that the file lacks."""
-    from crsd.drivers.proxmox.stats.resources import cluster_from_resources
-    from crsd.files.cluster_file import is_resources_reply, parse_cluster
-    from crsd.files.documents import read_document
-
-    data = read_document(file)
-    return cluster_from_resources(data, file) if is_resources_reply(data) else (parse_cluster(data, file), [])
+        print_placements(console(), result)

@@ -3,23 +3,19 @@
 import contextlib
 import sys
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, cast
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from crsd.cli.common import ConfigOption, JsonOption, print_json, settings_from
+from crsd.cli.common import ConfigOption, GuestArgument, JsonOption, print_json, settings_from
 from crsd.model.errors import UnavailableError
-from crsd.model.text import printable
 
 if TYPE_CHECKING:
-    from crsd.model.moves import Explanation
-    from crsd.protocol.operator import Status
+    from crsd.client.results import StatusResult
     from crsd.settings.schema import Settings
 
 WATCH_S = 2.0
-
-SidArgument = Annotated[str, typer.Argument(metavar="SID", help="The guest, such as vm:100.")]
 
 
 def status(
@@ -28,17 +24,19 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Show the nodes' loads, what the leader is doing, and why."""
-    from crsd.client.asking import ask_once
+    from crsd.cli.views.status import print_status, watch_in_a_pipe, watch_on_screen
+    from crsd.client.api import Client, call
 
     settings = settings_from(config)
+    show = print_json if as_json else print_status
     if not watch:
-        _print_status(cast("Status", ask_once(settings, "status").status), settings, as_json)
+        show(call(settings, Client.status))
         return
-    with contextlib.suppress(KeyboardInterrupt):
+    with contextlib.suppress(KeyboardInterrupt), contextlib.closing(_statuses(settings)) as statuses:
         if sys.stdout.isatty() and not as_json:
-            _watch_on_screen(settings)
+            watch_on_screen(statuses, WATCH_S)
         else:
-            _watch_in_a_pipe(settings, as_json)
+            watch_in_a_pipe(statuses, show, stamped=not as_json)
 
 
 def history(
@@ -46,89 +44,38 @@ def history(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List past migrations, with their reason, outcome and effect."""
+    """List the migrations on record, with their reason, outcome and effect."""
     from crsd.cli.views.history import HistoryView
-    from crsd.cli.views.listing import report_console
-    from crsd.client.asking import ask_once
-    from crsd.client.results import records_as_json
+    from crsd.cli.views.layout import report_console
+    from crsd.client.api import Client, call
 
-    records = ask_once(settings_from(config), "history").records[-(last or 0) :]
-    out = report_console()
+    result = call(settings_from(config), Client.history, last)
     if as_json:
-        print_json({"migrations": records_as_json(records)})
+        print_json(result)
     else:
-        out.print(HistoryView(records) if records else "No migration is on record.")
+        report_console().print(HistoryView(result.migrations) if result.migrations else "No migration is on record.")
 
 
-def explain(sid: SidArgument, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+def explain(sid: GuestArgument, config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Say why a guest last moved, and why it stays or is about to move."""
     from crsd.cli.views.history import explanation_view
-    from crsd.cli.views.listing import report_console
-    from crsd.client.asking import ask_once
-    from crsd.client.results import explanation_as_json
+    from crsd.cli.views.layout import report_console
+    from crsd.client.api import Client, call
 
-    reply = ask_once(settings_from(config), "explain", sid=sid)
-    out = report_console()
-    explanation = cast("Explanation", reply.explanation)
+    result = call(settings_from(config), Client.explain, sid)
     if as_json:
-        print_json(explanation_as_json(explanation, reply.records))
+        print_json(result)
     else:
-        out.print(explanation_view(explanation, reply.records))
+        report_console().print(explanation_view(result))
 
 
-def _print_status(status: "Status", settings: "Settings", as_json: bool) -> None:
-    from crsd.cli.views.listing import report_console
-    from crsd.cli.views.status import status_view
-    from crsd.client.results import status_as_json
+def _statuses(settings: "Settings") -> Generator["StatusResult | UnavailableError", None, None]:
+    from crsd.client.api import BlockingClient, Client
 
-    if as_json:
-        print_json(status_as_json(status))
-    else:
-        out = report_console()
-        out.print(status_view(status, settings, plain=out.options.ascii_only))
-
-
-def _statuses(settings: "Settings") -> Iterator["Status | UnavailableError"]:
-    from crsd.client.asking import status_of
-    from crsd.client.session import Client
-
-    with Client(settings) as client:
+    with BlockingClient(settings) as client:
         while True:
             try:
-                yield status_of(client)
+                yield client.call(Client.status)
             except UnavailableError as error:
                 yield error
             time.sleep(WATCH_S)
-
-
-def _watch_in_a_pipe(settings: "Settings", as_json: bool) -> None:
-    for news in _statuses(settings):
-        if isinstance(news, UnavailableError):
-            print(f"crsd: {printable(news)}", file=sys.stderr)
-            continue
-        if not as_json:
-            print(f"--- {time.strftime('%X')}")
-        _print_status(news, settings, as_json)
-        sys.stdout.flush()
-
-
-def _watch_on_screen(settings: "Settings") -> None:
-    from rich.console import Group
-    from rich.live import Live
-
-    from crsd.cli.views.listing import report_console
-    from crsd.cli.views.loads import cell
-    from crsd.cli.views.status import status_view
-
-    out = report_console()
-    view = Group()
-    since = ""
-    with Live(cell("Asking the leader", "dim"), console=out, screen=True, refresh_per_second=2) as screen:
-        for news in _statuses(settings):
-            if isinstance(news, UnavailableError):
-                top = cell(f"{since and f'As of {since}: '}{news}", "bold red")
-            else:
-                view = status_view(news, settings, plain=out.options.ascii_only)
-                since = time.strftime("%X")
-                top = cell(f"{since}, every {WATCH_S:g} s. Ctrl-C ends.", "dim")
-            screen.update(Group(top, "", view), refresh=True)

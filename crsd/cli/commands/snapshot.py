@@ -1,23 +1,21 @@
-"""`crsd snapshot`: the live cluster as a cluster file, or with its past as a scenario."""
+"""`crsd snapshot`: the live cluster as a cluster file, or with its history as a scenario."""
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from crsd.cli.common import ConfigOption, JsonOption, console, print_json, settings_from
+from crsd.cli.common import ConfigOption, JsonOption, print_json, settings_from
 from crsd.model.errors import InputError, UnavailableError
 from crsd.model.text import count, printable
 
 if TYPE_CHECKING:
-    from crsd.client.session import Client
+    from crsd.client.offline import SavedScenario
     from crsd.model.cluster import Cluster
     from crsd.model.series import Series
-
-_DAY_S = 86400
 
 
 def snapshot(
@@ -25,7 +23,7 @@ def snapshot(
         str | None, typer.Option(metavar="URL", help="Read a Proxmox VE cluster through its API, with no broker.")
     ] = None,
     history: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save the past week there, as a scenario for `crsd simulate`.")
+        Path | None, typer.Option(metavar="DIR", help="Save the last week there, as a scenario for `crsd simulate`.")
     ] = None,
     token_file: Annotated[
         Path | None,
@@ -40,34 +38,28 @@ def snapshot(
     """Print the cluster as a file for `crsd plan`, or save its history. Changes nothing."""
     settings = settings_from(config)
     if proxmox is not None:
+        from crsd.cli.views.layout import console
         from crsd.drivers.proxmox.remote import RemoteCluster
 
         remote = RemoteCluster(proxmox, settings, token_file=token_file, ca_file=ca_file)
         with console(stderr=True).status("Reading the cluster"):
             cluster, warnings = remote.snapshot()
-        _put_out(cluster, remote.history(cluster), warnings, history, as_json)
+        _output(cluster, remote.history(cluster), warnings, history, as_json)
         return
     if token_file or ca_file:
         raise InputError("applies to --proxmox URL: add that", place="--token-file" if token_file else "--ca-file")
 
-    from crsd.client.session import Client
+    from crsd.client.api import BlockingClient, Client
 
-    with Client(settings) as client:
-        cluster = cast("Cluster", client.ask("snapshot").cluster)
+    with BlockingClient(settings) as client:
+        cluster = client.call(Client.snapshot)
         if not cluster.nodes:
             raise UnavailableError("no agent has reported to the leader, so there is no cluster to save")
-        _put_out(cluster, _leaders_past(client), [], history, as_json)
+        _output(cluster, client.all_load_history(), [], history, as_json)
 
 
-def _leaders_past(client: "Client") -> Iterator["Series"]:
-    after = ""
-    while page := client.ask("past", after=after).series:
-        yield from page
-        after = page[-1].id
-
-
-def _put_out(
-    cluster: "Cluster", past: Iterator["Series"], warnings: list[str], folder: Path | None, as_json: bool
+def _output(
+    cluster: "Cluster", history: Iterator["Series"], warnings: list[str], folder: Path | None, as_json: bool
 ) -> None:
     from crsd.files.cluster_file import dump_cluster
     from crsd.model.units import show_duration
@@ -76,41 +68,27 @@ def _put_out(
     if folder is None:
         print(json.dumps(dump_cluster(cluster), indent=None if as_json else 2))
         return
-    series, span_s = _save(folder, cluster, past)
-    if span_s < _DAY_S:
-        warnings.append(f"only {show_duration(span_s)} of history is on record, which says little about a setting")
-        _warn(warnings[-1:])
-    nodes = len(cluster.nodes)
-    guests = len(cluster.guests)
+    saved = _save(folder, cluster, history, warnings)
+    _warn(saved.warnings[len(warnings) :])
     if as_json:
-        sizes = {"nodes": nodes, "guests": guests, "series": series, "span_s": span_s}
-        print_json({"scenario": folder, **sizes, "warnings": warnings})
+        print_json(saved)
     else:
-        what = f"{show_duration(span_s)} of {count(nodes, 'node')} and {count(guests, 'guest')}"
+        what = f"{show_duration(saved.span_s)} of {count(saved.nodes, 'node')} and {count(saved.guests, 'guest')}"
         print(printable(f"Saved {what} in {folder}. `crsd simulate` replays it."))
 
 
-def _save(folder: Path, cluster: "Cluster", past: Iterator["Series"]) -> tuple[int, float]:
-    """Write the scenario. Gives how many guests and nodes have a past, and the seconds that it spans."""
+def _save(folder: Path, cluster: "Cluster", history: Iterator["Series"], warnings: list[str]) -> "SavedScenario":
     from rich.progress import track
 
-    from crsd.files.scenario import trace_ids, write_scenario
+    from crsd.cli.views.layout import console
+    from crsd.client.offline import save_scenario
 
-    ids = set(trace_ids(cluster))
-    ends = list[float]()
     errors = console(stderr=True)
-
-    def noted() -> Iterator["Series"]:
-        hidden = not errors.is_terminal
-        for series in track(past, "Reading the history", len(ids), console=errors, transient=True, disable=hidden):
-            if series.times and series.id in ids:
-                ends.extend((min(series.times), max(series.times)))
-            yield series
-
-    write_scenario(folder, cluster, noted())
-    return len(ends) // 2, max(ends, default=0) - min(ends, default=0)
+    total = len(cluster.nodes) + len(cluster.guests)
+    shown = track(history, "Reading the history", total, console=errors, transient=True, disable=not errors.is_terminal)
+    return save_scenario(folder, cluster, shown, warnings)
 
 
-def _warn(warnings: list[str]) -> None:
+def _warn(warnings: Sequence[str]) -> None:
     for warning in warnings:
         print(f"Warning: {printable(warning)}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Past migrations and explanations, for people."""
+"""The history of migrations, and explanations, for people."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,14 +7,14 @@ from datetime import datetime
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.text import Text
 
-from crsd.cli.views.listing import Listing, Row, route
-from crsd.cli.views.loads import cell
-from crsd.model.moves import Explanation, Verdict
+from crsd.cli.views.layout import Row, Rows, cell, route, width_of
+from crsd.client.results import EndedMigration, ExplainResult, TargetVerdict
 from crsd.model.units import show_duration
-from crsd.protocol.ledger import Record
 
-RECORDS_EXPLAINED = 5
-_HEADINGS = ("Started", "Guest", "Move", "Outcome", "Took", "Before", "Predicted", "Measured", "Reason")
+MIGRATIONS_EXPLAINED = 5
+_IMBALANCES = ("Before", "Predicted", "Measured")
+_HEADINGS = ("Started", "Guest", "Move", "Outcome", "Took", *_IMBALANCES, "Reason")
+_LEAST_FOR_REASON = 30
 _STYLES = {"succeeded": "green", "failed": "red", "refused": "yellow", "unknown": "red"}
 
 
@@ -22,64 +22,65 @@ _STYLES = {"succeeded": "green", "failed": "red", "refused": "yellow", "unknown"
 class HistoryView:
     """Oldest first, in local time: a table, or sentences where that would not fit. The percentages are imbalances."""
 
-    records: Sequence[Record]
+    migrations: Sequence[EndedMigration]
     indent: int = 0
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        plain = options.ascii_only
-        rows = [_record_row(record, plain) for record in self.records]
-        table = Listing(rows, headings=_HEADINGS, indent=self.indent)
-        if table.cells_width <= options.max_width:
-            yield table
-        else:
-            told = ((*row[:3], _told(record)) for row, record in zip(rows, self.records, strict=True))
-            yield Listing(told, indent=self.indent)
+        rows = [_migration_row(migration, options.ascii_only) for migration in self.migrations]
+        cells = width_of(row[:-1] for row in ([cell(name) for name in _HEADINGS], *rows))
+        if self.indent + cells + _LEAST_FOR_REASON <= options.max_width:
+            yield Rows(rows, _HEADINGS, right=_IMBALANCES, indent=self.indent)
+            return
+        for row, migration in zip(rows, self.migrations, strict=True):
+            yield Text(" " * self.indent) + Text("  ").join(row[:3])
+            yield Rows([(_in_words(migration),)], indent=self.indent + 2)
 
 
-def outcome_in_words(record: Record) -> Text:
-    how = f" in {show_duration(record.duration_s)}" if record.outcome == "succeeded" else f": {record.detail}"
-    return Text.assemble(cell(record.outcome, _STYLES[record.outcome]), cell(how))
+def outcome_in_words(migration: EndedMigration) -> Text:
+    succeeded = migration.outcome == "succeeded"
+    how = f" in {show_duration(migration.duration_s)}" if succeeded else f": {migration.detail}"
+    return Text.assemble(cell(migration.outcome, _STYLES[migration.outcome]), cell(how))
 
 
-def _record_row(record: Record, plain: bool) -> Row:
-    move, measured = record.move, record.imbalance_measured
-    reason = cell(move.reason, "dim")
-    if record.detail:
-        reason += cell("; ", "dim") + cell(record.detail, "" if record.outcome == "succeeded" else "red")
+def _migration_row(migration: EndedMigration, plain: bool) -> Row:
+    measured = migration.imbalance_measured
+    reason = cell(migration.reason, "dim")
+    if migration.detail:
+        reason += cell("; ", "dim") + cell(migration.detail, "" if migration.outcome == "succeeded" else "red")
     return (
-        cell(f"{datetime.fromtimestamp(record.started_at):%b %d %H:%M}"),
-        cell(move.sid),
-        route(move.source, move.target, plain=plain),
-        cell(record.outcome, _STYLES[record.outcome]),
-        cell(show_duration(record.duration_s)),
-        cell(f"{move.imbalance_before:5.1f}%"),
-        cell(f"{move.imbalance_after:8.1f}%"),
-        cell(f"{'-':>8}" if measured is None else f"{measured:7.1f}%"),
+        cell(f"{datetime.fromisoformat(migration.time).astimezone():%b %d %H:%M}"),
+        cell(migration.sid),
+        route(migration, plain=plain),
+        cell(migration.outcome, _STYLES[migration.outcome]),
+        cell(show_duration(migration.duration_s)),
+        cell(f"{migration.imbalance_before:.1f}%"),
+        cell(f"{migration.imbalance_after:.1f}%"),
+        cell("-" if measured is None else f"{measured:.1f}%"),
         reason,
     )
 
 
-def _told(record: Record) -> Text:
-    move, measured = record.move, record.imbalance_measured
-    effect = f"imbalance {move.imbalance_before:.1f}% before, {move.imbalance_after:.1f}% predicted"
-    effect += "" if measured is None else f", {measured:.1f}% measured"
-    return outcome_in_words(record) + cell(f"; {move.reason}; {effect}", "dim")
+def _in_words(migration: EndedMigration) -> Text:
+    effect = f"imbalance {migration.imbalance_before:.1f}% before, {migration.imbalance_after:.1f}% predicted"
+    if migration.imbalance_measured is not None:
+        effect += f", {migration.imbalance_measured:.1f}% measured"
+    return outcome_in_words(migration) + cell(f"; {migration.reason}; {effect}", "dim")
 
 
-def explanation_view(explanation: Explanation, records: Sequence[Record]) -> Group:
+def explanation_view(explanation: ExplainResult) -> Group:
     parts: list[RenderableType] = [cell(explanation.summary, "bold")]
     if explanation.rules:
-        parts += ["", cell("Its rules", "bold"), Listing((cell(rule),) for rule in explanation.rules)]
+        parts += ["", cell("Its rules", "bold"), Rows([(cell(rule),) for rule in explanation.rules])]
     if explanation.targets:
-        rows = (_verdict_row(verdict, explanation) for verdict in explanation.targets)
-        parts += ["", cell("Target by target", "bold"), Listing(rows)]
-    if not records:
+        rows = [_verdict_row(verdict, explanation) for verdict in explanation.targets]
+        parts += ["", cell("Target by target", "bold"), Rows(rows)]
+    if not explanation.migrations:
         return Group(*parts, "", cell("No migration of it is on record.", "dim"))
-    latest = HistoryView(records[-RECORDS_EXPLAINED:], indent=2)
+    latest = HistoryView(explanation.migrations[-MIGRATIONS_EXPLAINED:], indent=2)
     return Group(*parts, "", cell("Its latest migrations", "bold"), latest)
 
 
-def _verdict_row(verdict: Verdict, explanation: Explanation) -> Row:
+def _verdict_row(verdict: TargetVerdict, explanation: ExplainResult) -> Row:
     refusal = verdict.refusal
     if refusal is None:
         return cell(verdict.target), cell("yes", "green"), cell(verdict.detail)

@@ -1,57 +1,101 @@
 """`crsd status` for people: who leads, the loads, what it does and why, then whatever else there is to know."""
 
-from collections.abc import Iterable, Iterator
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
 
 from rich.console import Group, RenderableType
+from rich.live import Live
 from rich.text import Text
 
-from crsd.cli.views.listing import Listing, Row, route
-from crsd.cli.views.loads import cell, load_table
-from crsd.model.moves import Reason, Skipped
-from crsd.model.text import count, listed
+from crsd.cli.views.layout import Row, Rows, cell, report_console, route
+from crsd.cli.views.loads import load_table
+from crsd.client.results import DrainProgress, RunningMigration, SkippedGuest, StatusResult
+from crsd.model.errors import UnavailableError
+from crsd.model.moves import Reason
+from crsd.model.text import count, listed, printable
 from crsd.model.units import show_duration
-from crsd.protocol.operator import Drain, MigrationStatus, Status
-from crsd.settings.schema import LEADER_PREFIX, Settings
+from crsd.settings.schema import LEADER_PREFIX
 
 MOST_ROWS = 12
 _MODES = {"advise": "moves guests only for a drain", "rules": "repairs rules, but does not balance"}
 _PHASES = {"running": ("running", "cyan"), "settling": ("ended", "dim"), "unknown": ("outcome unknown", "red")}
-_TROUBLED = (Reason.PARKED, Reason.FROZEN)
+_NEEDS_OPERATOR = (Reason.PARKED, Reason.FROZEN)
 
 
-def status_view(status: Status, settings: Settings, *, plain: bool) -> Group:
+def print_status(status: StatusResult) -> None:
+    out = report_console()
+    out.print(status_view(status, plain=out.options.ascii_only))
+
+
+def watch_in_a_pipe(
+    statuses: Iterable[StatusResult | UnavailableError], show: Callable[[StatusResult], None], *, stamped: bool
+) -> None:
+    for status in statuses:
+        if isinstance(status, UnavailableError):
+            print(f"crsd: {printable(status)}", file=sys.stderr)
+            continue
+        if stamped:
+            print(f"--- {time.strftime('%X')}")
+        show(status)
+        sys.stdout.flush()
+
+
+def watch_on_screen(statuses: Iterable[StatusResult | UnavailableError], interval_s: float) -> None:
+    out = report_console()
+    view = Group()
+    since = ""
+    with Live(cell("Asking the leader", "dim"), console=out, screen=True, refresh_per_second=2) as screen:
+        for status in statuses:
+            if isinstance(status, UnavailableError):
+                top = cell(f"{since and f'As of {since}: '}{status}", "bold red")
+            else:
+                view = status_view(status, plain=out.options.ascii_only)
+                since = time.strftime("%X")
+                top = cell(f"{since}, every {interval_s:g} s. Ctrl-C ends.", "dim")
+            screen.update(Group(top, "", view), refresh=True)
+
+
+def status_view(status: StatusResult, *, plain: bool) -> Group:
     parts: list[RenderableType] = [_heading(status), ""]
     if status.nodes:
-        parts += [load_table(status.nodes, settings, plain=plain), ""]
+        parts += [load_table(status.nodes, plain=plain), ""]
     parts.append(_facts(status))
-    advice = ((cell(m.sid), route(m.source, m.target, plain=plain), cell(m.reason)) for m in status.advice)
-    shown = {entry.sid for drain in status.drains for entry in drain.left} | {move.sid for move in status.advice}
-    held = {entry.sid: entry for entry in (*status.refusals, *_uncommon(status.resting)) if entry.sid not in shown}
+    advice = ((cell(move.sid), route(move, plain=plain), cell(move.reason)) for move in status.advice)
     parts += _section("Migrations", (_migration_row(migration, plain) for migration in status.migrations))
     parts += _section("Would do now", advice)
     for drain in status.drains:
-        hindered = (entry for entry in drain.left if entry.refusal.reason != Reason.MOVES_PER_NODE)
+        hindered = (guest for guest in drain.left if guest.code != Reason.MOVES_PER_NODE)
         parts += _section(_drain_title(drain), skipped_rows(hindered), always=True)
-    parts += _section("Held back", skipped_rows(sorted(held.values(), key=lambda e: e.refusal.reason not in _TROUBLED)))
+    parts += _section("Held back", skipped_rows(_other_skipped(status)))
     parts += _section("Broken rules", ((cell(rule, "red"),) for rule in status.broken_rules))
     parts += _section("Warnings", ((cell(warning, "yellow"),) for warning in _warnings(status)))
     return Group(*parts)
 
 
-def skipped_rows(skipped: Iterable[Skipped]) -> Iterator[Row]:
-    for entry in skipped:
-        style = "red" if entry.refusal.reason in _TROUBLED else ""
-        yield cell(entry.sid), cell(f"on {entry.node}"), cell(entry.refusal, style)
+def skipped_rows(skipped: Iterable[SkippedGuest]) -> list[Row]:
+    return [
+        (cell(guest.sid), cell(f"on {guest.node}"), cell(guest.reason, "red" if guest.code in _NEEDS_OPERATOR else ""))
+        for guest in skipped
+    ]
 
 
-def _heading(status: Status) -> Text:
+def _other_skipped(status: StatusResult) -> list[SkippedGuest]:
+    """The guests that cannot move and that no other section shows, first those that need an operator."""
+    shown = {guest.sid for drain in status.drains for guest in drain.left} | {move.sid for move in status.advice}
+    waiting = (guest for guest in status.resting if guest.code != Reason.COOLDOWN)
+    skipped = {guest.sid: guest for guest in (*status.refusals, *waiting) if guest.sid not in shown}
+    return sorted(skipped.values(), key=lambda guest: guest.code not in _NEEDS_OPERATOR)
+
+
+def _heading(status: StatusResult) -> Text:
     others = (member.name.removeprefix(LEADER_PREFIX) for member in status.candidates if member.live)
     standby = [name for name in others if name != status.leader]
-    rest = f"is led by {status.leader} (epoch {status.epoch}), with {listed(standby) or 'no one'} standing by"
-    return Text.assemble("Cluster ", cell(status.cluster, "bold"), " ", cell(rest))
+    leaders = f"is led by {status.leader} (epoch {status.epoch}), with {listed(standby) or 'no one'} standing by"
+    return Text.assemble("Cluster ", cell(status.cluster, "bold"), " ", cell(leaders))
 
 
-def _facts(status: Status) -> Listing:
+def _facts(status: StatusResult) -> Rows:
     mode = cell(status.mode) + (cell(f" ({_MODES[status.mode]})", "dim") if status.mode in _MODES else "")
     mode += cell(f", policy {status.policy}")
     facts = {"Mode": cell("paused until `crsd resume`", "bold yellow") + "; " + mode if status.paused else mode}
@@ -61,29 +105,28 @@ def _facts(status: Status) -> Listing:
         facts["Headroom"] = cell(f"the others could not hold the guests of {listed(lacking)}", "yellow")
     elif status.headroom:
         facts["Headroom"] = cell("the others could hold the movable guests of any one node")
-    if cooling := [entry.sid for entry in status.resting if entry.refusal.reason == Reason.COOLDOWN]:
+    if cooling := [entry.sid for entry in status.resting if entry.code == Reason.COOLDOWN]:
         facts["Cooldown"] = cell(listed(cooling))
     facts["Now"] = cell(status.summary, "bold")
-    return Listing(((cell(name, "dim"), text) for name, text in facts.items()), indent=0)
+    return Rows([(cell(name, "dim"), text) for name, text in facts.items()], indent=0)
 
 
 def _section(title: str, rows: Iterable[Row], *, always: bool = False) -> list[RenderableType]:
     if not (every := list(rows)) and not always:
         return []
-    parts: list[RenderableType] = ["", cell(title, "bold"), Listing(every[:MOST_ROWS])]
+    parts: list[RenderableType] = ["", cell(title, "bold"), Rows(every[:MOST_ROWS])]
     if len(every) > MOST_ROWS:
         parts.append(cell(f"  and {len(every) - MOST_ROWS} more, which --json lists", "dim"))
     return parts
 
 
-def _migration_row(migration: MigrationStatus, plain: bool) -> Row:
-    move = migration.move
+def _migration_row(migration: RunningMigration, plain: bool) -> Row:
     phase, style = _PHASES[migration.phase]
     state = cell(f"{phase} ({show_duration(round(migration.age_s))})", style)
-    return cell(move.sid), route(move.source, move.target, plain=plain), state, cell(move.reason)
+    return cell(migration.sid), route(migration, plain=plain), state, cell(migration.reason)
 
 
-def _drain_title(drain: Drain) -> str:
+def _drain_title(drain: DrainProgress) -> str:
     if drain.state == "done":
         return f"{drain.node} is drained, and stays empty until `crsd undrain`"
     if drain.state == "stuck":
@@ -91,16 +134,12 @@ def _drain_title(drain: Drain) -> str:
     return f"Draining {drain.node}: {count(drain.remaining, 'guest')} to go"
 
 
-def _uncommon(resting: Iterable[Skipped]) -> Iterator[Skipped]:
-    return (entry for entry in resting if entry.refusal.reason != Reason.COOLDOWN)
-
-
-def _warnings(status: Status) -> Iterator[str]:
+def _warnings(status: StatusResult) -> Iterator[str]:
     if status.ready and not status.agents:
         yield "no agent has reported: start `crsd agent` on each node, or run `crsd doctor`"
     for agent in status.agents:
         if not agent.live:
-            yield f"node {agent.name}: {agent.trouble or 'no fresh figures'}"
+            yield f"node {agent.name}: {agent.trouble or 'no fresh stats'}"
     for candidate in status.candidates:
         if candidate.trouble or not candidate.live:
             yield f"{candidate.name}: {candidate.trouble or f'silent for {show_duration(candidate.age_s or 0)}'}"

@@ -14,13 +14,12 @@ import pytest
 import structlog
 
 from crsd.cli.main import main
-from crsd.client.session import Client
 from crsd.daemon.agent import AgentDaemon
 from crsd.daemon.leader import LeaderDaemon
 from crsd.demo.broker import embedded_broker
 from crsd.model.errors import UnavailableError
 from crsd.transport.mqtt import quiet_leftovers
-from tests.support import CRSD, crsd, settings, wait_for
+from tests.support import CRSD, ask, crsd, settings, wait_for
 from tests.system.site import merged, write_toml
 
 
@@ -92,8 +91,7 @@ class Stage:
         self._call(self._parts.pop(name).__aexit__(None, None, None))
 
     def ask(self, verb, **fields):
-        with Client(settings(**self.tables)) as client:
-            return client.ask(verb, **fields)
+        return ask(settings(**self.tables), verb, **fields)
 
     def until(self, condition=lambda status: True):
         """The first status of a ready leader that meets the condition."""
@@ -135,7 +133,7 @@ class Stage:
                 command.kill()
         for name in sorted(self._parts, key="broker".__eq__):
             self.stop(name)
-        self._call(_cancel_the_rest())
+        self._call(_cancel_other_tasks())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -162,11 +160,11 @@ def _run_here(arguments):
     return subprocess.CompletedProcess(arguments, ended.value.code, out.getvalue(), errors.getvalue())
 
 
-async def _cancel_the_rest():
-    rest = asyncio.all_tasks() - {asyncio.current_task()}
-    for task in rest:
+async def _cancel_other_tasks():
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in others:
         task.cancel()
-    await asyncio.gather(*rest, return_exceptions=True)
+    await asyncio.gather(*others, return_exceptions=True)
 
 
 def read_until(stream, pattern):

@@ -13,14 +13,15 @@ import pytest
 from rich.console import Console
 
 from crsd.cli.views.demo import DemoView
-from crsd.cli.views.demo_story import Story
+from crsd.client.results import EndedMigration, StatusResult
+from crsd.demo.state import DemoState
 from crsd.model.moves import Move, NodeLoad, Work
 from crsd.protocol.ledger import Record
 from crsd.protocol.operator import Status
 from crsd.transport.credentials import Login
 from crsd.transport.mqtt import connect
 from tests.cli.live.stage import read_until
-from tests.support import CRSD, crsd, settings
+from tests.support import CRSD, crsd
 
 
 @contextlib.contextmanager
@@ -40,17 +41,17 @@ def running_demo(scratch, *arguments, **variables):
 def test_it_evens_the_cluster_out_and_leaves_it_alone(tmp_path):
     with running_demo(tmp_path / "tmp", "--json") as demo:
         config = read_until(demo.stderr, "Try: crsd status").split()[-1]
-        told = read_until(demo.stderr, r"Left alone for \d\ds")
+        progress = read_until(demo.stderr, r"Left alone for \d\ds")
         status = json.loads(crsd("status", "--json", "--config", config).stdout)
         demo.send_signal(signal.SIGINT)
-        printed, rest = demo.communicate()
+        printed, errors = demo.communicate()
     result = json.loads(printed)
-    assert (demo.returncode, "Traceback" in told + rest, "\x1b" in told + rest) == (0, False, False)
+    assert (demo.returncode, "Traceback" in progress + errors, "\x1b" in progress + errors) == (0, False, False)
     assert result["imbalance"] > 40
     assert result["imbalance_after"] < 10
     assert max(node["cpu"] for node in result["before"]) > 0.8 > 0.6 > max(node["cpu"] for node in result["after"])
     moved = [move["sid"] for move in result["moves"] if move["outcome"] == "succeeded"]
-    assert len(set(moved)) == len(moved) == result["migrations"] == told.count("succeeded in") <= 8
+    assert len(set(moved)) == len(moved) == result["migrations"] == progress.count("succeeded in") <= 8
     assert (status["cluster"], status["mode"], status["migrations"]) == (result["cluster"], "auto", [])
 
 
@@ -96,19 +97,18 @@ def test_without_its_extra_it_says_what_to_install():
 
 
 @pytest.mark.parametrize(("columns", "lines"), [(80, 24), (45, 24), (80, 13), (200, 60)])
-def test_the_picture_fits_the_terminal(columns, lines, tmp_path):
+def test_the_live_view_fits_the_terminal(columns, lines, tmp_path):
     loads = tuple(NodeLoad(f"n{number}", 0.5, 0.5, 4) for number in range(4))
     move = Move("vm:100", "n1", "n2", Work.OVERLOAD, "relieves n1 (CPU 91%, memory 89%)")
-    records = tuple(Record(str(number), 1, move, 0, 1, "succeeded") for number in range(12))
-    story = Story(settings(), 60, tmp_path.anchor + "tmp/crsd-demo-12345678/crsd.toml")
+    records = tuple(EndedMigration.of(Record(str(number), 1, move, 0, 1, "succeeded")) for number in range(12))
+    state = DemoState("demo", 60, tmp_path.anchor + "tmp/crsd-demo-12345678/crsd.toml")
     for second in range(1, 60):
-        story.hear(
-            Status("demo", "n1", 1, True, "auto", "steady", False, 50 / second, "busy", nodes=loads), records, second
-        )
+        status = Status("demo", "n1", 1, True, "auto", "steady", False, 50 / second, "busy", nodes=loads)
+        state.update(StatusResult.of(status), records, second)
     out = Console(file=io.StringIO(), width=columns, height=lines)
-    out.print(DemoView(story, plain=False))
-    picture = out.file.getvalue()
-    assert len(picture.splitlines()) < lines
-    assert sum(line.count("50%") == 4 for line in picture.splitlines()) == 4
-    assert "Busy." in picture
-    assert ("vm:100 postgres" in picture) == (lines > 13)
+    out.print(DemoView(state, plain=False))
+    frame = out.file.getvalue()
+    assert len(frame.splitlines()) < lines
+    assert sum(line.count("50%") == 4 for line in frame.splitlines()) == 4
+    assert "Busy." in frame
+    assert ("vm:100 postgres" in frame) == (lines > 13)

@@ -1,0 +1,123 @@
+"""A drain for people: its plan, its events as they come, and its result."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from typing import assert_never
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from crsd.cli.views.history import outcome_in_words
+from crsd.cli.views.layout import Rows, cell, report_console, route
+from crsd.cli.views.plans import print_plan
+from crsd.cli.views.status import skipped_rows
+from crsd.client.drain import (
+    DrainEvent,
+    DrainOrdered,
+    DrainWarning,
+    GuestsRemaining,
+    LeaderFound,
+    LeaderLost,
+    evacuates,
+)
+from crsd.client.results import DrainResult, EndedMigration, PlanResult, RunningMigration
+from crsd.model.moves import Move
+from crsd.model.text import count
+from crsd.model.units import show_duration
+
+
+class DrainView:
+    """Pass each event to `show`, within `progress`."""
+
+    def __init__(self, out: Console, nodes: Sequence[str]) -> None:
+        self._out = out
+        self._nodes = nodes
+        self._undrain = f"`crsd undrain {' '.join(nodes)}`"
+        columns = (BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+        self._bar = Progress(*columns, console=out, transient=True, disable=not out.is_terminal)
+        self._task = self._bar.add_task("", total=None, visible=False)
+        self._most = 0
+        self._is_ordered = False
+
+    @contextlib.contextmanager
+    def progress(self) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            if self._is_ordered:
+                self._out.print(cell(f"The drain goes on. {self._undrain} calls it off.", "yellow"))
+            raise
+        finally:
+            if self._bar.live.is_started:
+                self._bar.stop()
+
+    def show(self, event: DrainEvent) -> None:
+        match event:
+            case DrainWarning(text):
+                report_console(stderr=True).print(cell(f"Warning: {text}", "yellow"))
+            case DrainOrdered(planned, under_way):
+                self._is_ordered = True
+                besides = f", besides {under_way} under way" if under_way else ""
+                self._out.print(cell(f"Draining {', '.join(self._nodes)}: {count(planned, 'move')} planned{besides}."))
+            case GuestsRemaining(number):
+                self._most = max(self._most, number)
+                self._bar.update(self._task, total=self._most or None, completed=self._most - number)
+                self._describe(f"{count(number, 'guest')} to go")
+            case LeaderLost():
+                self._note(cell("no leader answers; still waiting, since the drain outlasts a failover", "yellow"))
+                self._describe("waiting for a leader")
+            case LeaderFound(name, epoch):
+                self._note(cell(f"{name} leads (epoch {epoch}), and carries on", "yellow"))
+            case RunningMigration():
+                self._note(self._title(event) + cell("started", "dim"))
+            case EndedMigration():
+                self._note(self._title(event) + outcome_in_words(event))
+            case _:
+                assert_never(event)
+
+    def print_result(self, result: DrainResult) -> None:
+        if staying := result.skipped:
+            verb = "will stay" if result.state == "ordered" else "stays" if len(staying) == 1 else "stay"
+            self._out.print("", cell(f"{count(len(staying), 'guest')} {verb}", "bold"), sep="\n")
+            self._out.print(Rows(skipped_rows(staying)), "")
+        if any(guest.setting == "limits.memory_ceiling" for guest in staying):
+            self._out.print("With --ceiling, a drain may fill the other nodes further.")
+        self._out.print(self._summary(result))
+
+    def _summary(self, result: DrainResult) -> Text:
+        took = show_duration(round(result.waited_s))
+        match result.state:
+            case "ordered":
+                return cell("`crsd status` shows the progress.")
+            case "done":
+                moved = count(sum(one.outcome == "succeeded" for one in result.migrations), "migration")
+                verb = "is" if len(self._nodes) == 1 else "are"
+                return cell(f"{', '.join(self._nodes)} {verb} empty: {moved} in {took}.", "green")
+            case "stuck":
+                text = f"The drain is incomplete. Until {self._undrain}, it moves any guest that becomes free."
+                return cell(text, "red")
+            case "timeout":
+                return cell(f"The drain has not ended within {took}. It goes on until {self._undrain}.", "red")
+            case "cancelled":
+                return cell("The drain was called off by `crsd undrain`.", "red")
+
+    def _describe(self, text: str) -> None:
+        self._bar.update(self._task, description=text, visible=True)
+        self._bar.start()
+
+    def _title(self, move: Move) -> Text:
+        way = route(move, plain=self._out.options.ascii_only)
+        return cell(f"{move.sid}  ") + way + (" (to make room)  " if move.makes_room else "  ")
+
+    def _note(self, text: Text) -> None:
+        self._out.print(cell(f"{time.strftime('%X')}  ", "dim") + text)
+
+
+def print_dry_run(out: Console, plan: PlanResult) -> None:
+    print_plan(out, plan)
+    own = sum(map(evacuates, plan.moves))
+    if own < len(plan.moves):
+        out.print(f"The drain takes {count(own, 'move')}. The others repair rules, if balancer.mode allows that.")
+    out.print("This was a dry run: nothing is moved.")

@@ -1,0 +1,145 @@
+"""A typed method for each question and order. A new one is a method here, and a type in `results` if none fits.
+
+Asynchronous code awaits the methods of `Client`. Other code passes them, or any coroutine function that takes a
+client first, to `call`: `call(settings, Client.retry, "vm:100")`.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from crsd.client.results import (
+    EndedMigration,
+    ExplainResult,
+    GuestOrderResult,
+    HistoryResult,
+    NodesOrderResult,
+    OrderResult,
+    PlanResult,
+    StatusResult,
+)
+from crsd.client.session import OperatorSession
+from crsd.model.cluster import Cluster
+from crsd.model.errors import UnavailableError
+from crsd.model.series import Series
+from crsd.settings.schema import Settings
+from crsd.transport.mqtt import quiet_leftovers
+
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
+
+
+class Client:
+    """Each method raises InputError for a wrong name, and UnavailableError if no leader answers.
+
+    Make one request at a time. Giving an order twice is harmless.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._session = OperatorSession(settings)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def status(self) -> StatusResult:
+        """What the leader sees and does."""
+        reply = await self._session.ask("status")
+        return StatusResult.of(_present(reply.status))
+
+    async def history(self, last: int | None = None) -> HistoryResult:
+        """The migrations on record, or the `last` of them."""
+        reply = await self._session.ask("history")
+        records = reply.records[-last:] if last else reply.records
+        return HistoryResult(tuple(map(EndedMigration.of, records)))
+
+    async def explain(self, sid: str) -> ExplainResult:
+        """Why a guest last moved, and why it stays or is about to move."""
+        reply = await self._session.ask("explain", sid=sid)
+        return ExplainResult.of(_present(reply.explanation), reply.records)
+
+    async def plan(self, drain: Sequence[str] = (), ceiling: float | None = None, balance: bool = True) -> PlanResult:
+        """The moves that the leader would make if these nodes were drained. Balancing them can take long."""
+        reply = await self._session.ask("plan", nodes=tuple(drain), ceiling=ceiling, balance=balance)
+        return PlanResult.of(_present(reply.plan))
+
+    async def snapshot(self) -> Cluster:
+        """The cluster as the agents last reported it."""
+        reply = await self._session.ask("snapshot")
+        return _present(reply.cluster)
+
+    async def load_history(self, after: str = "") -> tuple[Series, ...]:
+        """A page of the guests' and nodes' recorded load, from after this id. It is empty at the end."""
+        reply = await self._session.ask("past", after=after)
+        return reply.series
+
+    async def start_drain(self, nodes: Sequence[str], ceiling: float | None = None) -> NodesOrderResult:
+        """The bare order to empty nodes. `crsd.client.drain.drain` also warns, and follows it."""
+        reply = await self._session.ask("drain", nodes=tuple(nodes), ceiling=ceiling)
+        return NodesOrderResult("drain", reply.text, tuple(nodes))
+
+    async def undrain(self, nodes: Sequence[str]) -> NodesOrderResult:
+        """Put drained nodes back in service."""
+        reply = await self._session.ask("undrain", nodes=tuple(nodes))
+        return NodesOrderResult("undrain", reply.text, tuple(nodes))
+
+    async def pause(self) -> OrderResult:
+        """Start no new migration."""
+        reply = await self._session.ask("pause")
+        return OrderResult("pause", reply.text)
+
+    async def resume(self) -> OrderResult:
+        """End a pause."""
+        reply = await self._session.ask("resume")
+        return OrderResult("resume", reply.text)
+
+    async def retry(self, sid: str) -> GuestOrderResult:
+        """Release a parked guest, and forget its failures."""
+        reply = await self._session.ask("retry", sid=sid)
+        return GuestOrderResult("retry", reply.text, sid)
+
+
+Method = Callable[Concatenate[Client, Arguments], Coroutine[Any, Any, Answer]]
+
+
+class BlockingClient:
+    """Keeps one connection over several calls from code that is not asynchronous."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._client = Client(settings)
+        self._runner = asyncio.Runner()
+
+    def __enter__(self) -> Self:
+        quiet_leftovers(self._runner.get_loop())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._runner:
+            self._runner.run(self._client.__aexit__())
+
+    def call(self, method: Method[Arguments, Answer], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
+        return self._runner.run(method(self._client, *args, **kwargs))
+
+    def all_load_history(self) -> Iterator[Series]:
+        """Every page of `Client.load_history`, each fetched when it is needed."""
+        after = ""
+        while page := self.call(Client.load_history, after):
+            yield from page
+            after = page[-1].id
+
+
+def call(
+    settings: Settings, method: Method[Arguments, Answer], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+) -> Answer:
+    """Connect, run one method to its end, and disconnect."""
+    with BlockingClient(settings) as client:
+        return client.call(method, *args, **kwargs)
+
+
+def _present(part: Answer | None) -> Answer:
+    if part is None:
+        raise UnavailableError("the leader's reply lacks what was asked for")
+    return part

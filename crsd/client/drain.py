@@ -1,0 +1,221 @@
+"""The course of a drain: its warnings, the order, and the wait for its end through failovers and broker restarts."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from crsd.client.api import Client
+from crsd.client.results import (
+    DrainProgress,
+    DrainResult,
+    DrainState,
+    EndedMigration,
+    RunningMigration,
+    SkippedGuest,
+    StatusResult,
+    skipped_guests,
+)
+from crsd.model.cluster import Guest
+from crsd.model.errors import UnavailableError
+from crsd.model.moves import Move, Reason, Refusal, Skipped
+from crsd.protocol.timing import Timing
+from crsd.scheduler.constraints.work import WORK_TABLE
+
+POLL_S = 1.0
+_TEMPORARY = (Reason.MIGRATING, Reason.BACKOFF)
+"""A plan leaves such guests where they are, but the drain will get to them."""
+
+
+@dataclass(frozen=True, slots=True)
+class DrainWarning:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class DrainOrdered:
+    """The leader has the order. `under_way` counts the migrations off the nodes that had begun before it."""
+
+    planned: int
+    under_way: int
+
+
+@dataclass(frozen=True, slots=True)
+class GuestsRemaining:
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class LeaderLost:
+    """No leader answers. The drain outlasts that."""
+
+
+@dataclass(frozen=True, slots=True)
+class LeaderFound:
+    """A leader answers again, or another has taken over."""
+
+    name: str
+    epoch: int
+
+
+DrainEvent = (
+    DrainWarning | DrainOrdered | GuestsRemaining | LeaderLost | LeaderFound | RunningMigration | EndedMigration
+)
+Listener = Callable[[DrainEvent], None]
+
+
+def evacuates(move: Move) -> bool:
+    """Whether a move is part of a drain."""
+    return WORK_TABLE[move.work].evacuates
+
+
+async def drain(
+    client: Client,
+    nodes: Sequence[str],
+    *,
+    ceiling: float | None = None,
+    wait_s: float | None = None,
+    notify: Listener = lambda event: None,
+) -> DrainResult:
+    """Order a drain, and follow it for at most `wait_s`, if that is given. Cancelling this does not end the drain."""
+    plan = await client.plan(nodes, ceiling, balance=False)
+    moves = [move for move in plan.moves if evacuates(move)]
+    staying = [guest for guest in plan.skipped if guest.node in nodes]
+    status = await client.status()
+    warnings = await _restart_warnings(client, {move.sid for move in moves} | {guest.sid for guest in staying})
+    if status.paused:
+        warnings.append("crsd is paused, and the drain moves nothing until `crsd resume`")
+    for warning in warnings:
+        notify(DrainWarning(warning))
+
+    earlier = () if wait_s is None else (await client.history()).migrations
+    await client.start_drain(nodes, ceiling)
+    under_way = sum(migration.source in nodes and migration.phase == "running" for migration in status.migrations)
+    notify(DrainOrdered(len(moves), under_way))
+    if wait_s is None:
+        skipped = tuple(guest for guest in staying if guest.code not in _TEMPORARY)
+        return DrainResult(nodes=tuple(nodes), state="ordered", skipped=skipped, warnings=tuple(warnings))
+    result = await _DrainWait(client, tuple(nodes), earlier, notify).follow(wait_s)
+    return replace(result, warnings=(*warnings, *result.warnings))
+
+
+async def _restart_warnings(client: Client, sids: set[str]) -> list[str]:
+    # A snapshot is large, so it is fetched only if the drain concerns a container at all.
+    if not any(Guest(sid, node="").is_container for sid in sids):
+        return []
+    guests = (await client.snapshot()).guests
+    restarting = sorted(guest.sid for guest in guests if guest.sid in sids and guest.restarts_when_moved)
+    return [f"a running container restarts when it is moved: {', '.join(restarting)}"] if restarting else []
+
+
+class _DrainWait:
+    """Polls the leader. `earlier` is the history from before the order, which is no part of this drain."""
+
+    def __init__(
+        self, client: Client, nodes: tuple[str, ...], earlier: Sequence[EndedMigration], notify: Listener
+    ) -> None:
+        self._client = client
+        self._nodes = nodes
+        self._notify = notify
+        self._ended = {migration.id for migration in earlier}
+        self._begun = set[str]()
+        self._migrations: list[EndedMigration] = []
+        self._drains: list[DrainProgress] = []
+        self._seen: object = None
+        self._leader: LeaderFound | None = None
+        self._cut_off = False
+        self._stuck_s: float | None = None
+
+    async def follow(self, timeout_s: float) -> DrainResult:
+        began_s = time.monotonic()
+        state = await self._poll()
+        while state is None and time.monotonic() < began_s + timeout_s:
+            await asyncio.sleep(min(POLL_S, self._client.settings.balancer.interval))
+            state = await self._poll()
+        waited_s = time.monotonic() - began_s
+        warnings = list[str]()
+        left = {guest.sid: guest for progress in self._drains for guest in progress.left}
+        if state in (None, "cancelled"):
+            try:
+                left = await self._still_there() | left
+            except UnavailableError as error:
+                warnings.append(f"more guests may stay than are listed: {error}")
+                self._notify(DrainWarning(warnings[-1]))
+        return DrainResult(
+            nodes=self._nodes,
+            state=state or "timeout",
+            complete=state == "done",
+            migrations=tuple(self._migrations),
+            skipped=tuple(left[sid] for sid in sorted(left)),
+            warnings=tuple(warnings),
+            waited_s=waited_s,
+        )
+
+    async def _poll(self) -> DrainState | None:
+        try:
+            status = await self._client.status()
+            if not status.ready:
+                return None
+            self._track_leader(status)
+            self._drains = [progress for progress in status.drains if progress.node in self._nodes]
+            await self._track_migrations(status)
+        except UnavailableError:
+            if not self._cut_off:
+                self._notify(LeaderLost())
+            self._cut_off = True
+            self._stuck_s = None
+            return None
+        self._notify(GuestsRemaining(sum(progress.remaining for progress in self._drains)))
+        return self._final_state(status)
+
+    def _final_state(self, status: StatusResult) -> DrainState | None:
+        states = {progress.state for progress in self._drains}
+        now_s = time.monotonic()
+        if len(self._drains) < len(set(self._nodes)):
+            return "cancelled"
+        if states == {"done"}:
+            return "done"
+        if "running" in states:
+            self._stuck_s = None
+            return None
+        # An agent that is being restarted looks like a node that is gone, but not for long.
+        self._stuck_s = self._stuck_s or now_s
+        may_return = now_s < self._stuck_s + Timing.of(self._client.settings).silence_s
+        return None if may_return and not all(agent.live for agent in status.agents) else "stuck"
+
+    def _track_leader(self, status: StatusResult) -> None:
+        leader = LeaderFound(status.leader, status.epoch)
+        if self._cut_off or self._leader not in (None, leader):
+            self._notify(leader)
+        self._leader = leader
+        self._cut_off = False
+
+    async def _track_migrations(self, status: StatusResult) -> None:
+        # The history is long, so it is fetched only when something has happened.
+        seen = ([running.id for running in status.migrations], self._drains, status.resting)
+        history = (await self._client.history()).migrations if seen != self._seen else ()
+        self._seen = seen
+        for ended in history:
+            if ended.id not in self._ended and self._is_ours(ended):
+                self._ended.add(ended.id)
+                self._migrations.append(ended)
+                self._notify(ended)
+        for running in status.migrations:
+            if running.id not in self._begun | self._ended and self._is_ours(running):
+                self._begun.add(running.id)
+                self._notify(running)
+
+    def _is_ours(self, move: Move) -> bool:
+        return move.source in self._nodes or (evacuates(move) and move.makes_room)
+
+    async def _still_there(self) -> dict[str, SkippedGuest]:
+        """Every guest that is still on the nodes, with a reason for those that the leader has nothing against."""
+        skipped = []
+        for guest in (await self._client.snapshot()).guests:
+            if guest.migrating_to:
+                refusal = Refusal(Reason.MIGRATING, f"it is still on its way to {guest.migrating_to}")
+            else:
+                refusal = Refusal(Reason.MOVES_PER_NODE, "its turn has not come")
+            if guest.node in self._nodes or guest.migrating_to in self._nodes:
+                skipped.append(Skipped(guest.sid, guest.node, refusal))
+        return {guest.sid: guest for guest in skipped_guests(skipped)}

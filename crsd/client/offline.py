@@ -1,0 +1,99 @@
+"""What is worked out in this process, from a cluster file or a snapshot. Unlike the other modules, it loads NumPy."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from crsd.client.results import PlanResult
+from crsd.drivers.proxmox.stats.resources import cluster_from_resources
+from crsd.files.cluster_file import is_resources_reply, parse_cluster
+from crsd.files.documents import read_document
+from crsd.files.scenario import trace_ids, write_scenario
+from crsd.model.cluster import Cluster
+from crsd.model.moves import MeasuredLoad
+from crsd.model.series import Series
+from crsd.model.units import show_duration
+from crsd.scheduler import placement, whole_plan
+from crsd.scheduler.state.assignment import Assignment
+from crsd.scheduler.state.index import ClusterIndex
+from crsd.settings.schema import Settings
+
+_DAY_S = 86400
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RankedNode(placement.Placement):
+    """One node for a new guest. `cpu`, `mem` and `measured` are its load with it; `reason` is why it does not fit."""
+
+    measured: MeasuredLoad
+
+
+@dataclass(frozen=True, slots=True)
+class PlaceResult:
+    """The online nodes for a new guest, best first. Those that it does not fit come last."""
+
+    nodes: tuple[RankedNode, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SavedScenario:
+    """A scenario's folder and size. `series` counts the nodes and guests that have a history, over `span_s`."""
+
+    scenario: str
+    nodes: int
+    guests: int
+    series: int
+    span_s: float
+    warnings: tuple[str, ...]
+
+
+def read_cluster(file: Path) -> tuple[Cluster, list[str]]:
+    """The cluster in a cluster file or a saved Proxmox reply, and a warning for each kind of fact that it lacks."""
+    data = read_document(file)
+    return cluster_from_resources(data, file) if is_resources_reply(data) else (parse_cluster(data, file), [])
+
+
+def plan_file(file: Path, settings: Settings, drain: Sequence[str] = (), ceiling: float | None = None) -> PlanResult:
+    """As `Client.plan`, for the cluster in a file."""
+    cluster, warnings = read_cluster(file)
+    plan = whole_plan.plan(cluster, settings, drain=drain, ceiling=ceiling)
+    return PlanResult.of(replace(plan, warnings=(*warnings, *plan.warnings)))
+
+
+def place(
+    cluster: Cluster, maxcpu: float, maxmem: int, settings: Settings, warnings: Sequence[str] = ()
+) -> PlaceResult:
+    """Rank the nodes for a new guest of this size."""
+    index = ClusterIndex(cluster, settings)
+    present = Assignment.at_present(index)
+    ranked = []
+    for one in placement.place(cluster, maxcpu, maxmem, settings):
+        number = index.number[one.name]
+        node = index.nodes[number]
+        cpu = float(present.cpu[number]) + (maxcpu or node.maxcpu)
+        mem = float(present.mem[number]) + maxmem
+        load = MeasuredLoad.of(cpu, mem, index.thresholds, maxcpu=node.maxcpu, maxmem=node.maxmem, reserve=node.reserve)
+        ranked.append(RankedNode(**asdict(one), measured=load))
+    return PlaceResult(tuple(ranked), tuple(warnings))
+
+
+def save_scenario(folder: Path, cluster: Cluster, history: Iterable[Series], warnings: Sequence[str]) -> SavedScenario:
+    """Write a scenario for `crsd simulate`. The history is read once, and is never in memory whole."""
+    ids = set(trace_ids(cluster))
+    starts = list[float]()
+    ends = list[float]()
+
+    def counted() -> Iterator[Series]:
+        for series in history:
+            if series.times and series.id in ids:
+                starts.append(min(series.times))
+                ends.append(max(series.times))
+            yield series
+
+    write_scenario(folder, cluster, counted())
+    span_s = max(ends, default=0) - min(starts, default=0)
+    if span_s < _DAY_S:
+        too_short = f"only {show_duration(span_s)} of history is on record, which says little about a setting"
+        warnings = [*warnings, too_short]
+    return SavedScenario(str(folder), len(cluster.nodes), len(cluster.guests), len(ends), span_s, tuple(warnings))

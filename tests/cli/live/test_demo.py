@@ -21,6 +21,7 @@ from crsd.protocol.operator import Status
 from crsd.transport.credentials import Login
 from crsd.transport.mqtt import connect
 from tests.cli.live.stage import read_until
+from tests.cli.released import assert_released_keys
 from tests.support import CRSD, crsd
 
 
@@ -47,6 +48,7 @@ def test_it_evens_the_cluster_out_and_leaves_it_alone(tmp_path):
         printed, errors = demo.communicate()
     result = json.loads(printed)
     assert (demo.returncode, "Traceback" in progress + errors, "\x1b" in progress + errors) == (0, False, False)
+    assert_released_keys("demo", result)
     assert result["imbalance"] > 40
     assert result["imbalance_after"] < 10
     assert max(node["cpu"] for node in result["before"]) > 0.8 > 0.6 > max(node["cpu"] for node in result["after"])

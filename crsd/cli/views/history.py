@@ -7,14 +7,13 @@ from datetime import datetime
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.text import Text
 
-from crsd.cli.views.layout import Row, Rows, cell, route, width_of
+from crsd.cli.views.layout import Row, Rows, cell, route
 from crsd.client.results import EndedMigration, ExplainResult, TargetVerdict
 from crsd.model.units import show_duration
 
 MIGRATIONS_EXPLAINED = 5
 _IMBALANCES = ("Before", "Predicted", "Measured")
 _HEADINGS = ("Started", "Guest", "Move", "Outcome", "Took", *_IMBALANCES, "Reason")
-_LEAST_FOR_REASON = 30
 _STYLES = {"succeeded": "green", "failed": "red", "refused": "yellow", "unknown": "red"}
 
 
@@ -27,13 +26,12 @@ class HistoryView:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         rows = [_migration_row(migration, options.ascii_only) for migration in self.migrations]
-        cells = width_of(row[:-1] for row in ([cell(name) for name in _HEADINGS], *rows))
-        if self.indent + cells + _LEAST_FOR_REASON <= options.max_width:
-            yield Rows(rows, _HEADINGS, right=_IMBALANCES, indent=self.indent)
-            return
-        for row, migration in zip(rows, self.migrations, strict=True):
-            yield Text(" " * self.indent) + Text("  ").join(row[:3])
-            yield Rows([(_in_words(migration),)], indent=self.indent + 2)
+        table = Rows(rows, _HEADINGS, right=_IMBALANCES, indent=self.indent)
+        if table.fits(options.max_width):
+            yield table
+        else:
+            sentences = [(*row[:3], _in_words(one)) for row, one in zip(rows, self.migrations, strict=True)]
+            yield Rows(sentences, indent=self.indent)
 
 
 def outcome_in_words(migration: EndedMigration) -> Text:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from rich.console import Console, ConsoleOptions, RenderResult
+from rich.console import Console, ConsoleOptions, Group, RenderResult
 from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
@@ -12,6 +12,7 @@ from crsd.model.moves import Move
 from crsd.model.text import printable
 
 UNBOUNDED = 100_000
+LEAST_FOR_SENTENCE = 30
 
 Row = Sequence[Text]
 
@@ -46,7 +47,7 @@ def table(*headings: str, right: Sequence[str] = ()) -> Table:
 
 @dataclass(frozen=True, slots=True)
 class Rows:
-    """An indented table whose lines end with their text: Rich would pad each to the longest sentence."""
+    """A table of short cells that end in a sentence, which goes below them where it would be too narrow beside them."""
 
     rows: Sequence[Row]
     headings: Sequence[str] = ()
@@ -56,14 +57,27 @@ class Rows:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         if not self.rows:
             return
-        grid = table(*(self.headings or [""] * len(self.rows[0])), right=self.right)
-        for row in self.rows:
-            grid.add_row(*row)
-        indented = Padding.indent(grid, self.indent)
-        for segments in console.render_lines(indented, options.update(height=None), pad=False):
+        view = Padding.indent(self._beside() if self.fits(options.max_width) else self._below(), self.indent)
+        # Rich pads every line to the longest, which in a pipe can be very long.
+        for segments in console.render_lines(view, options.update(height=None), pad=False):
             line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
             line.rstrip()
             yield line
+
+    def fits(self, width: int) -> bool:
+        """Whether the sentences have room beside the cells."""
+        rows = [*self.rows, [cell(name) for name in self.headings]] if self.headings else self.rows
+        cells = width_of(row[:-1] for row in rows)
+        return not cells or self.indent + min(cells + LEAST_FOR_SENTENCE, width_of(rows)) <= width
+
+    def _beside(self) -> Table:
+        grid = table(*(self.headings or [""] * len(self.rows[0])), right=self.right)
+        for row in self.rows:
+            grid.add_row(*row)
+        return grid
+
+    def _below(self) -> Group:
+        return Group(*(Group(Text("  ").join(row[:-1]), Padding.indent(row[-1], 2)) for row in self.rows))
 
 
 def width_of(rows: Iterable[Row]) -> int:

@@ -103,7 +103,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="CrsdLastingOverload", severity="warning", cluster="a", node="n1"}', value: 1}
 
-  - name: a broken rule that no repair mends
+  - name: a broken rule that no repair fixes
     interval: 1m
     input_series:
       - series: 'crsd_broken_rules{cluster="a", job="crsd-leader", instance="n1"}'
@@ -195,7 +195,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="CrsdOutcomeUnknown", severity="warning", cluster="a"}', value: 1}
 
-  - name: storage trouble that lasts
+  - name: a storage error that lasts
     interval: 1m
     input_series:
       - series: 'crsd_storage_ok{cluster="a", job="crsd-leader", instance="n1"}'

@@ -29,7 +29,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.node }} sends no figures, so no guest moves to it or from it."
+          summary: "{{ $labels.node }} sends no stats, so no guest moves to it or from it."
           action: If the node is up, run `crsd doctor` there and read `journalctl -u crsd-agent`.
 
       - alert: CrsdGuestParked
@@ -38,7 +38,7 @@ groups:
           severity: warning
         annotations:
           summary: "Guests that failed to migrate too often, and are no longer tried: {{ $value }}."
-          action: "`crsd status` names them. Mend the cause that `crsd explain SID` shows, then run `crsd retry SID`."
+          action: "`crsd status` names them. Fix the cause that `crsd explain VMID` shows, then run `crsd retry VMID`."
 
       - alert: CrsdLastingOverload
         expr: max by (cluster, node) (avg_over_time(crsd_node_overloaded[10m])) > 0.8
@@ -104,7 +104,7 @@ groups:
           summary: "Migrations whose outcome is unknown: {{ $value }}. Each guest counts on both nodes meanwhile."
           action: >-
             Bring back the silent node's agent, which settles it. If that node is gone for good, find where the
-            guest runs, then run `crsd retry SID`.
+            guest runs, then run `crsd retry VMID`.
 
       - alert: CrsdStorageTrouble
         expr: crsd_storage_ok == 0

@@ -1,1 +1,1 @@
-"""The checks of `crsd doctor`. None changes anything, and each says how to mend what it finds."""
+"""The checks of `crsd doctor`. None changes anything, and each says how to fix what it finds."""

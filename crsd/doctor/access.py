@@ -27,8 +27,8 @@ class _Probes:
         self._nobody = f"doctor-{secrets.token_hex(4)}"
         self._operator = operator or OPERATOR_PREFIX + self._nobody
 
-    def _topic(self, channel: Channel, speaker: str, to: tuple[str, ...]) -> str:
-        return self._topics.of(Envelope(speaker, channel.message.model_construct(), to))
+    def _topic(self, channel: Channel, sender: str, to: tuple[str, ...]) -> str:
+        return self._topics.of(Envelope(sender, channel.message.model_construct(), to))
 
     def _said_by(self, identity: str, node: str, operator: str) -> set[str]:
         addressees = ((), (node,), (operator, self._nobody))
@@ -80,12 +80,12 @@ def check(url: str, settings: Settings, sessions: Mapping[Kind, Session]) -> Ite
     for kind, session in sessions.items():
         forged = session.allowed(probes.others())
         needed = probes.needed(kind, set().union(*sent.values()))
-        heard = session.heard(needed, DELIVERY_S)
+        received = session.received(needed, DELIVERY_S)
         # Who leads is no secret, and a pattern cannot tell it to agents alone.
-        leaked = {topic for topic in heard - probes.needed(kind, heard) if not topic.endswith("/lease")}
+        leaked = {topic for topic in received - probes.needed(kind, received) if not topic.endswith("/lease")}
         faults = [
             (own[kind] - sent[kind], "may not publish {}"),
-            (needed - heard, "may not read {}"),
+            (needed - received, "may not read {}"),
         ]
         if session.login.username:
             faults.append((forged, "may publish {} in another's name"))

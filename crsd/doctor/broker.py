@@ -1,4 +1,4 @@
-"""One broker: whether it can be reached and trusted, whom it lets in, and whether a leader is heard on it."""
+"""One broker: whether it can be reached and trusted, whom it lets in, and whether it carries a heartbeat."""
 
 import contextlib
 import re
@@ -127,10 +127,10 @@ def _heartbeat(url: str, settings: Settings, session: Session) -> Generator[Find
     wait_s = max(2 * Timing.of(settings).beat_s, SHORTEST_WAIT_S)
     session.subscribe([leases])
     if session.hears_message(lambda topic: topic_matches_sub(leases, topic), wait_s):
-        yield Finding("heartbeat", "ok", f"{session.login.identity} hears a leader on {url}")
+        yield Finding("heartbeat", "ok", f"{session.login.identity} sees a leader on {url}")
         return True
     detail = (
-        f"{session.login.identity} hears no leader of cluster {settings.cluster} on {url} in {show_duration(wait_s)}"
+        f"{session.login.identity} sees no leader of cluster {settings.cluster} on {url} in {show_duration(wait_s)}"
     )
     yield Finding("heartbeat", "error", detail, NO_LEADER_FIX)
     return False

@@ -50,7 +50,7 @@ def judge(status: StatusResult, settings: Settings, expected_nodes: Collection[s
     yield Finding("leader", "ok", f"{status.leader} leads in mode {status.mode}, epoch {status.epoch}")
     yield from _candidates(status)
     yield from _agents(status.agents, expected_nodes)
-    # What a silent member said last may be long out of date.
+    # What a silent member sent last may be long out of date.
     members = {member.name: member for member in (*status.agents, *status.candidates) if member.live}
     yield _versions({name: member.version for name, member in members.items()} | {"this command": VERSION})
     digests = {name: member.settings for name, member in members.items()}
@@ -74,7 +74,7 @@ def _candidates(status: StatusResult) -> Iterator[Finding]:
 
 def _agents(agents: Collection[Member], expected_nodes: Collection[str]) -> Iterator[Finding]:
     if live := [agent.name for agent in agents if agent.live]:
-        yield Finding("agents", "ok", f"fresh figures from {count(len(live), 'node')}: {_listed(live)}")
+        yield Finding("agents", "ok", f"fresh stats from {count(len(live), 'node')}: {_listed(live)}")
     missing = set(expected_nodes) - {agent.name for agent in agents}
     if missing or not agents:
         detail = f"no agent reports from {_listed(missing) or 'any node'}"
@@ -85,7 +85,9 @@ def _agents(agents: Collection[Member], expected_nodes: Collection[str]) -> Iter
         yield Finding("agents", level, f"{agent.name}: {agent.trouble or 'silent'}", "crsd doctor  # there")
     if rest := ill[NAMES_SHOWN:]:
         level = "warning" if all(agent.live for agent in rest) else "error"
-        yield Finding("agents", level, f"also in trouble: {_listed([agent.name for agent in rest])}", "crsd status")
+        yield Finding(
+            "agents", level, f"also silent or failing: {_listed([agent.name for agent in rest])}", "crsd status"
+        )
 
 
 def _versions(versions: Mapping[str, str]) -> Finding:

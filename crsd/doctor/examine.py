@@ -42,7 +42,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
 
 
 def _expected_nodes(settings: Settings) -> set[str]:
-    """The nodes that should have an agent. The leader knows only those that it has heard from."""
+    """The nodes that should have an agent. The leader knows only those that have reported."""
     nodes = {*settings.nodes, *settings.agent.libvirt.peers}
     if settings.agent.proxmox.root.is_dir():
         with contextlib.suppress(DriverError):

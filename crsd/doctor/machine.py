@@ -30,14 +30,14 @@ def check_driver(settings: Settings) -> list[Finding]:
         with contextlib.closing(open_driver(settings)) as driver:
             return driver.diagnose()
     except (InputError, UnavailableError) as error:
-        return [Finding("driver", "error", str(error), "mend that, or set agent.driver to this node's hypervisor")]
+        return [Finding("driver", "error", str(error), "fix that, or set agent.driver to this node's hypervisor")]
 
 
 def check_state(folder: Path) -> list[Finding]:
     """Judged from outside: opening a database could block its daemon, or leave it a file that belongs to root."""
     try:
-        if troubles := list(_state_troubles(folder)):
-            return troubles
+        if errors := list(_state_errors(folder)):
+            return errors
         return [Finding("state", "ok", f"{folder} has {show_size(_free(folder))} free")]
     except FileNotFoundError:
         return [Finding("state", "ok", f"{folder} is made when a service first starts")]
@@ -52,7 +52,7 @@ def _free(folder: Path) -> int:
     return disk.f_bavail * disk.f_frsize
 
 
-def _state_troubles(folder: Path) -> Iterator[Finding]:
+def _state_errors(folder: Path) -> Iterator[Finding]:
     files = sorted(folder.iterdir())
     facts = folder.stat()
     quoted = shlex.quote(str(folder))

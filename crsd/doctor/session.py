@@ -32,7 +32,7 @@ class Session:
     def __init__(self, broker: Broker, login: Login, *, mqtt5: bool = True) -> None:
         self.login, self.mqtt5 = login, mqtt5
         self.certificate: dict[str, Any] | None = None
-        self._heard: set[str] = set()
+        self._received: set[str] = set()
         self._messages: set[str] = set()
         self._answers: dict[int, bool] = {}
         self._accepted = False
@@ -82,11 +82,11 @@ class Session:
         self._await(lambda: self._answers.keys() >= set(numbers.values()))
         return {topic for topic, number in numbers.items() if self._answers[number]}
 
-    def heard(self, awaited: set[str], timeout_s: float) -> set[str]:
+    def received(self, awaited: set[str], timeout_s: float) -> set[str]:
         """The topics on which anything has arrived, once the awaited ones have or the time is up."""
         with self._news:
-            self._news.wait_for(lambda: self._heard >= awaited, timeout_s)
-            return set(self._heard)
+            self._news.wait_for(lambda: self._received >= awaited, timeout_s)
+            return set(self._received)
 
     def hears_message(self, wanted: Callable[[str], bool], timeout_s: float) -> bool:
         """Whether a message that is neither empty nor retained has arrived, or does in time, on a wanted topic."""
@@ -124,7 +124,7 @@ class Session:
 
     def _on_message(self, _client: Client, _data: None, message: MQTTMessage) -> None:
         with self._news:
-            self._heard.add(message.topic)
+            self._received.add(message.topic)
             if message.payload and not message.retain:
                 self._messages.add(message.topic)
             self._news.notify_all()

@@ -1,12 +1,17 @@
 """Numbers and times as spreadsheets of any locale write them."""
 
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from crsd.model.units import MAX_BYTES
 
-Kind = Literal["number", "local time", "zoned time"]
+CellKind = Literal["number", "local time", "zoned time"]
+
+PROOFS_TO_GROUP = 2
+"""One cell can be a slip, and must not make others a thousand times larger."""
 
 _SPACED = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f\u2009\ufffd](?=\d{3}(?!\d))")
 _PLAIN = re.compile(r"(?:\d+|(?=.\d))(?:([.,])\d*)?(?:[eE][-+]?\d{1,3})?", re.ASCII)
@@ -24,7 +29,34 @@ class Cell(NamedTuple):
     """The decimal mark of the file, if this cell shows it."""
     doubts: str = ""
     """The mark in a cell such as '1,234', which is a thousand times larger if that mark groups digits."""
-    kind: Kind = "number"
+    kind: CellKind = "number"
+
+
+class NumberStyle:
+    """The decimal mark of a whole file, and whether the other mark groups digits. Ask once every cell is noted."""
+
+    def __init__(self) -> None:
+        self._proofs: dict[str, list[str]] = {}
+        """For each decimal mark, the first cells that show it, as a message names them."""
+        self._doubted: set[str] = set()
+
+    def note(self, cell: Cell, text: str, texts: Sequence[str], lines: Sequence[int]) -> None:
+        """Take in what a text shows, wherever it stands among these texts."""
+        if cell.doubts:
+            self._doubted.add(cell.doubts)
+        elif len(proofs := self._proofs.setdefault(cell.proves, [])) < PROOFS_TO_GROUP:
+            own = (line for line, other in zip(lines, texts, strict=True) if other == text)
+            proofs += [f"line {line} has {text[:40]!r}" for line in islice(own, PROOFS_TO_GROUP)]
+
+    def groups(self, mark: str, delimiter: str, *, may_group: bool) -> bool:
+        """Whether the mark in a cell such as '1,234' groups digits. Raises ValueError if the file leaves a doubt."""
+        against = self._proofs.get("," if mark == "." else ".", [])
+        is_plain_csv = delimiter == "," and self._doubted == {"."}
+        if not against and (mark in self._proofs or is_plain_csv):
+            return False
+        if may_group and mark not in self._proofs and len(against) >= PROOFS_TO_GROUP:
+            return True
+        raise ValueError("is ambiguous in this file" + (f", where {against[0]}" if against else ""))
 
 
 def parse_number(text: str) -> Cell:

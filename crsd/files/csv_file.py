@@ -18,7 +18,7 @@ MAX_TITLE_LINES = 100
 GZIP_MAGIC = b"\x1f\x8b"
 _DECORATION = re.compile(r"[(\[](?:s|seconds|cores|b|bytes)[)\]]|[\W_]")
 
-Row = tuple[int, tuple[str, ...]]
+CsvRow = tuple[int, tuple[str, ...]]
 """A line number, and the cells in the order in which the columns were asked for."""
 
 
@@ -30,7 +30,7 @@ class Sheet:
         self.delimiter = ","
         """Known once the first row is read."""
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[CsvRow]:
         """The rows below the header, without empty ones, comments and repeats of the header."""
         try:
             # Only a title is likely to be in a legacy encoding, and an id that is will be reported as unknown.
@@ -40,7 +40,7 @@ class Sheet:
         except (OSError, EOFError, zlib.error, UnicodeError) as error:
             raise InputError(f"cannot be read: {getattr(error, 'strerror', None) or error}", file=self._path) from None
 
-    def _body(self, lines: Iterator[str], above: int, names: list[str]) -> Iterator[Row]:
+    def _body(self, lines: Iterator[str], above: int, names: list[str]) -> Iterator[CsvRow]:
         pick = itemgetter(*map(names.index, self._columns))
         width = len(names)
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)

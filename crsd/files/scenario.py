@@ -29,7 +29,9 @@ BANDWIDTH = 1e9
 MONDAY = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
 """When a scenario starts that does not say."""
 
-Seconds = Annotated[float, BeforeValidator(lambda value: parse_duration(value) if isinstance(value, str) else value)]
+ScenarioTime = Annotated[
+    float, BeforeValidator(lambda value: parse_duration(value) if isinstance(value, str) else value)
+]
 Rate = Annotated[float, BeforeValidator(lambda value: parse_size(value) if isinstance(value, str) else value)]
 
 
@@ -39,7 +41,7 @@ class Conditions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     format: Literal[1] = 1
-    duration: Annotated[Seconds, Field(gt=0, le=MAX_SECONDS, strict=True)]
+    duration: Annotated[ScenarioTime, Field(gt=0, le=MAX_SECONDS, strict=True)]
     bandwidth: Annotated[Rate, Field(ge=1, strict=True)] = BANDWIDTH
     failing: tuple[Name, ...] = ()
     start: AwareDatetime | None = None
@@ -89,9 +91,9 @@ def load_scenario(directory: Path) -> Scenario:
 
 
 def write_scenario(directory: Path, cluster: Cluster, series: Iterable[Series]) -> None:
-    """Save a cluster and its past as a scenario. An existing scenario is never overwritten.
+    """Save a cluster and its history as a scenario. An existing scenario is never overwritten.
 
-    Guests start where they are now. Each has its earliest known figures from the start, or else those of now.
+    Guests start where they are now. Each has its earliest known stats from the start, or else those of now.
     """
     for name in (CLUSTER_FILE, CONDITIONS_FILE, *TRACE_FILES):
         if (directory / name).exists():
@@ -135,7 +137,7 @@ def _rows(points: dict[str, NDArray[np.float64]], first_s: float) -> Iterator[tu
 
 
 def _at_rest(cluster: Cluster) -> Cluster:
-    """The cluster without the figures that the trace holds, and without what was true of one moment only."""
+    """The cluster without the stats that the trace holds, and without what was true of one moment only."""
     nodes = tuple(replace(node, cpu=None, mem=None, arcsize=0) for node in cluster.nodes)
     guests = tuple(
         replace(guest, cpu=None, mem=None, memhost=0, lock="", migrating_to=None, resting=None)

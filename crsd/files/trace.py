@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from crsd.files.cells import Cell, Kind, parse_number, parse_time
+from crsd.files.cells import Cell, CellKind, NumberStyle, parse_number, parse_time
 from crsd.files.csv_file import Sheet
 from crsd.model.errors import InputError, suggest
 
@@ -29,24 +29,24 @@ class Trace:
     """[row] Seconds from the start."""
     ids: NDArray[np.int32]
     """[row] An index into the ids that the trace was read with."""
-    figures: NDArray[np.float64]
+    stats: NDArray[np.float64]
     """[row, 3] `cpu`, `mem` and `memhost`, which is 0 where it was empty."""
     origin_s: float | None = None
     """The Unix time of the start, if the trace tells it."""
 
 
 class _Column:
-    """Gathers one column of numbers, and what its cells show about the file's decimal mark."""
+    """Gathers one column of numbers, and tells the file's style what they show."""
 
-    def __init__(self, name: str, parse: Callable[[str], Cell], path: Path) -> None:
+    def __init__(self, name: str, parse: Callable[[str], Cell], path: Path, style: NumberStyle) -> None:
         self._name = name
         self._parse = parse
         self._path = path
         self._values: list[NDArray[np.float64]] = []
         self._doubts: list[NDArray[np.uint8]] = []
-        self.first_doubt: dict[str, tuple[int, str]] = {}
-        self.proven: set[str] = set()
-        self.kind: Kind | None = None
+        self._first_doubt: dict[str, tuple[int, str]] = {}
+        self._style = style
+        self.kind: CellKind | None = None
 
     def add(self, texts: Sequence[str], lines: Sequence[int]) -> None:
         values = dict.fromkeys(texts, 0.0)
@@ -58,25 +58,29 @@ class _Column:
                     raise ValueError(f"is a {cell.kind}, but the first row has a {self.kind}: write all alike")
             except ValueError as error:
                 raise self._error(lines[texts.index(text)], text, str(error)) from None
-            values[text], self.kind = cell.value, cell.kind
-            self.proven.add(cell.proves)
+            values[text] = cell.value
+            self.kind = cell.kind
+            if cell.proves or cell.doubts:
+                self._style.note(cell, text, texts, lines)
             if cell.doubts:
                 doubts[text] = ord(cell.doubts)
-                if cell.doubts not in self.first_doubt:
-                    self.first_doubt[cell.doubts] = lines[texts.index(text)], text
+                if cell.doubts not in self._first_doubt:
+                    self._first_doubt[cell.doubts] = lines[texts.index(text)], text
         self._values.append(np.fromiter(map(values.__getitem__, texts), float, len(texts)))
         self._doubts.append(np.array([doubts.get(text, 0) for text in texts] if doubts else [0] * len(texts), np.uint8))
 
-    def finish(self, marks: set[str]) -> NDArray[np.float64]:
+    def finish(self, delimiter: str) -> NDArray[np.float64]:
         values = np.concatenate(self._values)
         doubts = np.concatenate(self._doubts)
         self._values, self._doubts = [], []
-        for mark, (line, text) in self.first_doubt.items():
-            if len(marks) != 1:
+        for mark, (line, text) in self._first_doubt.items():
+            try:
+                # Hardly anything uses a thousand cores, while 1.125 is common.
+                grouped = self._style.groups(mark, delimiter, may_group=self._name != "cpu")
+            except ValueError as error:
                 whole = text.strip().replace(mark, "")
-                decimal = text.strip() + "0"
-                raise self._error(line, text, f"is ambiguous in this file: write {whole} or {decimal}")
-            if mark not in marks:
+                raise self._error(line, text, f"{error}: write {whole} or {text.strip()}0") from None
+            if grouped:
                 values[doubts == ord(mark)] = (values[doubts == ord(mark)] * 1000).round()
         return values
 
@@ -88,11 +92,12 @@ class _Column:
 def read_trace(path: Path, ids: Sequence[str]) -> Trace:
     """The trace in a file, which may name only these ids."""
     index = {id: place for place, id in enumerate(ids)}
+    style = NumberStyle()
     columns = [
-        _Column("time", parse_time, path),
-        _Column("cpu", parse_number, path),
-        _Column("mem", parse_number, path),
-        _Column("memhost", lambda text: parse_number(text.strip() or "0"), path),
+        _Column("time", parse_time, path, style),
+        _Column("cpu", parse_number, path, style),
+        _Column("mem", parse_number, path, style),
+        _Column("memhost", lambda text: parse_number(text.strip() or "0"), path, style),
     ]
     sheet = Sheet(path, COLUMNS)
     rows = sheet.rows()
@@ -100,18 +105,14 @@ def read_trace(path: Path, ids: Sequence[str]) -> Trace:
     id_parts = list[NDArray[np.int32]]()
     while batch := list(islice(rows, BATCH_ROWS)):
         numbers, cells = zip(*batch, strict=True)
-        time, names, *figures = zip(*cells, strict=True)
+        time, names, *stats = zip(*cells, strict=True)
         line_parts.append(np.array(numbers))
         id_parts.append(_look_up(names, numbers, index, path))
-        for column, texts in zip(columns, (time, *figures), strict=True):
+        for column, texts in zip(columns, (time, *stats), strict=True):
             column.add(texts, numbers)
     if not line_parts:
         raise InputError("there are no rows below the header", file=path)
-    marks = {mark for column in columns for mark in column.proven if mark}
-    if not marks and sheet.delimiter == "," and not any("," in column.first_doubt for column in columns):
-        # Plain CSV, in which 1.234 is what it seems.
-        marks = {"."}
-    times, *values = (column.finish(marks) for column in columns)
+    times, *values = (column.finish(sheet.delimiter) for column in columns)
     return _ordered(times, np.concatenate(id_parts), values, np.concatenate(line_parts), columns[0].kind, path)
 
 
@@ -131,7 +132,7 @@ def _ordered(
     ids: NDArray[np.int32],
     values: list[NDArray[np.float64]],
     lines: Lines,
-    kind: Kind | None,
+    kind: CellKind | None,
     path: Path,
 ) -> Trace:
     if values[0].max() > MAX_CORES:
@@ -140,13 +141,13 @@ def _ordered(
     order = np.lexsort((ids, times))
     times = times[order]
     ids = ids[order]
-    figures = np.empty((len(order), len(values)))
+    stats = np.empty((len(order), len(values)))
     for place, column in enumerate(values):
-        figures[:, place] = column[order]
+        stats[:, place] = column[order]
     repeats = np.flatnonzero((times[1:] == times[:-1]) & (ids[1:] == ids[:-1]))
-    if len(clashes := repeats[(figures[repeats] != figures[repeats + 1]).any(axis=1)]):
+    if len(clashes := repeats[(stats[repeats] != stats[repeats + 1]).any(axis=1)]):
         first, second = lines[order[clashes[0] : clashes[0] + 2]]
-        raise InputError(f"line {first} gives other figures for this id and time", file=path, place=f"line {second}")
+        raise InputError(f"line {first} gives other stats for this id and time", file=path, place=f"line {second}")
     if kind == "number" and times[0] < EARLIEST_UNIX_TIME:
-        return Trace(times, ids, figures)
-    return Trace(times - times[0], ids, figures, float(times[0]))
+        return Trace(times, ids, stats)
+    return Trace(times - times[0], ids, stats, float(times[0]))

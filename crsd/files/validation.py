@@ -58,7 +58,7 @@ Count = Annotated[int, BeforeValidator(_not_a_flag)]
 
 
 def first_mistake(error: ValidationError, model: type[BaseModel], data: object) -> tuple[str, str]:
-    """The place and the cause of the mistake to mend first. A validator's InputError may name a key within."""
+    """The place and the cause of the mistake to fix first. A validator's InputError may name a key within."""
     # A newer format or a misspelt key explains other errors, such as a key that is missing.
     first = min(
         error.errors(include_url=False),
@@ -100,17 +100,12 @@ def _cause(error: ErrorDetails, written: object) -> str:
         return f"must be {context['expected']}, but is {shown(value)}{nearest}"
     if kind.endswith("too_short") and context["min_length"] == 1:
         return "cannot be empty"
-    if kind.endswith("too_long"):
-        return (
-            f"is longer than the limit of {context['max_length']:,} {'characters' if 'string' in kind else 'entries'}"
-        )
     if bound := next((key for key in _BOUNDS if key in context), None):
         if shown(value).strip("'").lower() == "nan":
             return "must be a finite number, but is nan"
         return f"must be {_BOUNDS[bound]} {_in_unit_of(written, context[bound])}, but is {shown(written)}"
-    if kind == "string_unicode":
-        return "is not valid Unicode text"
-    expected = _EXPECTED.get(kind.partition("_")[0])
+    # Pydantic's words for a wrong type are Python's (tuple, dictionary, instance of), and leave out the value.
+    expected = None if kind.endswith(("too_long", "unicode")) else _EXPECTED.get(kind.partition("_")[0])
     return f"must be {expected}, but is {shown(value)}" if expected else str(error["msg"])
 
 

@@ -60,7 +60,7 @@ class ReplayWorld:
         times = self._trace.times
         end = int(times.searchsorted(self.next_change_s, "right"))
         ids = self._trace.ids[self._row : end]
-        cpu, mem, memhost = self._trace.figures[self._row : end].T
+        cpu, mem, memhost = self._trace.stats[self._row : end].T
         ids, first = np.unique(ids, return_index=True)
         stats = np.column_stack([cpu, np.where(memhost > 0, memhost, mem), mem])[first] * self._counts[ids, None]
         np.add.at(self._used, self._where[ids], (stats - self._stats[ids])[:, :2])

@@ -1,4 +1,4 @@
-"""Weekly windows in which balancing rests, such as 'Mon-Fri 01:00-04:00'."""
+"""Weekly windows in which balancing pauses, such as 'Mon-Fri 01:00-04:00'."""
 
 import re
 from collections.abc import Iterable

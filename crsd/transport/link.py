@@ -27,7 +27,8 @@ class Link:
         deliver: Deliver,
         on_connect: Callable[[], None],
     ) -> None:
-        self.urls, self.url = urls, urls[0]
+        self.urls = urls
+        self.url = urls[0]
         self.connection: Connection | None = None
         self._login = login
         self._filters = filters
@@ -48,18 +49,19 @@ class Link:
         self._changed.set()
 
     async def run(self) -> None:
-        wait_s, said = FIRST_WAIT_S, dict[str, str]()
+        wait_s = FIRST_WAIT_S
+        logged: dict[str, str] = {}
         for url in itertools.cycle(self.urls):
             self.url, began_s = url, now()
             try:
                 # Credentials are read for each connection, so a renewed certificate needs no restart.
                 async with connect(url, self._login(), self._filters, self._deliver) as connection:
-                    said.pop(url, None)
+                    logged.pop(url, None)
                     await self._stay(connection)
             except Exception as error:  # Whatever went wrong, a daemon without its link would be of no use.
-                if said.get(url) != str(error):
+                if logged.get(url) != str(error):
                     log.warning("waiting for the broker", broker=url, why=str(error))
-                said[url] = str(error)
+                logged[url] = str(error)
             wait_s = FIRST_WAIT_S if now() > began_s + LONGEST_WAIT_S else min(1.5 * wait_s, LONGEST_WAIT_S)
             await asyncio.sleep(random.uniform(0.5, 1) * wait_s / len(self.urls))
 

@@ -62,7 +62,7 @@ class Connection:
         wanted = set(filters)
         if new := sorted(wanted - self._filters):
             codes = await self._client.subscribe([(topic, 1) for topic in new])
-            # aiomqtt does not raise for a refusal, which would leave us connected and deaf.
+            # aiomqtt does not raise for a refusal, which would leave us connected and receiving nothing.
             if refused := [topic for topic, code in zip(new, codes, strict=False) if code not in _GRANTED]:
                 raise aiomqtt.MqttError(f"it refuses a subscription to {refused[0]}; check its access list")
         if old := sorted(self._filters - wanted):

@@ -71,8 +71,12 @@ def test_other_spellings_give_the_same_cluster(path, value):
         ("nodes.1.name", "pve1", "nodes[1].name (pve1): is also the name of nodes[0]"),
         ("nodes.1.name", 2, "nodes[1].name: must be text, in quotes, but is 2"),
         ("nodes.1.name", "", "nodes[1].name: cannot be empty"),
-        ("nodes.1.name", "x" * 256, "is longer than the limit of 255 characters"),
-        ("nodes.1.name", "\ud800", "is not valid Unicode"),
+        (
+            "nodes.1.name",
+            "x" * 256,
+            "String should have at most 255 characters",
+        ),
+        ("nodes.1.name", "\ud800", "unable to parse raw data as a unicode string"),
         ("nodes.0.maxcpu", 0, "nodes[0].maxcpu (pve1): a node cannot be of size 0"),
         ("nodes.0.maxcpu", 1e-300, "nodes[0].maxcpu (pve1): a node cannot be of size 0"),
         ("nodes.0.maxmem", "0GiB", "nodes[0].maxmem (pve1): a node cannot be of size 0"),
@@ -132,7 +136,7 @@ def test_any_value_in_any_place_is_read_or_refused():
     assert refused > len(paths) * len(values) / 2
 
 
-def test_figures_are_optional_where_nothing_is_known():
+def test_stats_are_optional_where_nothing_is_known():
     cluster = parse_cluster(
         {"nodes": [{"name": "a", "state": "offline"}], "guests": [{"sid": "vm:1", "node": "a", "state": "unknown"}]}
     )

@@ -57,7 +57,7 @@ def read(tmp_path, content):
 def test_every_way_of_saving_a_trace_gives_the_same_rows(tmp_path, monkeypatch, form, batch):
     monkeypatch.setattr(trace_module, "BATCH_ROWS", batch)
     trace = read(tmp_path, SAVED[form])
-    assert np.unique(np.column_stack([trace.times, trace.ids, trace.figures]), axis=0).tolist() == [
+    assert np.unique(np.column_stack([trace.times, trace.ids, trace.stats]), axis=0).tolist() == [
         [0, 0, 0.5, 2**30, 2**31],
         [0, 2, 1.125, 4096, 0],
         [1500, 0, 2, 2**30, 0],
@@ -66,7 +66,32 @@ def test_every_way_of_saving_a_trace_gives_the_same_rows(tmp_path, monkeypatch, 
 
 
 def test_three_decimals_in_plain_csv_are_decimals(tmp_path):
-    assert read(tmp_path, HEADER + "0,vm:1,1.125,4096,\n").figures[0, 0] == 1.125
+    assert read(tmp_path, HEADER + "0,vm:1,1.125,4096,\n").stats[0, 0] == 1.125
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("1.500;vm:1;0,5;4.096;\n3.000;vm:1;0,5;8.192;", [[1500, 0.5, 4096], [3000, 0.5, 8192]]),
+        ("0;vm:1;1,125;4096;\n1,500;vm:1;0,5;4096;", [[0, 1.125, 4096], [1.5, 0.5, 4096]]),
+        ("0;vm:1;0.25;4096;\n9;vm:1;0,5;1.073.741.824;", [[0, 0.25, 4096], [9, 0.5, 2**30]]),
+    ],
+)
+def test_the_marks_are_decided_for_the_whole_file(tmp_path, rows, expected):
+    trace = read(tmp_path, HEADER.replace(",", ";") + rows)
+    assert np.column_stack([trace.times, trace.stats[:, :2]]).tolist() == expected
+
+
+@pytest.mark.parametrize("odd", ['"0,5",1', "1,1.073.741.824"])
+@pytest.mark.parametrize("row", ["0,vm:1,1.125,4096,", "1.500,vm:1,1,4096,", "0,vm:1,1,512.125,"])
+def test_one_odd_cell_makes_no_other_a_thousand_times_larger(tmp_path, row, odd):
+    with pytest.raises(InputError, match=r"line 2: \w+ '\d+\.\d{3}' is ambiguous in this file, where line 3 has"):
+        read(tmp_path, f"{HEADER}{row}\n9,vm:2,{odd},\n")
+
+
+def test_cores_are_never_taken_as_thousands(tmp_path):
+    with pytest.raises(InputError, match=r"line 2: cpu '1\.125' is ambiguous"):
+        read(tmp_path, HEADER + "0,vm:1,1.125,1.073.741.824,2.147.483.648\n")
 
 
 BAD = {
@@ -88,7 +113,7 @@ BAD = {
     "too large": (CLEAN + "9,vm:2,1,1e999,\n", "line 5: mem '1e999' is too large"),
     "columns exchanged": (CLEAN + "9,vm:2,4294967296,1,\n", "line 5: cpu 4.29497e+09 is too large"),
     "cut off": (CLEAN + "9,vm:2,1", "line 5: mem is empty"),
-    "two figures": (CLEAN + "0,vm:1,3,1,\n", "line 5: line 2 gives other figures"),
+    "two values": (CLEAN + "0,vm:1,3,1,\n", "line 5: line 2 gives other stats"),
     "day or month first": (with_times("01/02/2025 10:00", 9), "line 2: time '01/02/2025 10:00' is not a clear time"),
     "no such day": (with_times("2025-02-30T10:00", 9), "line 2: time '2025-02-30T10:00' is not a valid time"),
     "mixed times": (with_times(0, "2025-03-01T14:05Z"), "line 4: time '2025-03-01T14:05Z' is a zoned time"),

@@ -68,7 +68,7 @@ def ha_rules(data):
 def trace(data):
     with _file("trace.csv", data) as path, contextlib.suppress(InputError):
         read = read_trace(path, ["vm:1", "vm:2", "node:a"])
-        assert all(math.isfinite(x) and x >= 0 for x in (*read.times, *read.figures.ravel()))
+        assert all(math.isfinite(x) and x >= 0 for x in (*read.times, *read.stats.ravel()))
         assert sorted(read.times) == list(read.times)
 
 

@@ -27,7 +27,7 @@ def table_of(scenario, step_s):
     table = np.zeros((len(times), len(trace_ids(scenario.cluster)), 3))
     for place in np.unique(trace.ids):
         own = trace.ids == place
-        table[:, place] = trace.figures[own][np.searchsorted(trace.times[own], times, "right") - 1]
+        table[:, place] = trace.stats[own][np.searchsorted(trace.times[own], times, "right") - 1]
     return table
 
 
@@ -57,7 +57,7 @@ def jittered(scenario, seed=0):
 def trace_lines(scenario):
     ids, trace = trace_ids(scenario.cluster), scenario.trace
     yield "time,id,cpu,mem,memhost"
-    for time, place, (cpu, mem, memhost) in zip(trace.times, trace.ids, trace.figures.tolist(), strict=True):
+    for time, place, (cpu, mem, memhost) in zip(trace.times, trace.ids, trace.stats.tolist(), strict=True):
         yield f"{time:.0f},{ids[place]},{cpu:g},{mem:.0f},{round(memhost) or ''}"
 
 

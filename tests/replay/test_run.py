@@ -104,7 +104,7 @@ def test_one_dominant_guest_stays_for_a_day_while_the_nodes_wander():
 def test_the_predicted_imbalance_is_the_one_measured_afterwards(kind, memhost):
     guests = [Guest(f"{kind}:{i}", "a", 4, 16 * GIB, 0.2, int(6.94 * GIB), memhost) for i in range(3)]
     scenario = constant(guests, HOUR)
-    scenario.trace.figures[3:, :2] = 0.15, 3 * GIB
+    scenario.trace.stats[3:, :2] = 0.15, 3 * GIB
     world = ReplayWorld(scenario)
 
     def measured():

@@ -104,7 +104,7 @@ def test_the_conversations_cover_the_protocol():
     assert {topic.split("/")[2] for topic, _, _ in conversations()} == set(CHANNELS)
 
 
-def test_each_identity_speaks_only_for_itself_and_hears_only_what_it_needs(either, connect):
+def test_each_identity_sends_only_as_itself_and_receives_only_what_it_needs(either, connect):
     either.mosquitto.start()
     peers = {identity: connect(either, identity) for identity in IDENTITIES}
     topics = [PREFIX + topic for topic, _, _ in conversations()]

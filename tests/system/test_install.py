@@ -55,6 +55,9 @@ def test_the_installed_demo_runs(repository, environment, source, tmp_path):
         run(*pip, "wheel", "--no-deps", repository, cwd=tmp_path)
     url = next(tmp_path.glob("crsd-*.whl")).as_uri() if source == "wheel" else f"git+file://localhost{repository}"
     run(*pip, "install", "--no-compile", f"crsd[demo] @ {url}", cwd=tmp_path)
+    certs = environment / "bin/crsd-certs"
+    assert "user leader-n1\n" in run(certs, "acl", "lab", "n1", cwd=tmp_path)
+    assert run(certs, "agent", "n1", cwd=tmp_path) == "crsd-pki/nodes/n1/agent.crt\n"
 
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([environment / "bin/crsd", "demo", "--json"], cwd=tmp_path, env={}, **pipes) as demo:

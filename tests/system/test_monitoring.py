@@ -93,7 +93,7 @@ def test_every_query_finds_its_data_in_a_running_cluster(site, mosquitto):
     site.agents["n3"].kill()
     expected = {"GuestParked", "RuleBroken", "LastingOverload", "NoHeadroom", "NodeSilent", "DaemonDown"}
     wait_for(lambda: set(prometheus.alerts()) == {f"Crsd{name}" for name in expected}, f"the alerts {expected}")
-    assert prometheus.alerts()["CrsdNodeSilent"]["annotations"]["summary"].startswith("n3 sends no figures")
+    assert prometheus.alerts()["CrsdNodeSilent"]["annotations"]["summary"].startswith("n3 sends no stats")
 
     (group,) = prometheus.get("rules")["groups"]
     for rule in group["rules"]:

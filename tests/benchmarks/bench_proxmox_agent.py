@@ -12,7 +12,7 @@ from crsd.model.units import GIB
 from tests.drivers.proxmox.fake.proxmox import FakeProxmox
 from tests.drivers.proxmox.helpers import affinity
 from tests.support import ROOT, wait_for
-from tests.system.site import Inventory
+from tests.system.site import Site
 
 NODES, GUESTS_EACH = [f"pve{number}" for number in range(1, 26)], 200
 WINDOW_S = 120
@@ -61,7 +61,7 @@ def main():
         fake = stack.enter_context(FakeProxmox(folder / "fake", "9.2", None, NODES, served=AGENTS, stats_every_s=10))
         with fake.changing():
             populate(fake)
-        inventory = Inventory(folder)
+        inventory = Site(folder)
         stack.callback(lambda: [process.close() for process in inventory.processes])
         inventory.broker().start()
         inventory.configure(

@@ -88,7 +88,7 @@ class Stats(Message):
 
 
 class HistoryPart(Message):
-    """Part of the hypervisor's own record, in answer to `recall`."""
+    """Part of the hypervisor's own history, in answer to `recall`."""
 
     series: Series
 

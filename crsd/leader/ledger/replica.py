@@ -121,13 +121,13 @@ class Replica:
 
     def _announce(self) -> None:
         self._seq += 1
-        held = self.version if self.error else self._stored
+        stored = self.version if self.error else self._stored
         error = self.error[:MAX_DETAIL]
         self._out.publish(
             Presence(
                 boot=self._boot,
                 seq=self._seq,
-                ledger=held,
+                ledger=stored,
                 trouble=error,
                 version=VERSION,
                 orders=ORDERS,
@@ -136,6 +136,6 @@ class Replica:
         )
 
 
-def _includes(held: Version, wanted: Version) -> bool:
+def _includes(stored: Version, wanted: Version) -> bool:
     # A higher version from another term may have been written without ever seeing ours.
-    return (held.epoch, held.writer) == (wanted.epoch, wanted.writer) and held.sequence >= wanted.sequence
+    return (stored.epoch, stored.writer) == (wanted.epoch, wanted.writer) and stored.sequence >= wanted.sequence

@@ -74,14 +74,14 @@ def _names(check: str, earlier: Attempt, attempt: Attempt) -> tuple[str, ...]:
 def cooldown_is_over(world: "World", attempt: Attempt) -> Findings:
     if attempt.undoing:
         return
-    own = [(earlier, transfer) for earlier, transfer in started(world) if transfer.sid == attempt.move.sid]
-    yield from _cooldown(world, attempt, own)
-    yield from _retries(world, attempt, own)
+    earlier_moves = [(earlier, transfer) for earlier, transfer in started(world) if transfer.sid == attempt.move.sid]
+    yield from _cooldown(world, attempt, earlier_moves)
+    yield from _retries(world, attempt, earlier_moves)
 
 
-def _cooldown(world: "World", attempt: Attempt, own: list[tuple[Attempt, Transfer]]) -> Findings:
+def _cooldown(world: "World", attempt: Attempt, earlier_moves: list[tuple[Attempt, Transfer]]) -> Findings:
     wait_s = world.setup.settings.limits.cooldown * _SHARE_OF_COOLDOWN[attempt.move.work] * SHORT
-    for earlier, transfer in own:
+    for earlier, transfer in earlier_moves:
         cooled_s = world.timeline.now_s - transfer.ends_s
         if transfer.fate != "arrives" or cooled_s >= wait_s or (earlier.move in attempt.chain and earlier.chain[1:]):
             continue
@@ -92,11 +92,11 @@ def _cooldown(world: "World", attempt: Attempt, own: list[tuple[Attempt, Transfe
                 yield name, f"{attempt.id} moves {transfer.sid} {cooled_s:.0f} s after {earlier.id}"
 
 
-def _retries(world: "World", attempt: Attempt, own: list[tuple[Attempt, Transfer]]) -> Findings:
+def _retries(world: "World", attempt: Attempt, earlier_moves: list[tuple[Attempt, Transfer]]) -> Findings:
     limits, sid = world.setup.settings.limits, attempt.move.sid
     bundle = (sid, *_partners(world, "together", sid))
     failures: list[tuple[Attempt, Transfer]] = []
-    for earlier, transfer in reversed(own):
+    for earlier, transfer in reversed(earlier_moves):
         released = any(meddled(world, s, earlier.stats_s) or retried(world, s, earlier.round_s) for s in bundle)
         if transfer.fate != "fails" or released:
             break

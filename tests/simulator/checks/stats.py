@@ -41,7 +41,7 @@ def target_has_room(world: "World", attempt: Attempt) -> Findings:
     # A guest admitted later, under a higher ceiling, may have got there first.
     peers = [a for a in world.witness.attempts.values() if a.move.target == target and a.admitted_on_s is not None]
     ceiling = min(max(a.ceiling for a in peers if (a.admitted_on_s or 0) >= attempt.admitted_on_s), 0.97)
-    own = world.setup.settings.nodes.get(target)
-    room = ceiling * hypervisors.nodes[target].maxmem - (own.reserve if own else 0)
+    configured = world.setup.settings.nodes.get(target)
+    room = ceiling * hypervisors.nodes[target].maxmem - (configured.reserve if configured else 0)
     if hypervisors.guests[attempt.move.sid].footprint and needed > room + 1:
         yield ROOM, f"{attempt.id} fills {target} to {show_size(needed)}, and it may hold {show_size(room)}"

@@ -6,13 +6,13 @@ from typing import TypeVar
 from crsd.model.errors import InputError
 from crsd.model.units import MIB, parse_share, parse_size
 
-Value = TypeVar("Value")
+OptionValue = TypeVar("OptionValue")
 
 _SURELY_BYTES = 16 * MIB
 """A smaller bare number is more likely meant as MiB or GiB."""
 
 
-def option_value(option: str, parse: Callable[[str], Value], text: str) -> Value:
+def option_value(option: str, parse: Callable[[str], OptionValue], text: str) -> OptionValue:
     """What `parse` makes of an option's text."""
     try:
         return parse(text)

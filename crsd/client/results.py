@@ -17,7 +17,7 @@ from crsd.settings.schema import Settings
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
-Result = TypeVar("Result", bound="DataclassInstance")
+Copied = TypeVar("Copied", bound="DataclassInstance")
 DrainState = Literal["ordered", "done", "stuck", "timeout", "cancelled"]
 
 
@@ -246,7 +246,7 @@ def _refusal(refusal: Refusal | None) -> RefusalResult | None:
     return RefusalResult(str(refusal), refusal.reason, refusal.setting) if refusal else None
 
 
-def _copy(kind: type[Result], origin: object, /, **given: object) -> Result:
+def _copy(kind: type[Copied], origin: object, /, **given: object) -> Copied:
     """A result with the `given` fields, and each other one from the attribute of its name in `origin`."""
     copied = {field.name: getattr(origin, field.name) for field in fields(kind) if field.name not in given}
     return kind(**copied, **given)

@@ -172,8 +172,8 @@ def test_a_saved_proxmox_reply_is_read_with_its_gaps_named(files):
 def test_a_wrong_file_exits_with_2_and_one_line(files):
     cluster = lopsided()
     cluster["guests"][1]["node"] = "pve11"
-    file, *rest = files(cluster)
-    done = crsd("plan", file, *rest, "--json")
+    file, *config = files(cluster)
+    done = crsd("plan", file, *config, "--json")
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr == f"crsd: {file}: guests[1].node (vm:101): there is no node 'pve11'; did you mean 'pve1'?\n"
 

@@ -7,15 +7,15 @@ from crsd.transport.mqtt import connect
 
 def test_clients_that_come_at_once_get_in_and_hear_only_what_they_asked_for():
     async def listen(url, *filters):
-        heard, echo = [], asyncio.Event()
+        topics, echo = [], asyncio.Event()
 
         def deliver(topic, payload, retained):
-            heard.append(topic) if retained else echo.set()
+            topics.append(topic) if retained else echo.set()
 
         async with connect(url, Login("test"), filters, deliver, 20) as connection:
             connection.publish(filters[0], b"echo", 1)
             await echo.wait()
-        return heard
+        return topics
 
     async def main():
         async with embedded_broker() as url:

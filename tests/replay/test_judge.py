@@ -24,12 +24,12 @@ def test_the_defaults_meet_every_target_and_agree_with_the_referee(tmp_path, mon
         ours, scenario = json.loads(done.stdout), referee.load(root / name)
         results[name] = referee.score(scenario, ours["moves"])
         results[name]["failures_allowed"] = judge.MAX_ATTEMPTS * len(scenario.failing)
-        for figures, theirs in (
+        for score, theirs in (
             (ours["figures"], results[name]),
             (ours["no_balancer"], baselines[name]["no_balancer"]),
         ):
-            assert figures["migrations"] == theirs["moves"]
+            assert score["migrations"] == theirs["moves"]
             for key in AGREED:
                 rounding = 0.5 if key == "moved_gib" else 0.05
-                assert figures[key] == pytest.approx(theirs[key], rel=0.01, abs=rounding), (name, key)
+                assert score[key] == pytest.approx(theirs[key], rel=0.01, abs=rounding), (name, key)
     assert list(judge.misses(results, baselines)) == []

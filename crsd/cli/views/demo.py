@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.text import Text
 
 from crsd.cli.views.history import outcome_in_words
-from crsd.cli.views.layout import Row, Rows, cell, route, width_of
+from crsd.cli.views.layout import Rows, TextRow, cell, route, width_of
 from crsd.cli.views.loads import load_table
 from crsd.client.results import StatusResult
 from crsd.demo.state import ChartPoint, DemoState
@@ -110,11 +110,11 @@ class DemoView:
         now = status.idle.detail if status.idle and not status.migrations else status.summary
         return cell(f"{now[:1].upper()}{now[1:]}.", "bold")
 
-    def _title(self, move: Move) -> Row:
+    def _title(self, move: Move) -> TextRow:
         name = cell(move.sid) + cell(f" {self._names.get(move.sid, '')}", "dim")
         return name, route(move, plain=self._plain)
 
-    def _migration_rows(self, status: StatusResult) -> Iterator[Row]:
+    def _migration_rows(self, status: StatusResult) -> Iterator[TextRow]:
         for ended in self._state.history:
             outcome = cell("done", "green") if ended.outcome == "succeeded" else cell(ended.outcome, "red")
             yield *self._title(ended), outcome, cell(ended.reason)

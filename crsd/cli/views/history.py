@@ -7,7 +7,7 @@ from datetime import datetime
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.text import Text
 
-from crsd.cli.views.layout import Row, Rows, cell, route
+from crsd.cli.views.layout import Rows, TextRow, cell, route
 from crsd.client.results import EndedMigration, ExplainResult, TargetVerdict
 from crsd.model.units import show_duration
 
@@ -40,7 +40,7 @@ def outcome_in_words(migration: EndedMigration) -> Text:
     return Text.assemble(cell(migration.outcome, _STYLES[migration.outcome]), cell(how))
 
 
-def _migration_row(migration: EndedMigration, plain: bool) -> Row:
+def _migration_row(migration: EndedMigration, plain: bool) -> TextRow:
     measured = migration.imbalance_measured
     reason = cell(migration.reason, "dim")
     if migration.detail:
@@ -78,7 +78,7 @@ def explanation_view(explanation: ExplainResult) -> Group:
     return Group(*parts, "", cell("Its latest migrations", "bold"), latest)
 
 
-def _verdict_row(verdict: TargetVerdict, explanation: ExplainResult) -> Row:
+def _verdict_row(verdict: TargetVerdict, explanation: ExplainResult) -> TextRow:
     refusal = verdict.refusal
     if refusal is None:
         return cell(verdict.target), cell("yes", "green"), cell(verdict.detail)

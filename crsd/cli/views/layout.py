@@ -14,7 +14,7 @@ from crsd.model.text import printable
 UNBOUNDED = 100_000
 LEAST_FOR_SENTENCE = 30
 
-Row = Sequence[Text]
+TextRow = Sequence[Text]
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -49,7 +49,7 @@ def table(*headings: str, right: Sequence[str] = ()) -> Table:
 class Rows:
     """A table of short cells that end in a sentence, which goes below them where it would be too narrow beside them."""
 
-    rows: Sequence[Row]
+    rows: Sequence[TextRow]
     headings: Sequence[str] = ()
     right: Sequence[str] = ()
     indent: int = 2
@@ -80,6 +80,6 @@ class Rows:
         return Group(*(Group(Text("  ").join(row[:-1]), Padding.indent(row[-1], 2)) for row in self.rows))
 
 
-def width_of(rows: Iterable[Row]) -> int:
+def width_of(rows: Iterable[TextRow]) -> int:
     """The columns that these rows take if no cell wraps."""
     return sum(max(text.cell_len for text in column) + 2 for column in zip(*rows, strict=True))

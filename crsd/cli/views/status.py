@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from crsd.cli.views.layout import Row, Rows, cell, report_console, route
+from crsd.cli.views.layout import Rows, TextRow, cell, report_console, route
 from crsd.cli.views.loads import load_table
 from crsd.client.results import DrainProgress, RunningMigration, SkippedGuest, StatusResult
 from crsd.model.errors import UnavailableError
@@ -73,7 +73,7 @@ def status_view(status: StatusResult, *, plain: bool) -> Group:
     return Group(*parts)
 
 
-def skipped_rows(skipped: Iterable[SkippedGuest]) -> list[Row]:
+def skipped_rows(skipped: Iterable[SkippedGuest]) -> list[TextRow]:
     return [
         (cell(guest.sid), cell(f"on {guest.node}"), cell(guest.reason, "red" if guest.code in _NEEDS_OPERATOR else ""))
         for guest in skipped
@@ -111,7 +111,7 @@ def _facts(status: StatusResult) -> Rows:
     return Rows([(cell(name, "dim"), text) for name, text in facts.items()], indent=0)
 
 
-def _section(title: str, rows: Iterable[Row], *, always: bool = False) -> list[RenderableType]:
+def _section(title: str, rows: Iterable[TextRow], *, always: bool = False) -> list[RenderableType]:
     if not (every := list(rows)) and not always:
         return []
     parts: list[RenderableType] = ["", cell(title, "bold"), Rows(every[:MOST_ROWS])]
@@ -120,7 +120,7 @@ def _section(title: str, rows: Iterable[Row], *, always: bool = False) -> list[R
     return parts
 
 
-def _migration_row(migration: RunningMigration, plain: bool) -> Row:
+def _migration_row(migration: RunningMigration, plain: bool) -> TextRow:
     phase, style = _PHASES[migration.phase]
     state = cell(f"{phase} ({show_duration(round(migration.age_s))})", style)
     return cell(migration.sid), route(migration, plain=plain), state, cell(migration.reason)

@@ -102,8 +102,8 @@ def test_a_wait_outlasts_a_failover_and_the_brokers_restart(stage):
     stage.stop("broker")
     read_until(waiting.stdout, "still waiting")
     stage.restart_broker()
-    rest = waiting.stdout.read()
-    assert waiting.wait() == 0, rest
-    assert "carries on" in rest
-    assert "n1 is empty: 3 migrations" in rest
+    later = waiting.stdout.read()
+    assert waiting.wait() == 0, later
+    assert "carries on" in later
+    assert "n1 is empty: 3 migrations" in later
     assert "n1" not in stage.places().values()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic_core import to_jsonable_python
 
 from crsd.files.documents import read_document, validate
 from crsd.files.validation import Count, Format, shown
@@ -23,7 +24,12 @@ MAX_GUESTS = 1_000_000
 MIN_CORES = 0.001
 
 _SIZE = ("maxcpu", "maxmem")
-_BYTES = frozenset({"maxmem", "mem", "memhost", "arcsize", "reserve"})
+_BYTES = frozenset({"maxmem", "mem", "memhost", "arcsize", "reserve", "preallocated"})
+_TABLES_OF_BYTES = frozenset({"free", "takes"})
+
+
+def _vmid_as_text(guest: object) -> object:
+    return str(guest) if type(guest) is int and 0 < guest < 10**9 else guest
 
 
 class RuleEntry(BaseModel):
@@ -32,7 +38,9 @@ class RuleEntry(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     type: Literal["together", "apart", "nodes"]
-    guests: Annotated[tuple[Name, ...], Field(min_length=1)]
+    guests: tuple[Annotated[Name, BeforeValidator(_vmid_as_text)], ...] = ()
+    pool: Label = ""
+    tag: Label = ""
     strict: bool = True
     nodes: dict[Name, Annotated[Count, Field(ge=-(10**9), le=10**9)]] = {}
     failback: bool = True
@@ -51,14 +59,19 @@ class RuleEntry(BaseModel):
             raise InputError("is missing: give each node its priority, or list their names", place="nodes")
         if self.type != "nodes" and self.nodes:
             raise InputError('belongs to a rule of type "nodes": write that as a rule of its own', place="nodes")
-        ((sid, times),) = Counter(self.guests).most_common(1)
-        if times > 1:
-            raise InputError(f"names {sid!r} twice", place="guests")
+        given = [key for key in ("guests", "pool", "tag") if getattr(self, key)]
+        if not given:
+            cause = "cannot be empty" if "guests" in self.model_fields_set else "is missing"
+            raise InputError(f"{cause}: list the rule's guests, or give a pool or a tag", place="guests")
+        if len(given) > 1:
+            raise InputError(f"cannot stand beside {given[0]}: write a rule for each", place=given[1])
+        if twice := [word for word, times in Counter(self.guests).items() if times > 1]:
+            raise InputError(f"names {twice[0]!r} twice", place="guests")
         return self
 
     def rule(self) -> Rule:
         """The rule that it states."""
-        return Rule(self.type, self.guests, self.strict, self.nodes, self.failback, self.name)
+        return Rule(self.type, self.guests, self.strict, self.nodes, self.failback, self.name, self.pool, self.tag)
 
 
 def _bytes(key: str, value: object) -> object:
@@ -85,13 +98,15 @@ def _tidier(kind: type[Node | Guest], needs_no_size: str) -> Callable[[object], 
     def tidy(entry: object) -> object:
         if not isinstance(entry, dict):
             return entry
-        tidied = {}
+        tidied: dict[str, object] = {}
         for key, value in entry.items():
             if key not in known:
                 raise InputError(f"unknown key{suggest(str(key), known)}", place=str(key))
             if type(value) is bool:
                 raise InputError(f"cannot be {shown(value)}", place=key)
-            if value is not None:
+            if key in _TABLES_OF_BYTES and isinstance(value, dict):
+                tidied[key] = {name: _bytes(key, size) for name, size in value.items()}
+            elif value is not None:
                 tidied[key] = _bytes(key, value) if key in _BYTES and type(value) is not int else value
         for key in _SIZE:
             if key not in tidied and tidied.get("state") != needs_no_size:
@@ -201,7 +216,7 @@ def _entries(
     defaults = {field.name: field.default for field in fields(kind) if field.name != "nodes"}
     return [
         {
-            key: list(value) if isinstance(value, tuple) else value
+            key: value if isinstance(value, str | int | float) else to_jsonable_python(value)
             for key, default in defaults.items()
             if (value := getattr(item, key)) != default or key in always
         }

@@ -1,6 +1,7 @@
 """The two ways in which a command fails without a traceback."""
 
 import difflib
+import re
 from bisect import bisect
 from collections.abc import Collection, Iterable
 from itertools import islice
@@ -34,7 +35,7 @@ def nearest(word: str, known: Collection[str]) -> str:
     if len(known) <= 2 * _COMPARED:
         return suggest(word, known)
     names = sorted(known)
-    bare = word.rpartition(":")[2].casefold()
+    bare = re.sub(r"^(vm|ct)\W?", "", word.casefold())
     place = bisect(names, word.casefold())
     holding = islice((name for name in names if name.casefold().endswith(bare)), _COMPARED)
     return suggest(word, [*names[max(place - _COMPARED, 0) : place + _COMPARED], *holding])

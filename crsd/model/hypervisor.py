@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from crsd.model.cluster import Guest, GuestState, Name, Node, Rule
+from crsd.model.cluster import Guest, GuestState, Label, Name, Node, Rule
 from crsd.model.moves import Reason
 
 
@@ -24,6 +24,8 @@ class Sample:
     """For each running guest, a mark that changes when it is restarted, and only then."""
     arriving: Mapping[str, int] = field(default_factory=dict)
     """For each guest on its way here, the bytes of it that `node.mem` already holds."""
+    leaving: Mapping[str, str] = field(default_factory=dict)
+    """For each guest here that is on its way at anyone's wish: its target, where the driver can tell."""
     obstacle: str = ""
     """Why this node can neither send nor receive guests, such as a lost quorum."""
     other_balancer: str = ""
@@ -40,6 +42,8 @@ class MigrationSpec:
     state: GuestState = "running"
     started_at: float = 0.0
     """The source's wall clock at the start, by which a driver finds its task again after a crash."""
+    risks: tuple[Label, ...] | None = None
+    """The kinds of risk to which the leader has agreed; None from a leader that knows of no risks."""
 
 
 @dataclass(frozen=True, slots=True)

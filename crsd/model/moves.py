@@ -9,6 +9,7 @@ from typing import Self
 from pydantic_core import CoreSchema, core_schema
 
 from crsd.model.resources import Resource, Thresholds, shares
+from crsd.model.text import listed
 
 
 class Work(StrEnum):
@@ -57,6 +58,8 @@ class Reason(StrEnum):
     BLOCKED = "blocked"
     NOT_ALLOWED = "not_allowed"
     CPU_VENDOR = "cpu_vendor"
+    RISK = "risk"
+    STRANDED = "stranded"
     AUTOMATION = "automation"
     CONTAINER = "container"
     FROZEN = "frozen"
@@ -121,10 +124,21 @@ class Move:
     """The first sid of the `together` bundle that this move is part of."""
     ceiling: float | None = None
     """The memory ceiling under which the gate admitted it, if that is not `memory_ceiling`."""
+    risks: tuple[str, ...] = ()
+    """The kinds of risk that it takes, whether a drain takes them or the operator has accepted them."""
 
 
 Chain = tuple[Move, ...]
 """Moves that make sense only together and in this order: a bundle, a swap, or making room and using it."""
+
+
+def risk_warnings(moves: Iterable[Move]) -> list[str]:
+    """A sentence for each kind of risk that these moves take."""
+    takers: dict[str, list[str]] = {}
+    for move in moves:
+        for risk in move.risks:
+            takers.setdefault(risk, []).append(move.sid)
+    return [f"the risk {risk!r} is taken for {listed(sids)}" for risk, sids in sorted(takers.items())]
 
 
 def steps_of(moves: Chain) -> list[Chain]:

@@ -8,7 +8,8 @@ from crsd.model.cluster import Guest
 from crsd.model.lookup import require_guest
 from crsd.model.moves import Explanation, Move, Reason, Refusal, Verdict, Work
 from crsd.model.text import listed
-from crsd.scheduler.constraints.overrides import PREFERENCES, BarrierKind, Overrides
+from crsd.scheduler.constraints.barrier import PREFERENCES, BarrierKind
+from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.constraints.work import WORK_TABLE
 from crsd.scheduler.policies.base import Policy
 from crsd.scheduler.round import Round
@@ -54,7 +55,7 @@ def _overrides(round_: Round, assignment: Assignment, guest: Guest, move: Move |
     if move and not WORK_TABLE[move.work].by_policy:
         return Overrides.of(move)
     if guest.node in draining:
-        return Overrides(Work.DRAIN, draining[guest.node], PREFERENCES)
+        return Overrides(Work.DRAIN, draining[guest.node], PREFERENCES, risks=WORK_TABLE[Work.DRAIN].risks)
     unrepaired = any(entry.sid == guest.sid for entry in round_.skipped)
     if unrepaired and any(guest.sid in rule.guests for rule in broken_rules(assignment)):
         return Overrides(Work.REPAIR, waived=PREFERENCES - {BarrierKind.BROKEN})

@@ -10,13 +10,13 @@ from collections.abc import Hashable
 import numpy as np
 
 from crsd.model.moves import Work
-from crsd.scheduler.constraints.compatibility import binds_a_restart
+from crsd.scheduler.constraints.barrier import PREFERENCES, BarrierKind
 from crsd.scheduler.constraints.gate import Gate
-from crsd.scheduler.constraints.overrides import PREFERENCES, BarrierKind, Overrides
+from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.state.arrays import Flags, Floats
-from crsd.scheduler.state.assignment import Assignment, Unit, footprint
+from crsd.scheduler.state.assignment import Assignment, Unit, arrival_size
 
-_WAIVED = PREFERENCES | {BarrierKind.VENDOR}
+_WAIVED = PREFERENCES | {BarrierKind.LIVE}
 """The guests of a failed node start afresh, so any CPU will do, and no preference counts."""
 
 
@@ -41,6 +41,7 @@ class _Packer:
     def fits(self, failed: int) -> bool:
         assignment = self._assignment
         rulebook = self._gate.index.rulebook
+        binds_a_restart = self._gate.compatibility.binds_a_restart
         sizes, tied = [], []
         for guest in assignment.guests_on(failed):
             if guest.state != "running" or guest.blockers:
@@ -48,14 +49,14 @@ class _Packer:
             if guest.sid in rulebook.of or binds_a_restart(guest) or guest.maxcpu > self._fewest_cores:
                 tied.append(guest)
             else:
-                sizes.append(guest.footprint)
+                sizes.append(guest.arrival_size)
 
         room = self._room.copy()
         room[failed] = -np.inf
         taken: dict[int, list[int]] = {}
-        for unit in sorted(assignment.units(tied), key=footprint, reverse=True):
+        for unit in sorted(assignment.units(tied), key=arrival_size, reverse=True):
             homes = self._homes(unit)
-            size = footprint(unit)
+            size = arrival_size(unit)
             cores = max(guest.maxcpu for guest in unit)
             if any(guest.blockers for guest in unit) or np.count_nonzero(homes) == int(homes[failed]):
                 continue

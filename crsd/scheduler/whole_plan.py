@@ -6,7 +6,7 @@ from dataclasses import replace
 from crsd.model.cluster import Cluster
 from crsd.model.errors import InputError
 from crsd.model.lookup import require_node
-from crsd.model.moves import Move, Plan, Refusal, Skipped, Work, first_for_each
+from crsd.model.moves import Move, Plan, Refusal, Skipped, Work, first_for_each, risk_warnings
 from crsd.model.text import count, listed
 from crsd.scheduler.constraints.context import highest_ceiling
 from crsd.scheduler.constraints.gate import Gate
@@ -48,6 +48,8 @@ def plan(
     """
     index = ClusterIndex(cluster, settings or Settings())
     gate = Gate(index, _with_drains(index, standing or LeaderState(), drain, ceiling))
+    if index.rulebook.error:
+        raise InputError(index.rulebook.error)
     planning = _WholePlanning(gate, make_policy(index.settings, history or History()) if balance else None)
     forecast = planning.forecast
     imbalance = forecast.imbalance
@@ -67,7 +69,12 @@ def plan(
         skipped=first_for_each([*left, *unrepaired(draft), *stuck, *_out_of_reach(gate, draft.assignment)]),
         before=before,
         after=forecast.loads(draft.assignment),
-        warnings=(*index.rulebook.warnings, *_restarts(index, planning.moves), *still_broken),
+        warnings=(
+            *index.rulebook.warnings,
+            *_restarts(index, planning.moves),
+            *risk_warnings(planning.moves),
+            *still_broken,
+        ),
         complete=not left and not broken,
     )
 

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from crsd.files.cluster_file import RuleEntry
 from crsd.files.validation import Count, Format
 from crsd.model.cluster import Automation, Name
+from crsd.model.needs import Risk
 from crsd.model.resources import Thresholds
 from crsd.model.units import Duration, Share, Size
 from crsd.settings.addresses import BrokerUrl, HttpUrl, ListenAddress, is_loopback, parse_broker
@@ -160,6 +161,7 @@ class Limits(Section):
     moves_per_node: Annotated[Count, Field(ge=1, le=16)] = 2
     moves_per_hour: Annotated[Count, Field(ge=0)] = 30
     move_containers: bool = False
+    accept_risks: tuple[Risk, ...] = ()
     blackout: tuple[BlackoutWindow, ...] = ()
     timezone: TimeZone | None = None
 
@@ -170,6 +172,7 @@ class NodeSettings(Section):
 
 class GuestSettings(Section):
     automation: Automation = "auto"
+    accept_risks: tuple[Risk, ...] = ()
 
 
 class LogSettings(Section):

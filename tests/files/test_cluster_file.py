@@ -102,7 +102,7 @@ def test_other_spellings_give_the_same_cluster(path, value):
         ("rules.0.type", "apart", 'rules[0].nodes: belongs to a rule of type "nodes"'),
         ("rules.0.nodes", ABSENT, "rules[0].nodes: is missing"),
         ("rules.0.guests", ["vm:1", "vm:1"], "rules[0].guests: names 'vm:1' twice"),
-        ("rules.0.guests", [100], "rules[0].guests[0]: must be text"),
+        ("rules.0.guests", [1.5], "rules[0].guests[0]: must be text"),
         ("rules.0.strikt", False, "rules[0].strikt: unknown key; did you mean 'strict'?"),
     ],
 )

@@ -91,6 +91,7 @@ class Judge:
         guest, source, host = self.guests[sid], self.nodes[where[sid]], self.nodes[target]
         evacuated, size = guest.node in self.drain, self.sizes[sid]
         vendors = {self.nodes[guest.node].cpu_vendor, host.cpu_vendor} - {""}
+        live = guest.state == "running" and sid.startswith("vm:")
         company = {*arriving, *(other for other, place in where.items() if place == target)}
         own = [stated for stated in self.rules if sid in stated.guests]
         more = size + sum(self.sizes[other] for other in arriving)
@@ -104,6 +105,7 @@ class Judge:
             "resting": guest.resting in ("backoff", "parked"),
             "not allowed": guest.allowed_nodes is not None and target not in guest.allowed_nodes,
             "another vendor": guest.cpu_model == "host" and len(vendors) > 1,
+            "a risk": live and len(vendors) > 1 and not evacuated,
             "beside a rival": any(r.type == "apart" and company & (set(r.guests) - {sid}) for r in own),
             "leaves its nodes": any(
                 r.type == "nodes" and source.name in r.nodes and target not in r.nodes for r in own

@@ -7,8 +7,8 @@ import numpy as np
 from crsd.model.cluster import Guest, Rule
 from crsd.model.moves import Reason, Refusal
 from crsd.model.text import listed
-from crsd.scheduler.constraints.context import Barrier, Context
-from crsd.scheduler.constraints.overrides import BarrierKind
+from crsd.scheduler.constraints.barrier import Barrier, BarrierKind
+from crsd.scheduler.constraints.context import Context
 from crsd.scheduler.rules.describe import describe
 from crsd.scheduler.state.arrays import Floats
 from crsd.scheduler.state.assignment import LARGE_RULE, Assignment, Unit

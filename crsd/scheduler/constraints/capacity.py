@@ -5,10 +5,11 @@ from functools import partial
 
 from crsd.model.moves import Reason, Refusal
 from crsd.model.units import show_size
-from crsd.scheduler.constraints.context import Barrier, Context
-from crsd.scheduler.constraints.overrides import BarrierKind, Overrides
+from crsd.scheduler.constraints.barrier import Barrier, BarrierKind
+from crsd.scheduler.constraints.context import Context
+from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.constraints.work import WORK_TABLE
-from crsd.scheduler.state.assignment import Assignment, Unit, footprint
+from crsd.scheduler.state.assignment import Assignment, Unit, arrival_size
 
 
 def node_barriers(context: Context, unit: Unit, overrides: Overrides) -> Iterator[Barrier]:
@@ -38,7 +39,7 @@ def _not_receiving(context: Context, number: int) -> Refusal:
 def memory_barriers(context: Context, assignment: Assignment, unit: Unit, overrides: Overrides) -> Iterator[Barrier]:
     """The nodes that the unit would fill beyond the ceiling."""
     index = context.index
-    size = footprint(unit)
+    size = arrival_size(unit)
 
     def too_full(node: int) -> Refusal:
         share = assignment.shares(more_mem=size)[1][node]

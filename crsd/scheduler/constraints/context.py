@@ -1,14 +1,11 @@
-"""What every check reads, and the barrier that a check on targets gives."""
-
-from collections.abc import Callable
-from typing import NamedTuple
+"""What every check reads."""
 
 import numpy as np
 
 from crsd.model.cluster import Rule
-from crsd.model.moves import Refusal
 from crsd.model.resources import memory_room
-from crsd.scheduler.constraints.overrides import BarrierKind, Overrides
+from crsd.scheduler.constraints.compatibility import Compatibility
+from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.state.arrays import Flags, Floats
 from crsd.scheduler.state.assignment import Assignment
 from crsd.scheduler.state.index import ClusterIndex
@@ -16,14 +13,6 @@ from crsd.scheduler.state.leader_state import LeaderState
 
 HIGHEST_CEILING = 0.97
 """How far a drain's own ceiling, or the relief of a node that is out of memory, may fill a target."""
-
-
-class Barrier(NamedTuple):
-    """One check: the nodes that it closes to a unit, and why for any one of them."""
-
-    kind: BarrierKind
-    closed: Flags
-    why: Callable[[int], Refusal]
 
 
 def highest_ceiling(memory_ceiling: float) -> float:
@@ -42,6 +31,7 @@ class Context:
         self.draining = index.flags(leader_state.draining)
         self.in_service: Flags = index.online & ~self.draining
         self.receiving: Flags = self.in_service & ~index.flags(leader_state.avoided_targets)
+        self.compatibility = Compatibility(index)
         self._priorities: dict[int, tuple[Floats, float]] = {}
 
     def ceiling(self, overrides: Overrides) -> float:

@@ -14,10 +14,11 @@ import numpy as np
 from crsd.model.cluster import Guest
 from crsd.model.moves import Chain, Reason, Refusal
 from crsd.model.text import count
-from crsd.scheduler.constraints import affinity, capacity, compatibility
-from crsd.scheduler.constraints.context import Barrier, Context
+from crsd.scheduler.constraints import affinity, capacity
+from crsd.scheduler.constraints.barrier import Barrier, BarrierKinds
+from crsd.scheduler.constraints.context import Context
 from crsd.scheduler.constraints.mobility import why_immovable
-from crsd.scheduler.constraints.overrides import BarrierKinds, Overrides
+from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.state.arrays import Flags
 from crsd.scheduler.state.assignment import Assignment, Unit
 
@@ -63,21 +64,23 @@ class Gate(Context):
             self.ties(assignment, unit),
             capacity.memory_barriers(self, assignment, unit, overrides),
         )
-        return (barrier for barrier in checks if barrier.kind not in overrides.waived)
+        risks = () if overrides.makes_room else overrides.risks
+        return (barrier for barrier in checks if barrier.kind not in overrides.waived and barrier.risk not in risks)
 
     def ties(self, assignment: Assignment, unit: Unit) -> Iterator[Barrier]:
         """The barriers that are particular to a unit: what its guests need of a node, and their rules."""
         for guest in unit:
-            yield from compatibility.barriers(self.index, guest)
+            yield from self.compatibility.barriers(guest)
             yield from affinity.node_barriers(self, assignment, guest)
         yield from affinity.partner_barriers(self, assignment, unit)
+        yield from self.compatibility.room_barriers(assignment, unit)
 
     def ties_key(self, assignment: Assignment, unit: Unit) -> Hashable:
         """A value that units share only if they have the same ties; None for one that has none."""
         guest = unit[0]
         if len(unit) > 1 or guest.sid in assignment.in_transit:
             return guest.sid
-        needs = compatibility.needs(self.index, guest)
+        needs = self.compatibility.key(guest)
         if rules := self.index.rulebook.of.get(guest.sid):
             return needs, assignment.node_of(guest.sid), *map(id, rules)
         return needs

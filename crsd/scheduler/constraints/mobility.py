@@ -33,7 +33,7 @@ def suspects(context: Context) -> set[str]:
     sids = {
         sid
         for sid, guest in index.guests.items()
-        if guest.lock or guest.blockers or guest.resting or guest.automation != "auto"
+        if guest.lock or guest.blockers or guest.resting or guest.stranded or guest.automation != "auto"
         or (restarts and guest.is_container)
     }  # fmt: skip
     return sids.union(context.leader_state.waits, index.rulebook.automation, index.rulebook.unsatisfiable)
@@ -47,6 +47,8 @@ def _out_of_reach(context: Context, assignment: Assignment, guest: Guest) -> Ref
         return Refusal(Reason.NODE_UNAVAILABLE, f"its node {guest.node} is offline")
     if guest.state == "unknown":
         return Refusal(Reason.UNKNOWN_STATE, "its state is unknown")
+    if guest.stranded:
+        return Refusal(Reason.STRANDED, f"{guest.stranded.problem}; `crsd doctor` says how to bring it back")
     return None
 
 

@@ -7,6 +7,7 @@ from collections.abc import Container
 from typing import Literal, NamedTuple
 
 from crsd.model.moves import Chain, Reason, Refusal, Work
+from crsd.model.needs import DRAIN_RISKS
 from crsd.model.text import count
 from crsd.scheduler.state.leader_state import LeaderState
 from crsd.settings.schema import Mode, Settings
@@ -31,6 +32,8 @@ class WorkRow(NamedTuple):
     evacuates: bool = False
     """It empties a draining node. It ends with the drain and has the drain's ceiling, and balancing keeps off the
     nodes that it is about to fill."""
+    risks: frozenset[str] = frozenset()
+    """The risks that it takes for a guest that has no safe move."""
     starts: bool = True
     """This release may make the first move of such a chain."""
 
@@ -46,7 +49,9 @@ class _WorkTable(dict[Work, WorkRow]):
 
 WORK_TABLE = _WorkTable(
     {
-        Work.DRAIN: WorkRow(("advise", "rules", "auto"), "ignored", automatic=False, insists=True, evacuates=True),
+        Work.DRAIN: WorkRow(
+            ("advise", "rules", "auto"), "ignored", automatic=False, insists=True, evacuates=True, risks=DRAIN_RISKS
+        ),
         Work.REPAIR: WorkRow(("rules", "auto"), "quarter"),
         Work.OVERLOAD: WorkRow(("auto",), "quarter", by_policy=True),
         Work.EVENNESS: WorkRow(("auto",), "binds", by_policy=True, urgent=False),

@@ -6,13 +6,13 @@ from itertools import compress
 import numpy as np
 
 from crsd.model.moves import Skipped, Work
-from crsd.scheduler.constraints import compatibility, mobility
+from crsd.scheduler.constraints import mobility
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.constraints.work import WORK_TABLE
 from crsd.scheduler.policies.options import Options
 from crsd.scheduler.state.arrays import Flags, Floats, Indices
-from crsd.scheduler.state.assignment import Assignment, Unit, footprint
+from crsd.scheduler.state.assignment import Assignment, Unit, arrival_size, footprint
 
 _OVERLOAD = Overrides(Work.OVERLOAD)
 _EVENNESS = Overrides(Work.EVENNESS)
@@ -35,15 +35,15 @@ class MovableUnits:
         self._units: list[Unit] = []
         self._immovable: list[Unit] = []
         self._place: dict[str, int] = {}
-        self._partnered: dict[int, set[int]] = {}
-        """By a rule's id: the rows that depend on where its guests are."""
+        self._partnered: dict[Hashable, set[int]] = {}
+        """By a rule's id, or by what guests take: the rows that depend on where its guests are."""
 
         tied, cooling = self._enter_units()
         self._masks, self._restriction = self._restrictions(tied)
         self._unmoved: Flags = np.ones(len(self._units), dtype=bool)
         self._cooling: Flags = ~self._unmoved
         self._cooling[cooling] = True
-        self._source, self._footprint, self._cores = self.arrays(self._units)
+        self._source, self._footprint, self._arrival_size, self._cores = self.arrays(self._units)
 
     def _enter_units(self) -> tuple[list[int], list[int]]:
         """Fill the lists of units. Gives the places of those that may have ties, and of those in cooldown."""
@@ -57,7 +57,7 @@ class MovableUnits:
                 continue
             if sid not in special:
                 if guest.state == "running":
-                    if compatibility.needs(index, guest) is not None:
+                    if gate.compatibility.key(guest) is not None:
                         tied.append(len(units))
                     units.append((guest,))
             # A bundle is entered once, under its first sid, which may be that of a stopped guest.
@@ -92,23 +92,28 @@ class MovableUnits:
             if key not in rows:
                 rows[key] = len(masks)
                 masks.append(self._mask(unit))
-                for rule in self.gate.index.rulebook.shared_by(unit):
-                    self._partnered.setdefault(id(rule), set()).add(rows[key])
+                for shared in self._shared(unit):
+                    self._partnered.setdefault(shared, set()).add(rows[key])
             tied_rows.append(rows[key])
         restriction = np.zeros(len(self._units), dtype=np.intp)
         restriction[tied] = tied_rows
         return np.array(masks), restriction
 
+    def _shared(self, unit: Unit) -> Iterator[Hashable]:
+        yield from map(id, self.gate.index.rulebook.shared_by(unit))
+        yield from (name for guest in unit for name in guest.takes or ())
+
     def _mask(self, unit: Unit) -> Flags:
         return self.gate.untied(self.assignment, unit)[self.nodes]
 
-    def arrays(self, units: list[Unit]) -> tuple[Indices, Floats, Floats]:
-        """These units' `source`, `footprint` and `cores`, as in `Options`."""
+    def arrays(self, units: list[Unit]) -> tuple[Indices, Floats, Floats, Floats]:
+        """These units' `source`, `footprint`, `arrival_size` and `cores`, as in `Options`."""
         column = self._column
         sizes = [unit[0].footprint if len(unit) == 1 else footprint(unit) for unit in units]
+        arrivals = [unit[0].arrival_size if len(unit) == 1 else arrival_size(unit) for unit in units]
         cores = [unit[0].maxcpu if len(unit) == 1 else max(guest.maxcpu for guest in unit) for unit in units]
         sources = np.array([column[unit[0].node] for unit in units], dtype=np.intp)
-        return sources, np.array(sizes, dtype=float), np.array(cores, dtype=float)
+        return sources, np.array(sizes, dtype=float), np.array(arrivals, dtype=float), np.array(cores, dtype=float)
 
     def note_moves(self, sids: Iterable[str]) -> None:
         """Guests have moved on the assignment since: they move no further, and their partners are tied anew."""
@@ -117,8 +122,8 @@ class MovableUnits:
         for sid in sids:
             if sid in self._place:
                 self._unmoved[self._place[sid]] = False
-            for rule in self.gate.index.rulebook.of.get(sid, ()):
-                stale.update(self._partnered.get(id(rule), ()))
+            for shared in self._shared((self.gate.index.guests[sid],)):
+                stale.update(self._partnered.get(shared, ()))
         if stale:
             places = np.flatnonzero(self._unmoved & np.isin(self._restriction, list(stale)))
             rows, first = np.unique(self._restriction[places], return_index=True)
@@ -141,6 +146,7 @@ class MovableUnits:
             tuple(compress(self._units, keep.tolist())),
             self._source[keep],
             self._footprint[keep],
+            self._arrival_size[keep],
             self._cores[keep],
             self._restriction[keep],
             self._masks.copy(),

@@ -26,16 +26,18 @@ class Options:
     source: Indices
     footprint: Floats
     """[unit] Measured bytes, whatever `usage` is."""
+    arrival_size: Floats
+    """[unit] The bytes that it takes on a target."""
     cores: Floats
     """[unit] The largest `maxcpu` among its guests."""
     restriction: Indices
     """[unit] Its row in `masks`."""
     masks: Flags
-    """[row, node] The targets that rules, allowed nodes and CPU vendors leave. Row 0 allows all."""
+    """[row, node] The targets that rules and needs leave. Row 0 allows all."""
 
     def allowed(self, units: Indices | slice) -> Flags:
         """[unit, node] Whether each of these units may go to each node."""
-        allowed: Flags = self.masks[self.restriction[units]] & (self.footprint[units, None] <= self.room)
+        allowed: Flags = self.masks[self.restriction[units]] & (self.arrival_size[units, None] <= self.room)
         allowed &= self.cores[units, None] <= self.node_cores
         allowed[np.arange(len(allowed)), self.source[units]] = False
         return allowed

@@ -9,7 +9,8 @@ from itertools import compress
 import numpy as np
 
 from crsd.model.moves import Work
-from crsd.scheduler.constraints.overrides import SOFT, Overrides
+from crsd.scheduler.constraints.barrier import SOFT
+from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.policies.movable import MovableUnits
 from crsd.scheduler.policies.options import Options
 from crsd.scheduler.state.arrays import Flags
@@ -62,21 +63,23 @@ def with_relief(movable: MovableUnits, usual: Options) -> Options:
 
     # `room` rises for all, so the usual ceiling goes into the others' masks. Those that fit equally share a row.
     keep = ~np.isin(movable.nodes[usual.source], list(eased))
-    restriction, footprint = usual.restriction[keep], usual.footprint[keep]
-    fits = np.searchsorted(np.sort(usual.room), footprint)
+    restriction = usual.restriction[keep]
+    sizes = usual.arrival_size[keep]
+    fits = np.searchsorted(np.sort(usual.room), sizes)
     _, first, row = np.unique(restriction * (len(movable.nodes) + 1) + fits, return_index=True, return_inverse=True)
-    masks = usual.masks[restriction[first]] & (footprint[first, None] <= usual.room)
+    masks = usual.masks[restriction[first]] & (sizes[first, None] <= usual.room)
 
     units = [*compress(usual.units, keep.tolist()), *eased_units]
     order = sorted(range(len(units)), key=lambda place: units[place][0].sid)
     units = [units[place] for place in order]
-    source, size, cores = movable.arrays(units)
+    source, footprint, arrival_size, cores = movable.arrays(units)
     return replace(
         usual,
         room=movable.room(max(eased.values(), key=movable.gate.ceiling)),
         units=tuple(units),
         source=source,
-        footprint=size,
+        footprint=footprint,
+        arrival_size=arrival_size,
         cores=cores,
         restriction=np.concatenate([1 + row, 1 + len(masks) + np.arange(len(eased_units))])[order],
         masks=np.vstack([usual.masks[:1], masks, *eased_masks]),

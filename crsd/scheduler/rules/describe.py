@@ -6,7 +6,8 @@ from crsd.model.text import listed
 
 def describe(rule: Rule) -> str:
     """'the apart rule for vm:100, vm:101 (tag crsd-apart-dns)'."""
-    text = f"the {'' if rule.strict else 'soft '}{rule.type} rule for {listed(rule.guests)}"
+    members = f"the pool {rule.pool}" if rule.pool else f"the tag {rule.tag}" if rule.tag else listed(rule.guests)
+    text = f"the {'' if rule.strict else 'soft '}{rule.type} rule for {members}"
     if rule.type == "nodes":
         text += f" on {listed(sorted(rule.nodes, key=lambda node: (-rule.nodes[node], node)))}"
     return f"{text} ({rule.name})" if rule.name else text

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from crsd.model.cluster import Automation, Guest, Rule
+from crsd.model.cluster import Automation, Guest, Node, Rule
 from crsd.model.errors import nearest
 from crsd.model.moves import Reason, Refusal
 from crsd.model.text import listed
 from crsd.scheduler.rules.contradictions import contradictions
 from crsd.scheduler.rules.describe import describe
-from crsd.scheduler.rules.tags import read_tags
+from crsd.scheduler.rules.members import Members
+from crsd.scheduler.rules.tags import Tagged, read_tags
 from crsd.settings.schema import Settings
 
 _MOST_WARNINGS = 100
@@ -28,29 +29,47 @@ def count_violations(rule: Rule, places: Sequence[Hashable], permitted: Collecti
     return 0 if distinct < 2 else len(places) - max(Counter(places).values())
 
 
+def rule_inputs(
+    nodes: Sequence[Node], guests: Mapping[str, Guest], given: Sequence[Rule], settings: Settings
+) -> object:
+    """All that a rulebook reads of a cluster. While this stays equal, the rulebook still applies."""
+    named = given or settings.rules or settings.guests
+    labelled = [
+        (guest.sid, guest.name, guest.pool, guest.tags, guest.state == "template")
+        for guest in guests.values()
+        if named or guest.tags
+    ]
+    hidden = {node.name for node in nodes if "pool" in node.unseen} if named else set()
+    unpooled = [guest.sid for guest in guests.values() if guest.node in hidden] if hidden else []
+    return [node.name for node in nodes], list(guests), labelled, given, hidden, unpooled
+
+
 class Rulebook:
     """The rules that bind the guests that exist. It does not depend on where they are, or on their load."""
 
     def __init__(
-        self, nodes: Sequence[str], guests: Mapping[str, Guest], given: Iterable[Rule], settings: Settings
+        self, cluster_nodes: Sequence[Node], guests: Mapping[str, Guest], given: Iterable[Rule], settings: Settings
     ) -> None:
+        nodes = [node.name for node in cluster_nodes]
         tagged = read_tags((guest for guest in guests.values() if guest.tags), nodes)
         self.warnings = tagged.warnings
         self.unsatisfiable = tagged.unsatisfiable
         """The guests that nothing may move until somebody corrects the rules."""
+        self.error = ""
+        """Why a rule cannot be applied at all."""
         self._nodes = frozenset(nodes)
+        self._members = Members(guests)
         self._sids = frozenset(guests)
 
         self.automation: dict[str, tuple[Automation, str]] = {}
         """The strictest level that a tag or the configuration gives a guest, and where it was set."""
-        configured = [(sid, own.automation, f'guests."{sid}".automation') for sid, own in settings.guests.items()]
-        for sid, level, origin in configured + tagged.automation:
-            if level == "never" or (level == "drain-only" and sid not in self.automation):
-                self.automation[sid] = (level, origin)
-        self._warn_of_unknown("[guests] in the configuration", settings.guests, self._sids, "guest")
-        self._warn_of_unknown("[nodes] in the configuration", settings.nodes, self._nodes, "node")
+        self._accepted_by_all: frozenset[str] = frozenset(settings.limits.accept_risks)
+        self._accepted: dict[str, frozenset[str]] = {}
+        self._read_guest_settings(settings, tagged)
+        self._warn_of_unknown("[nodes] in the configuration", settings.nodes.keys() - self._nodes, self._nodes, "node")
 
         stated = [*given, *(entry.rule() for entry in settings.rules), *tagged.rules]
+        self._require_pools(stated, cluster_nodes, guests)
         known = sorted(filter(None, map(self._known_part, stated)), key=_order)
         together = [rule for rule in known if rule.type == "together"]
         strict = _merged([rule for rule in together if rule.strict])
@@ -71,9 +90,13 @@ class Rulebook:
             gravest.append(f"{text}; crsd leaves {listed(sids)} in place")
             for sid in sids:
                 self.unsatisfiable.setdefault(sid, Refusal(Reason.CONTRADICTION, text))
-        self.warnings[:0] = gravest
+        self.warnings[:0] = filter(None, [self.error, *gravest])
         if len(self.warnings) > _MOST_WARNINGS:
             self.warnings[_MOST_WARNINGS:] = [f"and {len(self.warnings) - _MOST_WARNINGS} more about the rules"]
+
+    def accepted_risks(self, sid: str) -> frozenset[str]:
+        """The kinds of risk that the configuration or a tag accepts for this guest."""
+        return self._accepted.get(sid, self._accepted_by_all)
 
     def mates(self, sid: str, *, soft: bool) -> tuple[str, ...]:
         """The guests that strict rules, or soft ones too, bind this one to, itself included. Empty if none do."""
@@ -88,28 +111,88 @@ class Rulebook:
         rules = (rule for guest in guests for rule in self.of.get(guest.sid, ()))
         return {id(rule): rule for rule in rules if rule.type != "nodes"}.values()
 
+    def _read_guest_settings(self, settings: Settings, tagged: Tagged) -> None:
+        levels = []
+        accepted = list(tagged.accepted)
+        for word, sids in self._look_up("[guests] in the configuration", settings.guests).items():
+            own = settings.guests[word]
+            levels += [(sid, own.automation, f'guests."{word}".automation') for sid in sids]
+            accepted += [(sid, risk) for sid in sids for risk in own.accept_risks]
+        for sid, level, origin in levels + tagged.automation:
+            if level == "never" or (level == "drain-only" and sid not in self.automation):
+                self.automation[sid] = (level, origin)
+        for sid, risk in accepted:
+            self._accepted[sid] = self.accepted_risks(sid) | {risk}
+
+    def _look_up(self, where: str, words: Iterable[str]) -> dict[str, list[str]]:
+        """The guests that each word names. Those that share a name stay in place, since either might be meant."""
+        found = {word: self._members.called(word) for word in words}
+        if unknown := [word for word, sids in found.items() if not sids]:
+            known = self._sids if ":" in min(unknown) else self._sids.union(self._members.by_name)
+            self._warn_of_unknown(where, unknown, known, "guest")
+        for word, sids in found.items():
+            if len(sids) > 1:
+                text = f"{where} names {word!r}, which is the name of {listed(sids)}: write the one that is meant"
+                self.warnings.append(text)
+                self._keep_in_place(sids, text)
+        return found
+
+    def _require_pools(self, rules: list[Rule], nodes: Sequence[Node], guests: Mapping[str, Guest]) -> None:
+        """A pool that crsd cannot see must not pass for an empty one. Any guest there might be a member."""
+        pooled = [rule for rule in rules if rule.pool]
+        if pooled and (hidden := [node.name for node in nodes if "pool" in node.unseen]):
+            self.error = (
+                f"{describe(pooled[0])} needs the guests' pools, which crsd cannot see on {listed(hidden)}:"
+                " give its token the privilege Pool.Audit, and upgrade older agents"
+            )
+            self._keep_in_place((sid for sid, guest in guests.items() if guest.node in hidden), self.error)
+            self._keep_in_place((sid for rule in pooled for sid in self._members.selected(rule)), self.error)
+
+    def _keep_in_place(self, sids: Iterable[str], why: str) -> None:
+        for sid in sids:
+            self.unsatisfiable.setdefault(sid, Refusal(Reason.RULE, why))
+
+    def _members_of(self, rule: Rule) -> tuple[str, ...]:
+        sids = set(rule.guests)
+        if not self._sids.issuperset(sids):
+            sids = {sid for found in self._look_up(describe(rule), rule.guests).values() for sid in found}
+        if rule.pool or rule.tag:
+            sids.update(self._members.selected(rule))
+        if rule.pool and rule.pool not in self._members.by_pool and not self.error:
+            self._warn_of_unknown(describe(rule), [rule.pool], self._members.by_pool, "or empty pool")
+        if rule.tag and rule.tag.casefold() not in self._members.by_tag:
+            self._warn_of_unknown(describe(rule), [rule.tag], self._members.by_tag, "tag")
+        return tuple(sorted(sids))
+
     def _known_part(self, rule: Rule) -> Rule | None:
-        """The rule without guests and nodes that do not exist, or None if it then says nothing."""
-        if not (self._sids.issuperset(rule.guests) and self._nodes.issuperset(rule.nodes)):
-            self._warn_of_unknown(describe(rule), rule.guests, self._sids, "guest")
-            self._warn_of_unknown(describe(rule), rule.nodes, self._nodes, "node")
-        sids = tuple(sorted(self._sids.intersection(rule.guests)))
+        """The rule with its guests by sid, and without nodes that do not exist. None if it then says nothing."""
+        sids = self._members_of(rule)
+        if not self._nodes.issuperset(rule.nodes):
+            self._warn_of_unknown(describe(rule), rule.nodes.keys() - self._nodes, self._nodes, "node")
         if rule.type != "nodes":
             return replace(rule, guests=sids) if len(sids) > 1 else None
         nodes = {node: priority for node, priority in rule.nodes.items() if node in self._nodes}
         if rule.strict and not nodes:
-            for sid in sids:
-                self.unsatisfiable.setdefault(sid, Refusal(Reason.RULE, f"{describe(rule)} names no known node"))
+            self._keep_in_place(sids, f"{describe(rule)} names no known node")
         return replace(rule, guests=sids, nodes=nodes) if sids and nodes else None
 
-    def _warn_of_unknown(self, where: str, names: Iterable[str], known: frozenset[str], noun: str) -> None:
-        if unknown := sorted(set(names) - known):
+    def _warn_of_unknown(self, where: str, names: Iterable[str], known: Collection[str], noun: str) -> None:
+        if unknown := sorted(set(names)):
             hint = nearest(unknown[0], known) if len(self.warnings) < _SUGGESTIONS else ""
             self.warnings.append(f"{where} names the unknown {noun}{'s' * (len(unknown) > 1)} {listed(unknown)}{hint}")
 
 
 def _order(rule: Rule) -> tuple[object, ...]:
-    return rule.guests, rule.type, not rule.strict, sorted(rule.nodes.items()), rule.failback, rule.name
+    return (
+        rule.guests,
+        rule.type,
+        not rule.strict,
+        sorted(rule.nodes.items()),
+        rule.failback,
+        rule.name,
+        rule.pool,
+        rule.tag,
+    )
 
 
 def _merged(rules: Sequence[Rule]) -> list[Rule]:
@@ -130,5 +213,6 @@ def _merged(rules: Sequence[Rule]) -> list[Rule]:
             group.extend(touching)
         sids = sorted({sid for number in group for sid in rules[number].guests})
         names = sorted({rules[number].name for number in group} - {""})
-        merged.append(replace(rules[first], guests=tuple(sids), name=listed(names)))
+        whole = replace(rules[first], guests=tuple(sids), name=listed(names))
+        merged.append(whole if len(group) == 1 else replace(whole, pool="", tag=""))
     return merged

@@ -9,6 +9,7 @@ from typing import Literal
 from crsd.model.cluster import Automation, Guest, Rule
 from crsd.model.errors import nearest, suggest
 from crsd.model.moves import Reason, Refusal
+from crsd.model.needs import RISKS
 from crsd.model.text import listed
 
 _NEVER = re.compile(r"crsd-never|plb_ignore.*")
@@ -16,10 +17,14 @@ _DRAIN_ONLY = "crsd-drain-only"
 _PIN = re.compile(r"(?:crsd-pin-|plb_pin_)(.+)", re.IGNORECASE)
 _GroupType = Literal["together", "apart"]
 _GROUPS: dict[_GroupType, re.Pattern[str]] = {
-    "together": re.compile(r"(?:crsd-together-|plb_affinity_)(.+)"),
-    "apart": re.compile(r"(?:crsd-apart-|plb_anti_affinity_)(.+)"),
+    "together": re.compile(r"(?:crsd-together-|plb_affinity_|plb_include_)(.+)"),
+    "apart": re.compile(r"(?:crsd-apart-|plb_anti_affinity_|plb_exclude_)(.+)"),
 }
-_FORMS = ("crsd-never", _DRAIN_ONLY, "crsd-together-GROUP", "crsd-apart-GROUP", "crsd-pin-NODE")
+_ACCEPTS = {f"crsd-accept-{risk}": risk for risk in RISKS}
+_FORMS = (
+    *("crsd-never", _DRAIN_ONLY, "crsd-together-GROUP", "crsd-apart-GROUP", "crsd-pin-NODE", *_ACCEPTS),
+    *("plb_ignore", "plb_affinity_GROUP", "plb_anti_affinity_GROUP", "plb_pin_NODE"),
+)
 
 
 @dataclass(slots=True)
@@ -29,6 +34,8 @@ class Tagged:
     rules: list[Rule] = field(default_factory=list)
     automation: list[tuple[str, Automation, str]] = field(default_factory=list)
     """A sid, its level, and the tag that set it."""
+    accepted: list[tuple[str, str]] = field(default_factory=list)
+    """A sid, and a kind of risk that is accepted for it."""
     unsatisfiable: dict[str, Refusal] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -69,7 +76,9 @@ class _TagReader:
                 # A template carries such a tag for the sake of its clones, and never runs.
                 if guest.state != "template":
                     self._groups[group].append((guest.sid, written))
-            elif tag.startswith("crsd"):
+            elif tag in _ACCEPTS:
+                self._found.accepted.append((guest.sid, _ACCEPTS[tag]))
+            else:
                 self._unknown_tags.setdefault(written, guest.sid)
         if pins:
             self._pin(guest.sid, pins)

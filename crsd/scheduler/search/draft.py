@@ -7,12 +7,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from crsd.model.cluster import Guest
 from crsd.model.moves import Chain, Move
+from crsd.model.needs import objections
 from crsd.model.text import listed
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.state.arrays import Floats
-from crsd.scheduler.state.assignment import Assignment, Unit, footprint
+from crsd.scheduler.state.assignment import Assignment, Unit, arrival_size
 
 
 class Step(NamedTuple):
@@ -85,32 +87,38 @@ class Draft:
 
     def chain(self, steps: list[Step], reason: str) -> Chain:
         """The steps as moves. `reason` is that of the moves that do more than make room."""
-        names = self.index.names
         served = dict.fromkeys(guest.sid for step in steps if not step.overrides.makes_room for guest in step.unit)
-        moves = []
-        for unit, source, target, overrides in steps:
-            why = f"makes room for {listed(served)}: {reason}" if overrides.makes_room else reason
-            moves += [
-                Move(
-                    guest.sid,
-                    names[source],
-                    names[target],
-                    overrides.work,
-                    f"{why}; the container restarts" if guest.restarts_when_moved else why,
-                    makes_room=overrides.makes_room,
-                    bundle=unit[0].sid if len(unit) > 1 else "",
-                    ceiling=None if overrides.ceiling is None else self.gate.ceiling(overrides),
-                )
-                for guest in unit
-            ]
-        return tuple(moves)
+        for_room = f"makes room for {listed(served)}: {reason}"
+        return tuple(
+            self._move(guest, step, for_room if step.overrides.makes_room else reason)
+            for step in steps
+            for guest in step.unit
+        )
+
+    def _move(self, guest: Guest, step: Step, reason: str) -> Move:
+        unit, source, target, overrides = step
+        index = self.index
+        risks = [own for own in objections(guest, index.nodes[source], index.nodes[target]) if own.risk]
+        remarks = ["the container restarts"] if guest.restarts_when_moved else []
+        remarks += [f"takes a risk: {risk.cause}" for risk in risks]
+        return Move(
+            guest.sid,
+            index.names[source],
+            index.names[target],
+            overrides.work,
+            "; ".join([reason, *remarks]),
+            makes_room=overrides.makes_room,
+            bundle=unit[0].sid if len(unit) > 1 else "",
+            ceiling=None if overrides.ceiling is None else self.gate.ceiling(overrides),
+            risks=tuple(sorted({risk.risk for risk in risks})),
+        )
 
     def shares_with(self, unit: Unit) -> tuple[Floats, Floats]:
         """By node: its shares of CPU and memory with the unit added."""
         if all(guest.state != "running" for guest in unit):
             # Stopped guests are spread as if they were to be started.
             return self.assignment.shares(more_mem=self._stopped_mem + sum(guest.maxmem for guest in unit))
-        return self.assignment.shares(sum(guest.cpu_used for guest in unit), footprint(unit))
+        return self.assignment.shares(sum(guest.cpu_used for guest in unit), arrival_size(unit))
 
 
 Search = Callable[[Draft], Draft]

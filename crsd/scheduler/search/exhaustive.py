@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from crsd.model.cluster import Rule
-from crsd.scheduler.constraints.overrides import CROWDING, PREFERENCES, BarrierKind, BarrierKinds, Overrides
+from crsd.scheduler.constraints.barrier import CROWDING, PREFERENCES, BarrierKind, BarrierKinds
+from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.rules.rulebook import count_violations
 from crsd.scheduler.search.draft import Draft, Step, moves_in
 from crsd.scheduler.search.target import possible_targets
-from crsd.scheduler.state.assignment import Unit, footprint
+from crsd.scheduler.state.assignment import Unit, arrival_size, footprint
 
 MOST_WANTED = 12
 """The search is not tried for more guests than these."""
@@ -51,6 +52,7 @@ class _Piece:
     overrides: Overrides
     start: int
     size: int
+    frees: int
     room: dict[int, float]
     """For each node that it could ever go to: the bytes free there at the start."""
     confined: list[set[int]]
@@ -108,9 +110,9 @@ class _Puzzle:
             sids = [guest.sid for guest in unit]
             own = next((wanted[sid] for sid in sids if sid in wanted), None)
             overrides = (own or replace(aside, makes_room=True)).waiving(waived)
-            matters = own or footprint(unit) or any(sid in rulebook.of for sid in sids)
+            matters = own or arrival_size(unit) or any(sid in rulebook.of for sid in sids)
             if matters and draft.gate.may_leave(assignment, unit, overrides):
-                movable.append(((not own, partners.isdisjoint(sids), footprint(unit)), unit, overrides))
+                movable.append(((not own, partners.isdisjoint(sids), arrival_size(unit)), unit, overrides))
         chosen = _sample(sorted(movable, key=lambda entry: entry[0]))
         self._place = {guest.sid: place for place, (unit, _) in enumerate(chosen) for guest in unit}
         self._pieces = [self._piece(unit, overrides) for unit, overrides in chosen]
@@ -138,7 +140,9 @@ class _Puzzle:
         room = gate.room(assignment, overrides)
         start = assignment.node_of(unit[0].sid)
         free = {node: float(room[node]) for node in sorted(nodes)}
-        return _Piece(unit, overrides, start, footprint(unit), free, confined, sorted(rivals), sorted(mates))
+        return _Piece(
+            unit, overrides, start, arrival_size(unit), footprint(unit), free, confined, sorted(rivals), sorted(mates)
+        )
 
     def solve(self, goals: Sequence[Goal], most_moves: int) -> list[Step] | None:
         """A* over arrangements. What a goal still lacks is a lower bound on the moves to come."""
@@ -186,8 +190,9 @@ class _Puzzle:
         pieces = self._pieces
         added = dict.fromkeys(self._nodes, 0)
         for piece, node in zip(pieces, state, strict=True):
-            added[node] += piece.size
-            added[piece.start] -= piece.size
+            if node != piece.start:
+                added[node] += piece.size
+                added[piece.start] -= piece.frees
         for place, piece in enumerate(pieces):
             source = state[place]
             places = [mate for mate in piece.mates if state[mate] == source]

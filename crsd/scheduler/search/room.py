@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from crsd.scheduler.constraints.overrides import BarrierKind, Overrides
+from crsd.scheduler.constraints.barrier import BarrierKind
+from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.search.draft import Draft, Step, moves_in
 from crsd.scheduler.search.target import direct_step, possible_targets
 from crsd.scheduler.state.arrays import Flags
-from crsd.scheduler.state.assignment import Unit, footprint
+from crsd.scheduler.state.assignment import Unit, arrival_size, footprint
 
 _TARGETS_TRIED = 8
 _TRIALS_PER_TARGET = 5
@@ -26,7 +27,7 @@ def steps_making_room(draft: Draft, unit: Unit, overrides: Overrides, within: Fl
     if draft.budget.trials <= 0 or not gate.may_leave(draft.assignment, unit, overrides):
         return None
     room = gate.room(draft.assignment, overrides)
-    if room.sum(where=gate.receiving & (room > 0)) < footprint(unit):
+    if room.sum(where=gate.receiving & (room > 0)) < arrival_size(unit):
         return None
     possible = possible_targets(draft, unit, overrides)
     if within is not None:
@@ -85,14 +86,14 @@ class _Clearing:
         """Move bystanders off until the unit fits."""
         gate = self._draft.gate
         assignment = self._draft.assignment
-        size = footprint(self._unit)
+        size = arrival_size(self._unit)
         room = gate.room(assignment, self._overrides)
         elsewhere = np.delete(np.where(gate.receiving, room, 0), self._target).clip(0)
         largest = elsewhere.max(initial=0)
         others = [
-            (own, other)
+            (footprint(other), other)
             for other in bystanders
-            if 0 < (own := footprint(other)) <= largest and gate.may_leave(assignment, other, self._aside)
+            if 0 < arrival_size(other) <= largest and gate.may_leave(assignment, other, self._aside)
         ]
         others.sort(key=lambda entry: entry[0])
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from crsd.scheduler.constraints.affinity import partners_by_node
-from crsd.scheduler.constraints.overrides import CROWDING, PREFERENCES, SOFT, BarrierKind, Overrides
+from crsd.scheduler.constraints.barrier import CROWDING, PREFERENCES, SOFT, BarrierKind
+from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.search.draft import Draft, Step
 from crsd.scheduler.state.arrays import Flags, Floats
-from crsd.scheduler.state.assignment import Unit, footprint
+from crsd.scheduler.state.assignment import Unit, arrival_size
 
 _STEEPNESS = 10
 """How much more a share above `cpu_high` or `memory_high` counts against a target."""
@@ -32,7 +33,7 @@ def direct_step(draft: Draft, unit: Unit, overrides: Overrides, within: Flags | 
 def possible_targets(draft: Draft, unit: Unit, overrides: Overrides) -> Flags:
     """By node: whether it could take the unit if its own guests were out of the way."""
     capacity = draft.gate.room(draft.assignment, overrides) + draft.assignment.mem
-    fits: Flags = np.maximum(capacity, 0) >= footprint(unit)
+    fits: Flags = np.maximum(capacity, 0) >= arrival_size(unit)
     return fits & draft.gate.targets(draft.assignment, unit, overrides.waiving(CROWDING))
 
 
@@ -47,7 +48,7 @@ def strain(draft: Draft, unit: Unit) -> Floats:
 
 def _has_room(draft: Draft, unit: Unit, overrides: Overrides, within: Flags | None) -> bool:
     """A quick test that spares the gate's, where thousands of guests want the same full node."""
-    size = footprint(unit)
+    size = arrival_size(unit)
     return within is None or not size or bool((draft.gate.room(draft.assignment, overrides)[within] >= size).any())
 
 
@@ -56,6 +57,9 @@ def _penalties(draft: Draft, unit: Unit, overrides: Overrides) -> Iterator[Float
     gate = draft.gate
     assignment = draft.assignment
     rules_of = draft.index.rulebook.of
+    if overrides.risks:
+        risks = (tie.closed.astype(float) for tie in gate.ties(assignment, unit) if tie.risk)
+        yield sum(risks, np.zeros(len(assignment.mem)))
     if overrides.waived & PREFERENCES and any(guest.sid in rules_of for guest in unit):
         ties = list(gate.ties(assignment, unit))
         for kinds in ({BarrierKind.BROKEN}, {BarrierKind.FAILBACK}, SOFT):
@@ -70,4 +74,4 @@ def _penalties(draft: Draft, unit: Unit, overrides: Overrides) -> Iterator[Float
             yield draft.index.flags(sorted(failed)).astype(float)
     if draft.present and unit[0].sid not in draft.planned:
         yield (~gate.targets(draft.present, unit, overrides)).astype(float)
-    yield gate.room(assignment, overrides) if draft.tight and footprint(unit) else strain(draft, unit)
+    yield gate.room(assignment, overrides) if draft.tight and arrival_size(unit) else strain(draft, unit)

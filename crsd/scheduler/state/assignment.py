@@ -21,8 +21,13 @@ LARGE_RULE = 32
 
 
 def footprint(unit: Unit) -> int:
-    """The memory that a unit costs its host."""
+    """The memory that a unit costs its host, and frees when it leaves."""
     return sum(guest.footprint for guest in unit)
+
+
+def arrival_size(unit: Unit) -> int:
+    """The memory that a unit takes on a target."""
+    return sum(guest.arrival_size for guest in unit)
 
 
 class RuleCounts(NamedTuple):
@@ -46,6 +51,8 @@ class Assignment:
         self.moved: dict[str, int] = {}
         self.in_transit: set[str] = set()
         """Guests that are under way or promised to a chain, and so closed to new plans."""
+        self.taken: dict[str, Floats] = {}
+        """What the guests that arrive take of each node's `free`. Copies share the arrays, which are never changed."""
         self._still_on: dict[str, tuple[int, ...]] = {}
         self._rule_counts: dict[int, RuleCounts] = {}
         """By a large rule's id. Copies of the assignment share them, so they are replaced and never changed."""
@@ -55,6 +62,7 @@ class Assignment:
         twin = copy(self)
         twin.cpu = self.cpu.copy()
         twin.mem = self.mem.copy()
+        twin.taken = self.taken.copy()
         twin.moved = self.moved.copy()
         twin.in_transit = self.in_transit.copy()
         twin._still_on = self._still_on.copy()
@@ -140,7 +148,7 @@ class Assignment:
         """Count a move as completed."""
         source = self.node_of(guest.sid)
         self._recount(guest.sid, -1)
-        self.mem[source] = max(self.mem[source] - guest.footprint, 0)
+        self.mem[source] = max(self.mem[source] - self._size_on(guest, source), 0)
         self.cpu[source] = max(self.cpu[source] - guest.cpu_used, 0)
         self._arrive(guest, target)
         self._recount(guest.sid, +1)
@@ -163,9 +171,15 @@ class Assignment:
         self._recount(guest.sid, +1)
 
     def _arrive(self, guest: Guest, target: int) -> None:
-        self.mem[target] += guest.footprint
+        self.mem[target] += guest.arrival_size
         self.cpu[target] += guest.cpu_used
         self.moved[guest.sid] = target
+        for name, size in guest.takes.items() if guest.takes else ():
+            self.taken[name] = self.taken.get(name, np.zeros(len(self.mem))).copy()
+            self.taken[name][target] += size
+
+    def _size_on(self, guest: Guest, node: int) -> int:
+        return guest.footprint if node == self.index.number[guest.node] else guest.arrival_size
 
     @classmethod
     def at_present(cls, index: ClusterIndex) -> Self:
@@ -181,7 +195,7 @@ class Assignment:
         for sid, nodes in self._still_on.items():
             guest = self.index.guests[sid]
             for node in nodes:
-                twin.mem[node] = max(twin.mem[node] - guest.footprint, 0)
+                twin.mem[node] = max(twin.mem[node] - self._size_on(guest, node), 0)
                 twin.cpu[node] = max(twin.cpu[node] - guest.cpu_used, 0)
         twin._still_on, twin._rule_counts = {}, {}
         return twin

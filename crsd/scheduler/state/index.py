@@ -8,7 +8,7 @@ from operator import attrgetter
 import numpy as np
 
 from crsd.model.cluster import Cluster, Guest
-from crsd.scheduler.rules.rulebook import Rulebook
+from crsd.scheduler.rules.rulebook import Rulebook, rule_inputs
 from crsd.scheduler.state.arrays import Flags, Floats
 from crsd.scheduler.state.usage import UsageModel
 from crsd.settings.schema import Settings
@@ -35,12 +35,11 @@ class ClusterIndex:
         self.maxmem: Floats = np.array([node.maxmem for node in self.nodes], dtype=float)
         self.reserve: Floats = np.array([node.reserve for node in self.nodes], dtype=float)
 
-        tags = [(guest.sid, guest.tags, guest.state == "template") for guest in self.guests.values() if guest.tags]
-        self._rule_inputs: object = (self.names, list(self.guests), tags, cluster.rules)
+        self._rule_inputs = rule_inputs(self.nodes, self.guests, cluster.rules, settings)
         self.rulebook: Rulebook = (
             previous.rulebook
             if previous and previous._rule_inputs == self._rule_inputs
-            else Rulebook(self.names, self.guests, cluster.rules, settings)
+            else Rulebook(self.nodes, self.guests, cluster.rules, settings)
         )
         self._flags: dict[tuple[str, ...], Flags] = {}
 
@@ -51,11 +50,6 @@ class ClusterIndex:
         for guest in self.guests.values():
             on[guest.node].append(guest)
         return list(on.values())
-
-    @cached_property
-    def vendors(self) -> np.typing.NDArray[np.str_]:
-        """By node: its CPU vendor, or nothing where that is not known."""
-        return np.array([node.cpu_vendor for node in self.nodes], dtype=str)
 
     @cached_property
     def usage(self) -> UsageModel:

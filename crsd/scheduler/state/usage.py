@@ -222,9 +222,10 @@ class UsageModel:
         # What a node reports does not show the moves made here. The sum of its guests does.
         left = self._total(host.left.values(), node.name)
         arrived = self._total(host.arrived.values(), node.name)
+        growth = sum(guest.arrival_size - guest.footprint for guest in host.arrived.values())
         return Use(
             use.cpu if node.cpu is None else max(use.cpu - left.cpu, 0.0) + arrived.cpu,
-            use.mem if node.mem is None else max(use.mem - left.mem, 0.0) + arrived.mem,
+            (use.mem if node.mem is None else max(use.mem - left.mem, 0.0) + arrived.mem) + growth,
         )
 
 

@@ -2,24 +2,29 @@
 
 The first try spreads the guests, largest first. If that leaves one behind or disturbs other guests, they are packed
 tightly instead, and after that every order of a few moves is searched. The try that leaves the fewest behind wins.
+Only the guests that all this leaves behind may then take a risk, in a second pass.
 """
 
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from crsd.model.cluster import Guest, Rule
 from crsd.model.moves import Reason, Refusal, Skipped, Work
 from crsd.model.text import listed
-from crsd.scheduler.constraints.overrides import CROWDING, PREFERENCES, Overrides
+from crsd.scheduler.constraints.barrier import CROWDING, PREFERENCES
+from crsd.scheduler.constraints.overrides import Overrides
+from crsd.scheduler.constraints.work import WORK_TABLE
 from crsd.scheduler.search.draft import Draft
 from crsd.scheduler.search.exhaustive import Goal, search_exhaustively
 from crsd.scheduler.search.room import find_steps
 from crsd.scheduler.search.target import possible_targets
-from crsd.scheduler.state.assignment import Unit, footprint
+from crsd.scheduler.state.assignment import Unit, arrival_size
 from crsd.scheduler.strategies.base import Planning
 
 _NO_ORDER = Refusal(Reason.NO_TARGET, "no safe order of moves was found")
+_RISKS = WORK_TABLE[Work.DRAIN].risks
 
 
 def drain(planning: Planning) -> None:
@@ -29,60 +34,115 @@ def drain(planning: Planning) -> None:
         planning.search(_drain, task=leader_state)
 
 
-def _drain(draft: Draft) -> Draft:
-    gate, assignment = draft.gate, draft.assignment
-    hopeful = [
-        guest
-        for unit in assignment.units(_remaining(draft))
-        if gate.may_leave(assignment, unit, overrides := _overrides(draft, unit))
-        and possible_targets(draft, unit, overrides.waiving(PREFERENCES)).any()
-        for guest in unit
-    ]
-    if not hopeful:
-        return draft
-
-    def choice(unit: Unit) -> int:
-        return int(gate.targets(assignment, unit, _overrides(draft, unit).waiving(CROWDING)).sum())
-
-    def score(attempt: Draft) -> tuple[int, int]:
-        return len(_left(attempt, hopeful)), sum(map(len, attempt.chains))
-
-    # Those with the fewest targets go first, so that others do not take their room.
-    units = sorted(assignment.units(hopeful, soft=True), key=lambda unit: (choice(unit), -footprint(unit), unit[0].sid))
-    ideal = (0, len(hopeful) + sum(map(len, draft.chains)))
-    best = _attempt(draft, units, tight=False)
-    if score(best) > ideal:
-        best = min(best, _attempt(draft, units, tight=True), key=score)
-    if score(best)[0]:
-        best = min(best, _attempt(draft, sorted(units, key=footprint), tight=True), key=score)
-    if score(best)[0] and _search(afresh := draft.fork(), hopeful):
-        return afresh
-    if draft.present and any(
-        gate.draining[draft.index.number[draft.index.guests[sid].node]] for sid in assignment.in_transit
-    ):
-        # The drain is under way and will be planned again, so the costly search for stragglers can wait.
-        return best
-    for unit in sorted(best.assignment.units(_left(best, hopeful)), key=footprint):
-        if _left(best, unit):
-            _search(best, list(unit))
-    return best
-
-
 def left_behind(draft: Draft) -> list[Skipped]:
     """The guests that are still on draining nodes, each with what stops it."""
-    gate = draft.gate
-    assignment = draft.assignment
     skipped = []
-    for unit in assignment.units(_remaining(draft)):
-        obstacles = gate.obstacles(assignment, unit, _overrides(draft, unit).waiving(PREFERENCES))
+    for unit in draft.assignment.units(_remaining(draft)):
+        safe = _overrides(draft, unit).waiving(PREFERENCES)
+        obstacles = draft.gate.obstacles(draft.assignment, unit, replace(safe, risks=_RISKS))
+        obstacles = obstacles or draft.gate.obstacles(draft.assignment, unit, safe)
         skipped += [Skipped(guest.sid, _source(draft, unit), obstacles.get(guest.sid, _NO_ORDER)) for guest in unit]
     return skipped
 
 
+def _drain(draft: Draft) -> Draft:
+    draft = _Pass(frozenset()).run(draft, _remaining(draft))
+    units = draft.assignment.units(_remaining(draft))
+    at_risk = [unit for unit in units if any(tie.risk in _RISKS for tie in draft.gate.ties(draft.assignment, unit))]
+    if _is_under_way(draft):
+        # The search for stragglers was left out, so those that may yet find a safe move wait for it.
+        at_risk = [unit for unit in at_risk if not _Pass(frozenset()).is_hopeful(draft, unit)]
+    return _Pass(_RISKS).run(draft, [guest for unit in at_risk for guest in unit])
+
+
+@dataclass(frozen=True, slots=True)
+class _Pass:
+    """One try at moving guests off their draining nodes, which may take these risks."""
+
+    risks: frozenset[str]
+
+    def run(self, draft: Draft, guests: list[Guest]) -> Draft:
+        assignment = draft.assignment
+        hopeful = [guest for unit in assignment.units(guests) if self.is_hopeful(draft, unit) for guest in unit]
+        if not hopeful:
+            return draft
+
+        def choice(unit: Unit) -> int:
+            return int(draft.gate.targets(assignment, unit, self._overrides(draft, unit).waiving(CROWDING)).sum())
+
+        def score(attempt: Draft) -> tuple[int, int]:
+            return len(_left(attempt, hopeful)), sum(map(len, attempt.chains))
+
+        # Those with the fewest targets go first, so that others do not take their room.
+        units = assignment.units(hopeful, soft=True)
+        units.sort(key=lambda unit: (choice(unit), -arrival_size(unit), unit[0].sid))
+        ideal = (0, len(hopeful) + sum(map(len, draft.chains)))
+        best = self._attempt(draft, units, tight=False)
+        if score(best) > ideal:
+            best = min(best, self._attempt(draft, units, tight=True), key=score)
+        if _left(best, hopeful):
+            best = min(best, self._attempt(draft, sorted(units, key=arrival_size), tight=True), key=score)
+        if _left(best, hopeful) and self._search(afresh := draft.fork(), hopeful):
+            return afresh
+        # A drain that is under way will be planned again, so the costly search for stragglers can wait.
+        if not _is_under_way(draft):
+            for unit in sorted(best.assignment.units(_left(best, hopeful)), key=arrival_size):
+                if _left(best, unit):
+                    self._search(best, list(unit))
+        return best
+
+    def is_hopeful(self, draft: Draft, unit: Unit) -> bool:
+        """Whether the unit may leave, and some node could take it once that has room."""
+        overrides = self._overrides(draft, unit)
+        if not draft.gate.may_leave(draft.assignment, unit, overrides):
+            return False
+        return bool(possible_targets(draft, unit, overrides.waiving(PREFERENCES)).any())
+
+    def _overrides(self, draft: Draft, unit: Unit) -> Overrides:
+        return _overrides(draft, unit, self.risks)
+
+    def _attempt(self, start: Draft, units: list[Unit], *, tight: bool) -> Draft:
+        """Place the units in this order."""
+        draft = start.fork()
+        draft.tight = tight
+        for unit in units:
+            overrides = self._overrides(draft, unit)
+            reason = f"drains {_source(draft, unit)}"
+            if steps := find_steps(draft, unit, overrides):
+                draft.commit(steps, reason)
+            elif draft.index.rulebook.rules:
+                for part in draft.assignment.units(unit):
+                    if steps := find_steps(draft, part, overrides.waiving(PREFERENCES)):
+                        draft.commit(steps, reason)
+        draft.tight = False
+        return draft
+
+    def _search(self, draft: Draft, guests: list[Guest]) -> bool:
+        """Search for a way to move all of these guests, and commit it if there is one."""
+        gate = draft.gate
+        wanted = {guest.sid: self._overrides(draft, (guest,)) for guest in guests}
+        room = gate.room(draft.assignment, max(wanted.values(), key=gate.ceiling))
+        if room.sum(where=gate.receiving & (room > 0)) < arrival_size(tuple(guests)):
+            return False
+        elsewhere = {name: 0 for name in draft.index.names if name not in gate.leader_state.draining}
+        goal = Goal(Rule("nodes", tuple(wanted), nodes=elsewhere))
+        reason = f"drains {listed(sorted({_source(draft, (guest,)) for guest in guests}))}"
+        steps = search_exhaustively(draft, [goal], wanted, min(wanted.values(), key=gate.ceiling))
+        if steps:
+            draft.commit(steps, reason)
+        return bool(steps)
+
+
+def _is_under_way(draft: Draft) -> bool:
+    """Whether this is a leader's round in which guests are on their way off a draining node."""
+    index = draft.index
+    sources = (index.number[index.guests[sid].node] for sid in draft.assignment.in_transit)
+    return draft.present is not None and any(draft.gate.draining[node] for node in sources)
+
+
 def _remaining(draft: Draft) -> list[Guest]:
-    return [
-        guest for node in np.flatnonzero(draft.gate.draining).tolist() for guest in draft.assignment.guests_on(node)
-    ]
+    draining = np.flatnonzero(draft.gate.draining).tolist()
+    return [guest for node in draining for guest in draft.assignment.guests_on(node)]
 
 
 def _left(draft: Draft, guests: Iterable[Guest]) -> list[Guest]:
@@ -93,38 +153,5 @@ def _source(draft: Draft, unit: Unit) -> str:
     return draft.index.names[draft.assignment.node_of(unit[0].sid)]
 
 
-def _overrides(draft: Draft, unit: Unit) -> Overrides:
-    return Overrides(Work.DRAIN, draft.gate.leader_state.draining[_source(draft, unit)])
-
-
-def _attempt(start: Draft, units: list[Unit], *, tight: bool) -> Draft:
-    """Place the units in this order."""
-    draft = start.fork()
-    draft.tight = tight
-    for unit in units:
-        overrides = _overrides(draft, unit)
-        reason = f"drains {_source(draft, unit)}"
-        if steps := find_steps(draft, unit, overrides):
-            draft.commit(steps, reason)
-        elif draft.index.rulebook.rules:
-            for part in draft.assignment.units(unit):
-                if steps := find_steps(draft, part, overrides.waiving(PREFERENCES)):
-                    draft.commit(steps, reason)
-    draft.tight = False
-    return draft
-
-
-def _search(draft: Draft, guests: list[Guest]) -> bool:
-    """Search for a way to move all of these guests, and commit it if there is one."""
-    gate = draft.gate
-    wanted = {guest.sid: _overrides(draft, (guest,)) for guest in guests}
-    room = gate.room(draft.assignment, max(wanted.values(), key=gate.ceiling))
-    if room.sum(where=gate.receiving & (room > 0)) < footprint(tuple(guests)):
-        return False
-    elsewhere = {name: 0 for name in draft.index.names if name not in gate.leader_state.draining}
-    goal = Goal(Rule("nodes", tuple(wanted), nodes=elsewhere))
-    reason = f"drains {listed(sorted({_source(draft, (guest,)) for guest in guests}))}"
-    steps = search_exhaustively(draft, [goal], wanted, min(wanted.values(), key=gate.ceiling))
-    if steps:
-        draft.commit(steps, reason)
-    return bool(steps)
+def _overrides(draft: Draft, unit: Unit, risks: frozenset[str] = frozenset()) -> Overrides:
+    return Overrides(Work.DRAIN, draft.gate.leader_state.draining[_source(draft, unit)], risks=risks)

@@ -10,7 +10,8 @@ import numpy as np
 
 from crsd.model.cluster import Rule
 from crsd.model.moves import Reason, Refusal, Skipped, Work
-from crsd.scheduler.constraints.overrides import PREFERENCES, BarrierKind, Overrides
+from crsd.scheduler.constraints.barrier import PREFERENCES, BarrierKind
+from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.rules.describe import describe
 from crsd.scheduler.search.draft import Draft, Step, moves_in
 from crsd.scheduler.search.exhaustive import MOST_WANTED, Goal, search_exhaustively

@@ -9,7 +9,7 @@ from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.rules.rulebook import count_violations
 from crsd.scheduler.search.draft import Draft
 from crsd.scheduler.state.arrays import Flags
-from crsd.scheduler.state.assignment import Assignment, Unit, footprint
+from crsd.scheduler.state.assignment import Assignment, Unit, arrival_size
 
 
 def broken_rules(assignment: Assignment) -> list[Rule]:
@@ -37,7 +37,7 @@ def violators(assignment: Assignment, rule: Rule, *, soft: bool = False) -> list
 
     def cost(unit: Unit) -> tuple[bool, bool, int, int]:
         restarts = any(guest.restarts_when_moved for guest in unit)
-        return restarts, unit[0].sid in assignment.moved, len(unit), footprint(unit)
+        return restarts, unit[0].sid in assignment.moved, len(unit), arrival_size(unit)
 
     return sorted(assignment.units((index.guests[sid] for sid in sids), soft=soft), key=cost)
 

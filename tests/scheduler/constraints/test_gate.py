@@ -60,7 +60,7 @@ def verdict(given, overrides=EVENNESS, leader_state=None, **tables):
         ({"cpu_model": "host-passthrough"}, {"cpu_vendor": "AMD"}, Reason.CPU_VENDOR),
         ({"cpu_model": "host"}, {"cpu_vendor": "Intel"}, None),
         ({"cpu_model": "host"}, {}, None),
-        ({"cpu_model": "x86-64-v2"}, {"cpu_vendor": "AMD"}, None),
+        ({"cpu_model": "x86-64-v2"}, {"cpu_vendor": "AMD"}, Reason.RISK),
         ({"migrating_to": "c"}, {}, Reason.MIGRATING),
         ({"resting": "parked"}, {}, Reason.PARKED),
     ],

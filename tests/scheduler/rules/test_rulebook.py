@@ -33,12 +33,12 @@ def test_an_absent_guest_is_a_warning_and_the_rest_of_its_rule_still_binds():
 
 
 def test_unknown_names_in_the_configuration_are_warned_of():
-    warnings = book(cluster(["pve1"], vm(100, "pve1")), nodes={"pve-1": {}}, guests={"100": {}}).warnings
+    warnings = book(cluster(["pve1"], vm(100, "pve1")), nodes={"pve-1": {}}, guests={"vm100": {}}).warnings
     assert [warning.rpartition("; ")[2] for warning in warnings] == ["did you mean 'vm:100'?", "did you mean 'pve1'?"]
 
 
 def test_the_nearest_name_is_found_among_thousands():
-    given = cluster("a", *(vm(number, "a") for number in range(3000)), rule("apart", 1, "2718"))
+    given = cluster("a", *(vm(number, "a") for number in range(3000)), rule("apart", 1, "vm2718"))
     assert book(given).warnings[0].endswith("did you mean 'vm:2718'?")
 
 

@@ -56,7 +56,7 @@ def test_a_pin_to_an_unknown_node_holds_the_guest_where_it_is(tags):
 
 
 def test_a_misspelt_tag_of_ours_is_warned_of_and_other_tags_are_not():
-    (warning,) = unbalanced_plan(cluster("ab", tagged(1, "a", "crsd-nevr", "plb_other", "backup"))).warnings
+    (warning,) = unbalanced_plan(cluster("ab", tagged(1, "a", "crsd-nevr", "plbx", "backup"))).warnings
     assert warning.endswith("did you mean 'crsd-never'?")
 
 

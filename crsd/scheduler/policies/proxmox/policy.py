@@ -30,7 +30,9 @@ def best_move(usage: UsageModel, options: Options, method: str) -> tuple[tuple[G
 def _leaving(options: Options, sources: Flags) -> Options:
     """The options of the units on these nodes."""
     keep = sources[options.source]
-    arrays = {name: getattr(options, name)[keep] for name in ("source", "footprint", "cores", "restriction")}
+    arrays = {
+        name: getattr(options, name)[keep] for name in ("source", "footprint", "arrival_size", "cores", "restriction")
+    }
     return replace(options, units=tuple(compress(options.units, keep)), **arrays)
 
 

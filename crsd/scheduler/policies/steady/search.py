@@ -104,7 +104,7 @@ class MoveSearch:
         for row in own[_largest(self._relief[own], SWAP_UNITS)]:
             unit = self._units[row : row + 1]
             fits = options.allowed(unit)[0, options.source[partners]]
-            fits &= options.footprint[partners] <= options.room[column] + options.footprint[unit]
+            fits &= options.arrival_size[partners] <= options.room[column] + options.footprint[unit]
             if not len(some := np.flatnonzero(fits)):
                 continue
             shift = self._demand[row] - demand[some]

@@ -27,6 +27,7 @@ def free_options(cluster, units=None):
         units=tuple(units),
         source=np.array([index[unit[0].node] for unit in units], np.intp),
         footprint=np.array([sum(guest.footprint for guest in unit) for unit in units], float),
+        arrival_size=np.zeros(len(units)),
         cores=np.zeros(len(units)),
         restriction=np.zeros(len(units), np.intp),
         masks=np.ones((1, len(nodes)), bool),

@@ -10,7 +10,7 @@ import pytest
 import crsd
 from tests.support import ROOT
 
-MANUAL = ROOT / "docs" / "python.md"
+MANUAL = ROOT / "docs/reference/python.md"
 
 
 def test_the_examples_in_the_manual_run():

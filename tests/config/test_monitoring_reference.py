@@ -1,4 +1,4 @@
-"""docs/monitoring.md lists exactly the metrics, log events and alerts that exist."""
+"""docs/reference/monitoring.md lists exactly the metrics, log events and alerts that exist."""
 
 import ast
 import re
@@ -6,7 +6,7 @@ import re
 from crsd.daemon.metrics.leader import round_histogram
 from tests.support import ROOT
 
-MANUAL = (ROOT / "docs/monitoring.md").read_text()
+MANUAL = (ROOT / "docs/reference/monitoring.md").read_text()
 LEVELS = ("debug", "info", "warning", "error")
 
 

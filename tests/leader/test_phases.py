@@ -11,7 +11,7 @@ from tests.support import ROOT, settings
 
 
 def test_the_manual_shows_the_table():
-    section = (ROOT / "docs" / "protocol.md").read_text().split("## A migration's phases")[1].split("\n## ")[0]
+    section = (ROOT / "docs/internals/protocol.md").read_text().split("## A migration's phases")[1].split("\n## ")[0]
     head, _, *rows = (re.findall(r"\| `?(.*?)`? ?(?=\|)", line) for line in section.splitlines() if line[:1] == "|")
     shown = {row[0]: {event: to for event, to in zip(head[2:], row[2:], strict=True) if to} for row in rows}
     assert shown == TRANSITIONS

@@ -1,4 +1,4 @@
-"""docs/protocol.md is enough to write an agent from, so it must not drift from the code."""
+"""docs/internals/protocol.md is enough to write an agent from, so it must not drift from the code."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from crsd.protocol.codec import decode
 from crsd.protocol.topics import CHANNELS, Topics
 from tests.support import ROOT
 
-PAGE = (ROOT / "docs" / "protocol.md").read_text()
+PAGE = (ROOT / "docs/internals/protocol.md").read_text()
 
 
 def keys(data):

@@ -12,7 +12,7 @@ from crsd.settings.schema import Settings
 from tests.support import ROOT
 
 SAMPLE = ROOT / "config" / "crsd.toml"
-MANUAL = (ROOT / "docs" / "configuration.md").read_text()
+MANUAL = (ROOT / "docs/reference/configuration.md").read_text()
 
 
 def keys(model, prefix=""):

@@ -10,13 +10,16 @@ SYSTEM_PACKAGES := etcd-server gcc iproute2 libvirt-clients libvirt-daemon libvi
 # As the crsd command does for itself, for tests and benchmarks that call the library.
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: demo demo-svg test test-system test-faults system-packages lint bench soak fuzz deb test-package
+.PHONY: demo demo-svg docs test test-system test-faults system-packages lint bench soak fuzz deb test-package
 
 demo: $(VENV)/.demo
 	$(BIN)/crsd demo
 
 demo-svg: $(VENV)/.demo
 	$(BIN)/python docs/record_demo.py docs/demo.svg
+
+docs: $(VENV)/.dev
+	$(BIN)/python docs/generate.py
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -m "not system" -n auto --dist worksteal $(PYTEST_FLAGS)

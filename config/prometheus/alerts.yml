@@ -48,7 +48,7 @@ groups:
         annotations:
           summary: "{{ $labels.node }} has been overloaded for half an hour."
           action: >-
-            `crsd status` says why nothing moves: the mode, a pause, a budget, or guests that must stay.
+            `crsd status` says why nothing moves: the mode, a pause, a limit on moves, or guests that must stay.
             If no node has room, add capacity.
 
       - alert: CrsdRuleBroken
@@ -57,7 +57,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "Placement rules that do not hold: {{ $value }}."
+          summary: "Placement rules that are broken: {{ $value }}."
           action: >-
             `crsd status` names them, and `crsd plan` shows the repair or what prevents it.
             Repairs need the mode "rules" or "auto".
@@ -68,7 +68,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: If {{ $labels.node }} failed, the other nodes could not hold its guests.
+          summary: If {{ $labels.node }} failed, the other nodes could not take its guests.
           action: "`crsd drain NODE --dry-run` shows which guests would be left. Add memory or a node, or shrink guests."
 
       - alert: CrsdTooManyMigrations
@@ -130,5 +130,5 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.instance }} runs on other settings than its file holds."
+          summary: "{{ $labels.instance }} runs on other settings than those in its file."
           action: Run `crsd check-config` there. If the file is valid, the change needs a restart of the service.

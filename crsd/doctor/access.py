@@ -101,4 +101,4 @@ def check(url: str, settings: Settings, sessions: Mapping[Kind, Session]) -> Ite
             yield Finding("access list", "ok", f"{who} may speak for itself, and for no one else")
     if open_to_all:
         detail = f"{url} has none, so whoever can reach it can move guests"
-        yield Finding("access list", "warning", detail, "set up certificates as in docs/concepts/security.md")
+        yield Finding("access list", "warning", detail, "set up certificates as in docs/tasks/broker.md")

@@ -196,7 +196,7 @@ def test_wrong_options(files, command, message):
 
 
 def test_the_manual_shows_what_the_commands_print(files):
-    manual = (ROOT / "docs/reference/cluster-file.md").read_text()
+    manual = (ROOT / "docs/concepts/example.md").read_text()
     file, *config = files(json.loads(re.search(r"```json\n(.*?)```", manual, re.DOTALL)[1]), "")
     examples = re.findall(r"```console\n\$ crsd (\w+) cluster.json(.*?)\n(.*?)```", manual, re.DOTALL)
     assert len(examples) == 2

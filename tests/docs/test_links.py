@@ -32,3 +32,14 @@ def test_links_resolve(page):
         if not target.exists() or (anchor and anchor not in anchors(target))
     ]
     assert broken == []
+
+
+def test_every_page_is_in_the_index():
+    index = ROOT / "docs/README.md"
+    assert {target for target, _ in links(index)} == set(PAGES) - {index, ROOT / "README.md"}
+
+
+def test_the_map_of_the_code_names_files_that_exist():
+    paths = re.findall(r"`((?:\w+/)+[\w.]+)`", (ROOT / "docs/internals/code.md").read_text())
+    assert len(paths) > 50
+    assert [path for path in paths if not (ROOT / path).exists() and not (ROOT / "crsd" / path).exists()] == []

@@ -23,8 +23,8 @@ INSTALL = "apt-get install -y -qq --no-install-recommends --no-download"
 
 
 def manual_block(heading, language):
-    """The first block of code under a heading of docs/concepts/security.md."""
-    section = (ROOT / "docs/concepts/security.md").read_text().partition(f"### {heading}\n")[2]
+    """The first block of code under a heading of docs/tasks/broker.md."""
+    section = (ROOT / "docs/tasks/broker.md").read_text().partition(f"## {heading}\n")[2]
     return re.search(rf"```{language}\n(.*?)```", section, re.DOTALL)[1]
 
 

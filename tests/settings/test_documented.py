@@ -1,6 +1,7 @@
 """The commented configuration and its manual page have every setting, with the default that the code has."""
 
 import functools
+import itertools
 import re
 import tomllib
 from typing import get_args, get_origin
@@ -60,8 +61,10 @@ def test_the_sample_has_every_setting_with_its_default():
 
 
 def test_the_manual_has_every_setting_with_its_default():
-    rows = dict(re.findall(r"(?m)^\| `([\w.]+)` \| (.*?) \|", MANUAL))
-    assert {key.replace("ROLE", role) for key in rows for role in ("agent", "leader", "operator")} == KEYS
+    rows = {}
+    for names, defaults in re.findall(r"(?m)^\| (`.*?`) \| (.*?) \|", MANUAL):
+        rows.update(itertools.zip_longest(re.findall(r"`(.*?)`", names), defaults.split("<br>")))
+    assert set(rows) == KEYS
     data = tomllib.loads("\n".join(f"{key} = {rows[key].strip('`')}" for key in WITH_DEFAULT))
     assert values(parse_settings(data)) == WITH_DEFAULT
 

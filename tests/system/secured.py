@@ -1,4 +1,4 @@
-"""An installation that is set up as docs/concepts/security.md says: the shipped Mosquitto files, and `crsd-certs`."""
+"""An installation that is set up as docs/tasks/broker.md says: the shipped Mosquitto files, and `crsd-certs`."""
 
 import contextlib
 import subprocess

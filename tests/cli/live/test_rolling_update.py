@@ -18,7 +18,7 @@ STAND_INS = {
 
 
 def begin_update(stage):
-    (script,) = re.findall(r"### A rolling update.*?```sh\n(.*?)```", (ROOT / "docs/concepts/rules.md").read_text(), re.DOTALL)
+    (script,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tasks/patch-every-node.md").read_text(), re.DOTALL)
     (tools := stage.folder / "bin").mkdir()
     ours = f'exec {shlex.join(CRSD)} "$@" --config {shlex.quote(str(stage.config))}'
     for name, body in (STAND_INS | {"crsd": ours}).items():

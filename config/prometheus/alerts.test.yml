@@ -179,6 +179,20 @@ tests:
         exp_samples:
           - {labels: '{alertname="CrsdGuestFrozen", severity="critical", cluster="a"}', value: 1}
 
+  - name: a stranded guest
+    interval: 1m
+    input_series:
+      - series: 'crsd_stranded_guests{cluster="a", job="crsd-leader", instance="n1"}'
+        values: 0 1 0 1x5
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="CrsdGuestStranded", severity="critical", cluster="a"}', value: 1}
+
   - name: an unknown outcome, but not a long migration
     interval: 1m
     input_series:

@@ -95,6 +95,15 @@ groups:
             `crsd status` names the guest and both nodes. Stop the wrong copy with the hypervisor's own tools;
             crsd never does. If these are two guests of one name, rename one.
 
+      - alert: CrsdGuestStranded
+        expr: max by (cluster) (crsd_stranded_guests) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Guests that are frozen, locked or doubled until a person brings them back: {{ $value }}."
+          action: "`crsd doctor` names each, with the commands that bring it back."
+
       - alert: CrsdOutcomeUnknown
         expr: max by (cluster) (crsd_migrations_in_flight{phase="unknown"}) > 0
         for: 5m

@@ -4,6 +4,7 @@ import math
 from collections.abc import Container
 
 from crsd.agent.journal import Reservation
+from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Sample
 from crsd.model.moves import Reason, Refusal
 from crsd.model.resources import memory_room, node_use
@@ -29,9 +30,8 @@ class Admission:
         if len(here) + len(self.reservations.keys() | command.memory.keys()) > MAX_GUESTS_PER_NODE:
             return Refusal(Reason.NO_TARGET, f"{node.name} cannot take more than {MAX_GUESTS_PER_NODE} guests")
         wanted = sum(command.memory.values())
-        # The measurement already holds the part of a guest that has arrived.
         reserved = sum(
-            max(reservation.memory - (here[sid].footprint if sid in here else sample.arriving.get(sid, 0)), 0)
+            _yet_to_come(reservation, here.get(sid), sample.arriving.get(sid, 0))
             for sid, reservation in self.reservations.items()
             if sid not in command.memory
         )
@@ -64,3 +64,10 @@ class Admission:
     def _keep(self, sids: set[str]) -> None:
         self.reservations = {sid: reservation for sid, reservation in self.reservations.items() if sid in sids}
         self._lapses_s = {sid: self._lapses_s[sid] for sid in self.reservations}
+
+
+def _yet_to_come(reservation: Reservation, here: Guest | None, arrived: int) -> int:
+    """What the node's measurement lacks of a guest. One that is here may still have to fill its pages."""
+    if here and here.state == "running":
+        return max(reservation.memory, here.arrival_size) - here.footprint
+    return max(reservation.memory - arrived, 0)

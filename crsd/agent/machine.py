@@ -224,7 +224,7 @@ class Agent:
         elif refusal := self._departure_objection(prepared := token.command, now_s):
             self._refuse(command, refusal)
         else:
-            migration = MigrationSpec(command.id, prepared.sid, prepared.target, prepared.state, wall_s)
+            migration = MigrationSpec(command.id, prepared.sid, prepared.target, prepared.state, wall_s, prepared.risks)
             entry = Entry(migration=migration, epoch=command.epoch)
             self._starting = entry, token
             self.journal = self.journal.with_entry(entry)

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from crsd.actions import Outbox
 from crsd.agent.journal import Journal
+from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Sample
-from crsd.protocol.agent import Info, Stats
+from crsd.protocol.agent import Info, Stats, with_stats
 from crsd.protocol.base import MAX_DETAIL
 from crsd.protocol.codec import encode
 from crsd.settings.digest import digest, shared_settings
@@ -39,10 +40,12 @@ class Reporter:
         info = Info(
             revision="0",
             interval_s=self._interval_s,
-            node=replace(node, cpu=None, mem=None, arcsize=0),
-            guests=tuple(replace(g, node=node.name, cpu=None, mem=None, memhost=0, migrating_to=None) for g in guests),
+            node=replace(node, cpu=None, mem=None, arcsize=0, free=None),
+            guests=tuple(_facts(guest, node.name) for guest in guests),
             rules=sample.rules,
             runs=dict(sample.runs),
+            leaving=dict(sample.leaving),
+            tells_pools=True,
             obstacle=sample.obstacle[:MAX_DETAIL],
             other_balancer=sample.other_balancer[:MAX_DETAIL],
             version=VERSION,
@@ -57,6 +60,7 @@ class Reporter:
             cpu=node.cpu,
             mem=node.mem,
             arcsize=node.arcsize,
+            free=node.free,
             guest_cpu=tuple(guest.cpu for guest in guests),
             guest_mem=tuple(guest.mem for guest in guests),
             guest_memhost=tuple(guest.memhost for guest in guests),
@@ -74,3 +78,9 @@ class Reporter:
         self._seq += 1
         mine = {"boot": self._boot, "seq": self._seq, "clock_s": clock_s, "journal": journal.reported()}
         return Stats.model_validate({**mine, "epoch": journal.epoch, "holder": journal.holder, **stats})
+
+
+def _facts(guest: Guest, node: str) -> Guest:
+    if guest.node != node or guest.migrating_to:
+        guest = replace(guest, node=node, migrating_to=None)
+    return with_stats(guest, None, None, 0)

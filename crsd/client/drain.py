@@ -16,9 +16,10 @@ from crsd.client.results import (
     StatusResult,
     skipped_guests,
 )
-from crsd.model.cluster import Guest
+from crsd.model.cluster import Cluster, Guest
 from crsd.model.errors import UnavailableError
-from crsd.model.moves import Move, Reason, Refusal, Skipped
+from crsd.model.moves import Move, Reason, Refusal, Skipped, risk_warnings
+from crsd.model.needs import objections
 from crsd.protocol.timing import Timing
 from crsd.scheduler.constraints.work import WORK_TABLE
 
@@ -83,6 +84,7 @@ async def drain(
     staying = [guest for guest in plan.skipped if guest.node in nodes]
     status = await client.status()
     warnings = await _restart_warnings(client, {move.sid for move in moves} | {guest.sid for guest in staying})
+    warnings += await _risk_warnings(client, moves)
     if status.paused:
         warnings.append("crsd is paused, and the drain moves nothing until `crsd resume`")
     for warning in warnings:
@@ -106,6 +108,29 @@ async def _restart_warnings(client: Client, sids: set[str]) -> list[str]:
     guests = (await client.snapshot()).guests
     restarting = sorted(guest.sid for guest in guests if guest.sid in sids and guest.restarts_when_moved)
     return [f"a running container restarts when it is moved: {', '.join(restarting)}"] if restarting else []
+
+
+async def _risk_warnings(client: Client, moves: Sequence[Move]) -> list[str]:
+    risky = [move for move in moves if move.risks]
+    return explained_risks(risky, await client.snapshot()) if risky else []
+
+
+def explained_risks(moves: Sequence[Move], cluster: Cluster) -> list[str]:
+    """A sentence for each kind of risk that these moves take, and each cause of it."""
+    nodes = {node.name: node for node in cluster.nodes}
+    guests = {guest.sid: guest for guest in cluster.guests}
+    takers: dict[tuple[str, str], list[Move]] = {}
+    for move in moves:
+        is_known = move.sid in guests and {move.source, move.target} <= nodes.keys()
+        against = list(objections(guests[move.sid], nodes[move.source], nodes[move.target])) if is_known else []
+        for risk in move.risks:
+            cause = "; ".join(own.cause for own in against if own.risk == risk)
+            takers.setdefault((risk, cause), []).append(replace(move, risks=(risk,)))
+    return [
+        f"{warning}: {cause}" if cause else warning
+        for (_, cause), own in sorted(takers.items())
+        for warning in risk_warnings(own)
+    ]
 
 
 class _DrainWait:

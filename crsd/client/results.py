@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, Self, TypeVar
 from crsd.model.hypervisor import Finding
 from crsd.model.moves import Explanation, Move, NodeLoad, Plan, Reason, Refusal, Skipped
 from crsd.protocol.ledger import Record
-from crsd.protocol.operator import Member, Order, Status
+from crsd.protocol.operator import Member, Order, Status, StrandedGuest
 from crsd.settings.schema import Settings
 
 if TYPE_CHECKING:
@@ -104,6 +104,8 @@ class StatusResult:
     warnings: tuple[str, ...]
     agents: tuple[Member, ...]
     candidates: tuple[Member, ...]
+    stranded: tuple[StrandedGuest, ...] = ()
+    errors: tuple[Finding, ...] = ()
 
     @classmethod
     def of(cls, status: Status) -> Self:

@@ -48,6 +48,10 @@ def check(settings: Settings, expected_nodes: Collection[str]) -> Iterator[Findi
 def judge(status: StatusResult, settings: Settings, expected_nodes: Collection[str]) -> Iterator[Finding]:
     """What a leader's status shows to be amiss, also against this machine's own release and configuration."""
     yield Finding("leader", "ok", f"{status.leader} leads in mode {status.mode}, epoch {status.epoch}")
+    yield from status.errors
+    for guest in status.stranded:
+        detail = f"{guest.sid} on {' and '.join(guest.nodes)}: {guest.problem}"
+        yield Finding("guests", "error", detail, "\n".join(guest.commands))
     yield from _candidates(status)
     yield from _agents(status.agents, expected_nodes)
     # What a silent member sent last may be long out of date.

@@ -23,6 +23,7 @@ from crsd.protocol.timing import Timing, nonce
 from crsd.scheduler.constraints.work import withdrawn
 from crsd.scheduler.planner import Planner
 from crsd.scheduler.state.history import History
+from crsd.scheduler.state.index import ClusterIndex
 from crsd.scheduler.state.leader_state import Decision, LeaderState
 from crsd.settings.blackout import active_blackout
 from crsd.settings.schema import Settings
@@ -51,6 +52,9 @@ class Balancer:
         self.planner = Planner(settings, history)
         self.round_log = RoundLog(out)
         self.tracker = MigrationTracker(self.writer, self.reports, self.round_log, Timing.of(settings).silence_s, out)
+        self.rules_error = ""
+        """Why a rule cannot be applied."""
+        self._first_warning: tuple[str, ...] = ()
         self._rng = rng
         self._out = out
         self._leader_state = LeaderState()
@@ -93,11 +97,18 @@ class Balancer:
     def decide(self, round_input: RoundInput) -> Decision:
         """The slow part of a round. Touches only the history and the planner."""
         self.remember(round_input)
-        return self.planner.round(round_input.snapshot.cluster, round_input.leader_state, round_input.now_s)
+        cluster = round_input.snapshot.cluster
+        decision = self.planner.round(cluster, round_input.leader_state, round_input.now_s)
+        # The error is the first warning, so the rulebook need be asked only when that changes.
+        if decision.warnings[:1] != self._first_warning:
+            self._first_warning = decision.warnings[:1]
+            self.rules_error = ClusterIndex(cluster, self.settings).rulebook.error if decision.warnings else ""
+        return decision
 
     def act(self, round_input: RoundInput, decision: Decision, now_s: float) -> list[Migration]:
         """Enter a decision in the ledger, as far as it still holds, and give the migrations to start."""
         self.round_log.on_round(decision, round_input.snapshot.frozen, moving=bool(round_input.leader_state.migrations))
+        self.round_log.on_stranded(round_input.snapshot.stranded)
         if not round_input.leader_state.migrations:
             self.writer.measure(decision.imbalance)
         for name, refusal in decision.stuck.items():

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import TypeVar
 
 from crsd.actions import Outbox
+from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Move
 from crsd.protocol.ledger import GuestLog, Migration, Record
@@ -59,6 +60,12 @@ class RoundLog:
             log("warning", "rule ignored", why=warning)
         for sid in self._new("frozen", ((sid, sid) for sid in sorted(frozen)))[:MAX_LINES]:
             log("error", "guest frozen", sid=sid, why="two nodes report it as running", nodes=list(frozen[sid]))
+
+    def on_stranded(self, stranded: Mapping[str, Guest]) -> None:
+        for guest in self._new("stranded", sorted(stranded.items()))[:MAX_LINES]:
+            if own := guest.stranded:
+                fields = {"sid": guest.sid, "node": guest.node, "why": own.problem, "commands": list(own.commands)}
+                self._out.log("error", "guest stranded", **fields)
 
     def on_launch(self, migration: Migration) -> None:
         move = migration.move

@@ -1,15 +1,19 @@
 """Puts what the leader knows into the answer to `crsd status`."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 from crsd.leader.balancer import Balancer, RoundInput
 from crsd.leader.cluster.receiver import ReportReceiver
 from crsd.leader.ledger.replica import Replica
+from crsd.leader.stranded import stranded_guests
 from crsd.leader.term import TermState
+from crsd.model.hypervisor import Finding
 from crsd.model.moves import Reason, Refusal, Skipped
 from crsd.model.text import count
 from crsd.model.units import show_duration
 from crsd.protocol.operator import Drain, Member, MigrationStatus, Status
+from crsd.protocol.timing import SILENT_INTERVALS
 from crsd.scheduler.constraints.work import WORK_TABLE
 from crsd.scheduler.state.leader_state import Decision
 from crsd.settings.schema import LEADER_PREFIX
@@ -27,6 +31,7 @@ def status_of(state: TermState, now_s: float, wall_s: float) -> Status:
     idle = state.decision.idle
     round_input = balancer.round_input(now_s, wall_s)
     migrations = _migrations(balancer, now_s)
+    errors = tuple(_errors(state))
     if state.replica.error:
         idle = Refusal(Reason.STORAGE, f"the ledger cannot be stored: {state.replica.error}", "state_dir")
     elif state.round_input is None:
@@ -53,7 +58,15 @@ def status_of(state: TermState, now_s: float, wall_s: float) -> Status:
         warnings=decision.warnings,
         agents=_agents(balancer, state.receiver, now_s),
         candidates=_candidates(LEADER_PREFIX + settings.node, state.replica, settings.leader.lease, now_s),
+        stranded=stranded_guests(round_input.snapshot, balancer.reports),
+        errors=errors,
     )
+
+
+def _errors(state: TermState) -> Iterator[Finding]:
+    if error := state.balancer.rules_error:
+        fix = "crsd doctor  # on those nodes; or take the pool out of the rule"
+        yield Finding("rules", "error", error, fix)
 
 
 def _migrations(balancer: Balancer, now_s: float) -> tuple[MigrationStatus, ...]:
@@ -125,7 +138,8 @@ def _agents(balancer: Balancer, receiver: ReportReceiver, now_s: float) -> tuple
         if not live and (not error or age_s > receiver.silence_s):
             error = f"no stats for {show_duration(now_s - report.sampled_s)}" if report else "no stats yet"
         facts = (info.version, info.driver, error, info.settings) if info else ("", "", error, {})
-        members.append(Member(node, live, age_s if stats else None, *facts))
+        reporting = stats is not None and age_s < (SILENT_INTERVALS * info.interval_s if info else receiver.silence_s)
+        members.append(Member(node, live, age_s if stats else None, *facts, reporting))
     return tuple(members)
 
 

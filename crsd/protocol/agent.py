@@ -1,9 +1,11 @@
 """What an agent says, and what a leader says to it."""
 
 import re
-from typing import Annotated, Literal, Self
+from dataclasses import fields
+from operator import attrgetter
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, field_serializer, model_validator
 
 from crsd.model.cluster import Bytes, Cores, Guest, GuestState, Label, Name, Node, Rule
 from crsd.model.hypervisor import MigrationSpec, Outcome
@@ -15,6 +17,17 @@ MAX_GUESTS_PER_NODE = 2000
 MAX_REPORTED_ENTRIES = 64
 
 _PER_GUEST = Field(max_length=MAX_GUESTS_PER_NODE)
+_GUEST_FIELDS = [field.name for field in fields(Guest)]
+_BEFORE_STATS = attrgetter(*_GUEST_FIELDS[: _GUEST_FIELDS.index("cpu")])
+_AFTER_STATS = attrgetter(*_GUEST_FIELDS[_GUEST_FIELDS.index("memhost") + 1 :])
+_SENT_IF_SET = ("pool", "needs", "preallocated", "objections")
+"""The first release's fields are always sent, since programs may count on them."""
+
+
+def with_stats(guest: Guest, cpu: float | None, mem: int | None, memhost: int) -> Guest:
+    """As `dataclasses.replace`, but quicker: a leader does this for every guest in every interval."""
+    values: tuple[Any, ...] = (*_BEFORE_STATS(guest), cpu, mem, memhost, *_AFTER_STATS(guest))
+    return Guest(*values)
 
 
 class Entry(Message):
@@ -43,11 +56,23 @@ class Info(Message):
     guests: Annotated[tuple[Guest, ...], _PER_GUEST] = ()
     rules: Annotated[tuple[Rule, ...], Field(max_length=4 * MAX_GUESTS_PER_NODE)] = ()
     runs: Annotated[dict[Name, Label], _PER_GUEST] = Field(default_factory=dict)
+    leaving: Annotated[dict[Name, Name], _PER_GUEST] = Field(default_factory=dict)
+    tells_pools: bool = False
+    """Whether a guest without a `pool` is in none, unless the node has 'pool' in `unseen`."""
     obstacle: Detail = ""
     other_balancer: Detail = ""
     version: Label = ""
     driver: Label = ""
     settings: Annotated[dict[Label, Label], Field(max_length=100)] = Field(default_factory=dict)
+
+    @field_serializer("guests", mode="wrap")
+    def _without_unset(self, guests: tuple[Guest, ...], dump: SerializerFunctionWrapHandler) -> Any:
+        dumped = dump(guests)
+        for guest in dumped:
+            for name in _SENT_IF_SET:
+                if not guest.get(name):
+                    guest.pop(name, None)
+        return dumped
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -71,6 +96,8 @@ class Stats(Message):
     cpu: Cores | None = None
     mem: Bytes | None = None
     arcsize: Bytes = 0
+    free: dict[Label, Bytes] | None = None
+    """The node's `free`, which changes too often to be among its facts."""
     guest_cpu: Annotated[tuple[Cores | None, ...], _PER_GUEST] = ()
     guest_mem: Annotated[tuple[Bytes | None, ...], _PER_GUEST] = ()
     guest_memhost: Annotated[tuple[Bytes, ...], _PER_GUEST] = ()
@@ -112,6 +139,8 @@ class Command(Message):
     good_for_s: Annotated[float, Field(ge=0, le=7 * 86400)] = 0
     """How long the reservation or the token lasts."""
     token: Nonce | None = None
+    risks: Annotated[tuple[Label, ...], Field(max_length=100)] | None = None
+    """For `prepare`: the kinds of risk that the move may take. None from a leader that knows of no risks."""
 
 
 class Result(Message):

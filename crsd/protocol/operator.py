@@ -6,6 +6,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import Field
 
 from crsd.model.cluster import Cluster, Label, Name
+from crsd.model.hypervisor import Finding
 from crsd.model.moves import Explanation, Move, NodeLoad, Plan, Refusal, Skipped
 from crsd.model.series import Series
 from crsd.protocol.base import Ceiling, Counter, Message, Nonce
@@ -53,6 +54,18 @@ class Member:
     driver: str = ""
     trouble: str = ""
     settings: dict[str, str] = field(default_factory=dict)
+    reporting: bool = False
+    """For an agent: its reports arrive, whether or not they hold fresh stats."""
+
+
+@dataclass(frozen=True, slots=True)
+class StrandedGuest:
+    """A guest that is frozen, locked or doubled, and the shell lines that bring it back, in order."""
+
+    sid: str
+    nodes: tuple[str, ...]
+    problem: str
+    commands: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +116,9 @@ class Status:
     warnings: tuple[str, ...] = ()
     agents: tuple[Member, ...] = ()
     candidates: tuple[Member, ...] = ()
+    stranded: tuple[StrandedGuest, ...] = ()
+    errors: tuple[Finding, ...] = ()
+    """The warnings that need an operator, each with its fix."""
 
 
 class Reply(Message):

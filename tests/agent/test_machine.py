@@ -137,3 +137,18 @@ def test_a_released_reservation_lasts_while_its_guest_is_still_arriving():
     assert node.admit("vm:8", 20).reason == Reason.MEMORY
     node.perform(node.agent.sampled(SAMPLE, 0))
     assert node.admit("vm:8", 20) is None
+
+
+def test_a_guest_that_has_arrived_counts_with_all_that_it_will_take():
+    node = Driven()
+    node.admit("vm:7", 4)
+    node.agent.sampled(replace(SAMPLE, guests=(vm(7, "a", gib=4, preallocated=24 * GIB),)), 0)
+    assert node.admit("vm:8", 11).reason == Reason.MEMORY
+    assert node.admit("vm:8", 10) is None
+
+
+@pytest.mark.parametrize("risks", [None, (), ("file",)])
+def test_the_driver_is_told_the_risks_that_the_leader_agreed_to(risks):
+    node = Driven()
+    node.tell("commit", token=node.prepare(risks=risks).token)
+    assert node.migrations[0].migration.risks == risks

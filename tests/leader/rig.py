@@ -35,6 +35,9 @@ class Rig:
         self.guests = {guest.sid: guest for guest in guests}
         self.nodes = {name: Node(name, 16, 64 * GIB) for name in nodes}
         self.failing, self.full_disks, self.runs = set(), set(), {}
+        self.extras = {}
+        """By node: further fields of its samples."""
+        self.driver = "sim"
         self.lose = lambda envelope, listener: False
         self.disks, self.machines, self.migrating = {}, {}, {}
         self.started, self.log, self.replies = deque(maxlen=1000), deque(maxlen=1000), deque(maxlen=100)
@@ -45,7 +48,7 @@ class Rig:
     def boot(self, name):
         own, disk = settings(node=name.removeprefix("leader-"), **self.tables), self.disks.get(name, b"{}")
         if name in self.nodes:
-            self.machines[name] = Agent(own, Journal.model_validate_json(disk), self._rng, self.now, "sim")
+            self.machines[name] = Agent(own, Journal.model_validate_json(disk), self._rng, self.now, self.driver)
         else:
             self.machines[name] = Leader(own, Ledger.from_json(disk), History(), self._rng, self.now)
 
@@ -57,6 +60,12 @@ class Rig:
         leaders = [m for m in self.machines.values() if isinstance(m, Leader) and m.term_state(self.now)]
         assert len(leaders) <= 1
         return leaders[0] if leaders else None
+
+    def status(self):
+        return self.ask("status").status
+
+    def logged(self, event):
+        return [fields for _, said, fields in self.log if said == event]
 
     def where(self, sid):
         return self.guests[sid].node
@@ -112,7 +121,8 @@ class Rig:
                 if self.now % machine.settings.agent.interval == 0:
                     guests = tuple(guest for guest in self.guests.values() if guest.node == name)
                     runs = {guest.sid: self.runs.get(guest.sid, "1") for guest in guests}
-                    self._perform(name, machine.sampled(Sample(self.nodes[name], guests, runs=runs), self.now))
+                    sample = replace(Sample(self.nodes[name], guests, runs=runs), **self.extras.get(name, {}))
+                    self._perform(name, machine.sampled(sample, self.now))
             self._deliver()
 
     def _perform(self, name, actions):

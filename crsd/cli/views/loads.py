@@ -1,7 +1,7 @@
 """Nodes' loads as bars."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -50,18 +50,27 @@ class _Fitted:
         yield rows if excess <= 0 else self.with_cells(cells if cells >= _FEWEST_CELLS else 0)
 
 
-def load_table(loads: Sequence[NodeLoad], *, before: Sequence[NodeLoad] = (), plain: bool = False) -> RenderableType:
-    """A row of bars for each node. With `before`, each number follows the one that it replaces."""
-    return _Fitted(partial(_load_table, loads, before, plain))
+def load_table(
+    loads: Sequence[NodeLoad], *, before: Sequence[NodeLoad] = (), plain: bool = False, reporting: Container[str] = ()
+) -> RenderableType:
+    """A row of bars for each node. With `before`, each number follows the one that it replaces.
+
+    A node whose agent is `reporting` is not called offline.
+    """
+    return _Fitted(partial(_load_table, loads, before, plain, reporting))
 
 
-def _load_table(loads: Sequence[NodeLoad], before: Sequence[NodeLoad], plain: bool, cells: int) -> Table:
+def _load_table(
+    loads: Sequence[NodeLoad], before: Sequence[NodeLoad], plain: bool, reporting: Container[str], cells: int
+) -> Table:
     earlier = {load.name: load for load in before}
     rows = table("Node", "CPU", "Memory", "Guests", right=["Guests"])
     for load in loads:
         was = earlier.get(load.name)
         name = cell(load.name)
-        if load.state != "online":
+        if load.state == "offline" and load.name in reporting:
+            name.append(" (no fresh stats)", "yellow")
+        elif load.state != "online":
             name.append(f" ({printable(load.state)})", "yellow")
         guests = f"{was.guests} {'>' if plain else '→'} {load.guests}" if was else str(load.guests)
         if load.state == "offline":

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from rich.console import Group, RenderableType
 from rich.live import Live
+from rich.segment import Segment, Segments
 from rich.text import Text
 
 from crsd.cli.views.layout import Rows, TextRow, cell, report_console, route
@@ -20,12 +21,12 @@ from crsd.settings.schema import LEADER_PREFIX
 MOST_ROWS = 12
 _MODES = {"advise": "moves guests only for a drain", "rules": "repairs rules, but does not balance"}
 _PHASES = {"running": ("running", "cyan"), "settling": ("ended", "dim"), "unknown": ("outcome unknown", "red")}
-_NEEDS_OPERATOR = (Reason.PARKED, Reason.FROZEN)
+_NEEDS_OPERATOR = (Reason.PARKED, Reason.FROZEN, Reason.STRANDED)
 
 
 def print_status(status: StatusResult) -> None:
     out = report_console()
-    out.print(status_view(status, plain=out.options.ascii_only))
+    out.print(status_view(status, plain=out.options.ascii_only), crop=False)
 
 
 def watch_in_a_pipe(
@@ -59,8 +60,10 @@ def watch_on_screen(statuses: Iterable[StatusResult | UnavailableError], interva
 def status_view(status: StatusResult, *, plain: bool) -> Group:
     parts: list[RenderableType] = [_heading(status), ""]
     if status.nodes:
-        parts += [load_table(status.nodes, plain=plain), ""]
+        reporting = {agent.name for agent in status.agents if agent.reporting}
+        parts += [load_table(status.nodes, plain=plain, reporting=reporting), ""]
     parts.append(_facts(status))
+    parts += _stranded(status)
     advice = ((cell(move.sid), route(move, plain=plain), cell(move.reason)) for move in status.advice)
     parts += _section("Migrations", (_migration_row(migration, plain) for migration in status.migrations))
     parts += _section("Would do now", advice)
@@ -71,6 +74,14 @@ def status_view(status: StatusResult, *, plain: bool) -> Group:
     parts += _section("Broken rules", ((cell(rule, "red"),) for rule in status.broken_rules))
     parts += _section("Warnings", ((cell(warning, "yellow"),) for warning in _warnings(status)))
     return Group(*parts)
+
+
+def _stranded(status: StatusResult) -> Iterator[RenderableType]:
+    for guest in status.stranded:
+        yield ""
+        yield cell(f"{guest.sid} on {' and '.join(guest.nodes)} is stranded: {guest.problem}", "bold red")
+        # A wrapped line could be pasted as two commands, or leave its comment behind.
+        yield Segments([Segment(f"  {printable(command)}\n") for command in guest.commands])
 
 
 def skipped_rows(skipped: Iterable[SkippedGuest]) -> list[TextRow]:

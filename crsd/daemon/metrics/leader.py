@@ -64,6 +64,7 @@ def _cluster(status: Status, settings: Settings) -> Iterator[Metric]:
     waits = Counter(skipped.refusal.reason for skipped in status.resting)
     yield gauge("parked_guests", "Guests parked after failed migrations.", waits[Reason.PARKED])
     yield gauge("frozen_guests", "Guests that two nodes report as running.", waits[Reason.FROZEN])
+    yield gauge("stranded_guests", "Guests that only a person can bring back.", len(status.stranded))
     timed = {reason: waits[reason] for reason in (Reason.COOLDOWN, Reason.BACKOFF)}
     yield gauge("resting_guests", "Guests that wait for a time.", timed, "reason")
     yield gauge("broken_rules", "Rules that do not hold.", len(status.broken_rules))

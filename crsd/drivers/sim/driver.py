@@ -14,6 +14,7 @@ from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.errors import InputError, suggest
 from crsd.model.hypervisor import Finding, MigrationSpec, Outcome, Sample
 from crsd.model.moves import Reason
+from crsd.model.needs import last_refusal
 from crsd.model.series import Series
 from crsd.settings.schema import Settings
 
@@ -42,11 +43,14 @@ class SimDriver:
         world, now = self._join(), time.time()
         guests = list[Guest]()
         arriving = dict[str, int]()
+        leaving = dict[str, str]()
         for guest in cluster.guests:
             place, latest = world.locate(guest, now)
             if place == node.name:
                 lock = "migrate" if latest else guest.lock
                 guests.append(replace(self._wandered(guest, now), node=place, lock=lock, migrating_to=None))
+                if latest:
+                    leaving[guest.sid] = latest.target
             elif latest and latest.target == node.name:
                 arriving[guest.sid] = round(max(latest.progress(now), 0) * guest.footprint)
         # The file's figures for a node include the guests that it starts with.
@@ -59,13 +63,14 @@ class SimDriver:
             tuple(guests),
             tuple(rule for rule in cluster.rules if not sids.isdisjoint(rule.guests)),
             arriving=arriving,
+            leaving=leaving,
         )
 
     def migrate(self, migration: MigrationSpec) -> Outcome:
         try:
             guest = self._guest(migration.sid)
             with self._folder.changing() as world:
-                if refusal := self._depart(world, guest, migration.target):
+                if refusal := self._depart(world, guest, migration):
                     return refusal
         except DriverError as error:
             return Outcome("refused", str(error))
@@ -120,8 +125,11 @@ class SimDriver:
         return nodes.get(self._name) or standard_node(self._name)
 
     def _guest(self, sid: str) -> Guest | None:
+        return next((guest for guest in self._cluster().guests if guest.sid == sid), None)
+
+    def _cluster(self) -> Cluster:
         try:
-            return next((guest for guest in self._load().guests if guest.sid == sid), None)
+            return self._load()
         except InputError as error:
             raise DriverError(str(error)) from error
 
@@ -131,9 +139,10 @@ class SimDriver:
                 world.nodes.append(self._name)
         return world
 
-    def _depart(self, world: SharedState, guest: Guest | None, target: str) -> Outcome | None:
+    def _depart(self, world: SharedState, guest: Guest | None, migration: MigrationSpec) -> Outcome | None:
         """Send the guest on its way, or say why not."""
         now = time.time()
+        target = migration.target
         place, latest = world.locate(guest, now) if guest else ("", None)
         if guest is None or place != self._name:
             return Outcome("refused", f"it is not on {self._name}", Reason.ABSENT)
@@ -142,6 +151,10 @@ class SimDriver:
         if target not in world.nodes:
             detail = f"{target} does not use the folder {self._folder.path}: give all agents one agent.sim.world_dir"
             return Outcome("refused", detail, Reason.NODE_UNAVAILABLE)
+        nodes = {node.name: node for node in self._cluster().nodes}
+        here, there = (nodes.get(name) or standard_node(name) for name in (place, target))
+        if refusal := last_refusal(guest, here, there, migration.risks):
+            return Outcome("refused", refusal.detail, refusal.reason)
         world.journeys[guest.sid] = SimMigration(
             home=guest.node,
             source=place,

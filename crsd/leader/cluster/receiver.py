@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from crsd.leader.cluster.reports import NodeReports
 from crsd.model.hypervisor import Sample
-from crsd.protocol.agent import Info, Stats
+from crsd.protocol.agent import Info, Stats, with_stats
 
 MAX_NODES = 5000
 MAX_GUESTS = 250_000
@@ -50,11 +50,13 @@ class ReportReceiver:
         if guests > MAX_GUESTS:
             self.over_limit += 1
             return
+        if info.driver == "proxmox" and not info.tells_pools:
+            info = info.model_copy(update={"node": replace(info.node, unseen=(*info.node.unseen, "pool"))})
         agent.info, self._guests = info, guests
         self._apply(node, agent)
         if node not in self._reports.latest:
             # Retained facts tell a new candidate which guests a silent node holds, and which rules bind them.
-            self._reports.observe(Sample(info.node, info.guests, info.rules), now_s, 0)
+            self._reports.observe(Sample(info.node, info.guests, info.rules), now_s, 0, info.driver)
             self._reports.doubt(node, "no stats yet")
 
     def receive_stats(self, node: str, stats: Stats, now_s: float) -> bool:
@@ -94,7 +96,7 @@ class ReportReceiver:
             # An agent's first sample has no CPU stats, and would make its node look idle.
             running = [cpu for guest, cpu in zip(info.guests, stats.guest_cpu, strict=True) if guest.state == "running"]
             if stats.cpu is not None or not running or any(cpu is not None for cpu in running):
-                self._reports.observe(_sample(info, stats), agent.sampled_s, info.interval_s)
+                self._reports.observe(_sample(info, stats), agent.sampled_s, info.interval_s, info.driver)
 
     def forget_silent(self, now_s: float) -> None:
         """Drop the nodes that have been silent for a week."""
@@ -105,13 +107,14 @@ class ReportReceiver:
 
 
 def _sample(info: Info, stats: Stats) -> Sample:
-    columns = zip(info.guests, stats.guest_cpu, stats.guest_mem, stats.guest_memhost, strict=True)
+    free = info.node.free if stats.free is None else stats.free
     return Sample(
-        node=replace(info.node, cpu=stats.cpu, mem=stats.mem, arcsize=stats.arcsize),
-        guests=tuple(replace(guest, cpu=cpu, mem=mem, memhost=memhost) for guest, cpu, mem, memhost in columns),
+        node=replace(info.node, cpu=stats.cpu, mem=stats.mem, arcsize=stats.arcsize, free=free),
+        guests=tuple(map(with_stats, info.guests, stats.guest_cpu, stats.guest_mem, stats.guest_memhost)),
         rules=info.rules,
         runs=info.runs,
         arriving=stats.arriving,
+        leaving=info.leaving,
         obstacle=info.obstacle,
         other_balancer=info.other_balancer,
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.hypervisor import Sample
 from crsd.model.resources import Use, guests_use, host_use
+from crsd.protocol.agent import with_stats
 from crsd.protocol.ledger import Migration
 from crsd.protocol.timing import SILENT_INTERVALS
 
@@ -19,6 +20,8 @@ class NodeReport:
     sampled_s: float
     fresh_until_s: float
     error: str = ""
+    driver: str = ""
+    stranded: tuple[Guest, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +35,8 @@ class Snapshot:
     """Guests that two nodes go on reporting as running."""
     disturbed: frozenset[str]
     other_balancer: str
+    stranded: Mapping[str, Guest]
+    """The copies of guests that a fresh node reports as stranded."""
 
 
 class NodeReports:
@@ -47,7 +52,7 @@ class NodeReports:
         self._snapshot: Snapshot | None = None
         self._inputs: object = None
 
-    def observe(self, sample: Sample, sampled_s: float, interval_s: float) -> None:
+    def observe(self, sample: Sample, sampled_s: float, interval_s: float, driver: str = "") -> None:
         """Take a node's newest sample, which was begun at this time on our own clock."""
         report = self.latest.get(sample.node.name)
         until_s = sampled_s + SILENT_INTERVALS * interval_s
@@ -57,14 +62,18 @@ class NodeReports:
             report.error = sample.obstacle
             return
         guests = {guest.sid: self._with_cpu(guest, report) for guest in sample.guests}
-        self.latest[sample.node.name] = NodeReport(sample, guests, sampled_s, until_s, sample.obstacle)
+        stranded = tuple(guest for guest in sample.guests if guest.stranded)
+        self.latest[sample.node.name] = NodeReport(
+            sample, guests, sampled_s, until_s, sample.obstacle, driver, stranded
+        )
         self._snapshot = None
 
     def _with_cpu(self, guest: Guest, report: NodeReport | None) -> Guest:
         if guest.cpu is not None:
             return guest
         before = report.guests.get(guest.sid) if report else None
-        return replace(guest, cpu=before.cpu if before else self._migrating_cpu.get(guest.sid, 0.0))
+        cpu = before.cpu if before else self._migrating_cpu.get(guest.sid, 0.0)
+        return with_stats(guest, cpu, guest.mem, guest.memhost)
 
     def doubt(self, node: str, error: str) -> None:
         """A node's agent lives, but cannot see its hypervisor."""
@@ -123,11 +132,16 @@ class NodeReports:
         frozen = self._frozen()
         for sid in {sid for sid, _, _ in self._doubled} - frozen.keys():
             guests[sid] = replace(guests[sid], lock="migrate")
+        stranded = {guest.sid: guest for name in sorted(fresh) for guest in self.latest[name].stranded}
+        for sid in stranded.keys() - migrating.keys():
+            guests[sid] = replace(guests[sid], stranded=stranded[sid].stranded)
+        by_others = self._moved_by_others(fresh, guests)
+        guests |= by_others
         involved = {
             name for migration in migrations.values() for name in (migration.move.source, migration.move.target)
         }
         nodes = tuple(
-            self._node(name, name in fresh, migrating if name in involved else {})
+            self._node(name, name in fresh, migrating if name in involved else {}, by_others)
             for name in sorted(self.latest.keys() | involved)
         )
         samples = [self.latest[name].sample for name in sorted(self.latest)]
@@ -141,7 +155,19 @@ class NodeReports:
         )
         rivals = (sample.other_balancer for sample in samples if sample.node.name in fresh)
         cluster = Cluster(nodes, tuple(guests.values()), tuple(rules))
-        return Snapshot(cluster, guests, fresh, frozen, disturbed, next(filter(None, rivals), ""))
+        return Snapshot(cluster, guests, fresh, frozen, disturbed, next(filter(None, rivals), ""), stranded)
+
+    def _moved_by_others(self, fresh: frozenset[str], guests: Mapping[str, Guest]) -> dict[str, Guest]:
+        """The guests that someone else is moving, each on its way to a target that does not run it yet."""
+        moving = {}
+        for name in sorted(fresh):
+            for sid, target in self.latest[name].sample.leaving.items():
+                guest = guests.get(sid)
+                if guest and guest.node == name != target and target in fresh and not guest.migrating_to:
+                    there = self.latest[target].guests.get(sid)
+                    if there is None or there.state != "running":
+                        moving[sid] = replace(guest, migrating_to=target)
+        return moving
 
     def _on_its_way(self, migration: Migration, fresh: frozenset[str]) -> Guest:
         move = migration.move
@@ -166,7 +192,7 @@ class NodeReports:
         }
 
     def _locate(self, fresh: frozenset[str], migrating: Mapping[str, Guest]) -> dict[str, Guest]:
-        """Each guest once. A fresh node's word beats a silent one's, and a running copy beats a stopped one."""
+        """Each guest once. A running copy beats a stopped one, and else a fresh node's word beats a silent one's."""
         guests = dict(migrating)
         earlier = self._doubled
         self._doubled = {}
@@ -183,11 +209,18 @@ class NodeReports:
                     guests[sid] = first
         for name in sorted(self.latest.keys() - fresh):
             for sid, guest in self.latest[name].guests.items():
-                if sid not in guests:
+                if sid not in guests or self._hides(guests[sid], guest):
                     guests[sid] = replace(guest, state="unknown")
         return guests
 
-    def _node(self, name: str, fresh: bool, migrating: Mapping[str, Guest]) -> Node:
+    def _hides(self, found: Guest, silent: Guest) -> bool:
+        """Whether a stopped definition would hide a copy that may still run. Proxmox defines a guest in one place."""
+        if silent.state != "running" or found.migrating_to:
+            return False
+        report = self.latest[found.node]
+        return report.guests[found.sid].state == "stopped" and report.driver != "proxmox"
+
+    def _node(self, name: str, fresh: bool, migrating: Mapping[str, Guest], by_others: Mapping[str, Guest]) -> Node:
         report = self.latest.get(name)
         if report is None:
             return Node(name, state="offline")
@@ -195,7 +228,9 @@ class NodeReports:
         if not fresh:
             return replace(node, state="offline", cpu=None, mem=None, arcsize=0)
         if not migrating:
-            return node
+            # A guest on its way is counted whole, so the part of it that has arrived must not count as well.
+            arrived = sum(size for sid, size in report.sample.arriving.items() if sid in by_others)
+            return replace(node, mem=max(node.mem - arrived, 0)) if arrived and node.mem else node
         host = self._host_use.get(name) or _host_use(report)
         guests = [guest for sid, guest in report.guests.items() if sid not in migrating]
         guests += [guest for guest in migrating.values() if guest.node == name]

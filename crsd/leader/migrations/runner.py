@@ -114,7 +114,7 @@ class MigrationRunner:
                 ceiling = move.ceiling or self._balancer.settings.limits.memory_ceiling
                 self._send("admit", move.target, migration.id, ceiling=ceiling, **self._reservation(migration))
             case Phase.PREPARING:
-                where = {"sid": move.sid, "target": move.target, "state": migration.guest.state}
+                where = {"sid": move.sid, "target": move.target, "state": migration.guest.state, "risks": move.risks}
                 self._send("prepare", move.source, migration.id, good_for_s=timing.token_s, **where)
             case Phase.COMMITTING:
                 self._send("commit", move.source, migration.id, token=exchange.token)
@@ -135,11 +135,11 @@ class MigrationRunner:
     def _memory(self, migration: Migration) -> dict[str, int]:
         """What the target must reserve: the guest, and the rest of its bundle."""
         move = migration.move
-        memory = {migration.move.sid: migration.guest.footprint}
+        memory = {migration.move.sid: migration.guest.arrival_size}
         for later in self._balancer.writer.chain_of(move).todo if move.bundle else ():
             report = self._balancer.reports.latest.get(later.source)
             if (later.bundle, later.target) == (move.bundle, move.target) and report and later.sid in report.guests:
-                memory.setdefault(later.sid, report.guests[later.sid].footprint)
+                memory.setdefault(later.sid, report.guests[later.sid].arrival_size)
         return memory
 
     def receive_result(self, node: str, result: Result, now_s: float) -> None:

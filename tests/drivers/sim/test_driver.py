@@ -128,3 +128,10 @@ def test_any_node_joins_the_built_in_cluster_empty(tmp_path):
 def test_it_imports_no_numpy():
     code = "import sys, crsd.drivers.sim.driver; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_the_last_check_refuses_a_risk_that_the_leader_has_not_agreed_to(driver, write):
+    write(objections=[{"cause": "its backup runs on a alone", "risk": "backup"}])
+    source, _ = driver("a"), driver("b")
+    assert source.migrate(MigrationSpec("m", "vm:1", "b")).reason == Reason.RISK
+    assert source.migrate(MigrationSpec("m", "vm:1", "b", risks=("backup",))).result == "succeeded"

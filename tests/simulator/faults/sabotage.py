@@ -33,7 +33,7 @@ def caught_by(check, *only):
 @caught_by(common.FRESH, kinds.crash)
 def stats_never_age(patch):
     observe = NodeReports.observe
-    patch(NodeReports, "observe", lambda self, sample, at_s, interval_s: observe(self, sample, at_s, interval_s * 1000))
+    patch(NodeReports, "observe", lambda self, sample, at_s, every_s, _: observe(self, sample, at_s, every_s * 1000))
 
 
 @caught_by(common.ONCE, kinds.crash)

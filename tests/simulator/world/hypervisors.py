@@ -76,6 +76,7 @@ class Hypervisors:
             tuple(rule for rule in self._rules if any(guest.sid in rule.guests for guest in guests)),
             {guest.sid: str(self._runs.get(guest.sid, 0)) for guest in guests if guest.state == "running"},
             arriving,
+            {sid: move.target for sid, move in self.moving.items() if move.source == name},
         )
 
     def objection(self, node: str, migration: MigrationSpec) -> Outcome | None:

@@ -38,7 +38,7 @@ groups:
           severity: warning
         annotations:
           summary: "Guests that failed to migrate too often, and are no longer tried: {{ $value }}."
-          action: "`crsd status` names them. Fix the cause that `crsd explain VMID` shows, then run `crsd retry VMID`."
+          action: "`crsd status` names them. Fix the cause that `crsd explain GUEST` shows, then run `crsd retry GUEST`."
 
       - alert: CrsdLastingOverload
         expr: max by (cluster, node) (avg_over_time(crsd_node_overloaded[10m])) > 0.8
@@ -113,7 +113,7 @@ groups:
           summary: "Migrations whose outcome is unknown: {{ $value }}. Each guest counts on both nodes meanwhile."
           action: >-
             Bring back the silent node's agent, which settles it. If that node is gone for good, find where the
-            guest runs, then run `crsd retry VMID`.
+            guest runs, then run `crsd retry GUEST`.
 
       - alert: CrsdStorageTrouble
         expr: crsd_storage_ok == 0

@@ -52,7 +52,8 @@ class Thresholds(NamedTuple):
 
     def short_of(self, cpu: float, mem: float) -> tuple[Resource, ...]:
         """The resources that overload a node with these shares."""
-        return tuple(name for name, above in zip(RESOURCES, self.exceeded(cpu, mem), strict=True) if above)
+        short_of_cpu, short_of_memory = self.exceeded(cpu, mem)
+        return RESOURCES[(0 if short_of_cpu else 1) : (2 if short_of_memory else 1)]
 
     def near(self) -> "Thresholds":
         """The thresholds above which a node is nearly overloaded."""

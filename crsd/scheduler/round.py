@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Self
 
+from crsd.model.cluster import Rule
 from crsd.model.moves import Reason, Refusal, Skipped, Work, first_for_each
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.work import PAUSED, WORK_TABLE
@@ -35,13 +36,13 @@ class Round:
         present = queue.assignment
         self.settled = present.settled()
         """The cluster once all that is under way has arrived."""
-        self._broken = tuple(map(describe, broken_rules(self.settled)))
 
         draft = Draft(gate, self.settled.copy(), present.copy() if present.in_transit else None)
         self._planning = _RoundPlanning(queue, draft, futile)
         for strategy in STRATEGIES[:POLICY_STARTS]:
             strategy(self._planning)
 
+        self._broken = tuple(map(describe, self._planning.broken))
         self.view = _policy_view(queue)
         self.skipped = self._skipped(self._planning.draft)
         """The guests that a drain, a rule or an overloaded node wants moved, and that cannot move."""
@@ -50,8 +51,8 @@ class Round:
 
     def _skipped(self, draft: Draft) -> list[Skipped]:
         skipped = left_behind(draft)
-        if self._broken:
-            skipped += (entry for entry in unrepaired(draft) if entry.sid not in self.settled.in_transit)
+        broken = unrepaired(draft, self._planning.broken)
+        skipped += (entry for entry in broken if entry.sid not in self.settled.in_transit)
         overloaded = self.gate.overloaded(self.settled)
         if overloaded.any():
             skipped += self.view.movable.stuck(overloaded, Work.OVERLOAD)
@@ -126,6 +127,7 @@ class _RoundPlanning:
     def __init__(self, queue: StartQueue, draft: Draft, futile: FutileSearches) -> None:
         self.queue = queue
         self.draft = draft
+        self.broken: list[Rule] = broken_rules(draft.assignment)
         self.idle: Refusal | None = None
         self._futile = futile
         self._proposals: list[Proposal] = []

@@ -66,7 +66,7 @@ def plan(
         imbalance,
         forecast.imbalance,
         moves=tuple(planning.moves),
-        skipped=first_for_each([*left, *unrepaired(draft), *stuck, *_out_of_reach(gate, draft.assignment)]),
+        skipped=first_for_each([*left, *unrepaired(draft, broken), *stuck, *_out_of_reach(gate, draft.assignment)]),
         before=before,
         after=forecast.loads(draft.assignment),
         warnings=(
@@ -84,6 +84,7 @@ class _WholePlanning:
 
     def __init__(self, gate: Gate, policy: Policy | None) -> None:
         self.draft = Draft(gate, StartQueue(gate).assignment)
+        self.broken = broken_rules(self.draft.assignment)
         self.forecast = Forecast(gate)
         self.moves: list[Move] = []
         self._policy = policy

@@ -1,6 +1,6 @@
 """Checks on whether a guest can run on a target, whatever the load there. `model/needs.py` is the judge."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -41,6 +41,15 @@ class Compatibility:
         accepted = self._index.rulebook.accepted_risks(guest.sid)
         return demands(guest), self._profile_of[guest.node], guest.objections, guest.allowed_nodes, takes, accepted
 
+    def suspects(self) -> set[str]:
+        """The guests that have a key. Most have none, which this tells without a call for each."""
+        guests: Iterable[Guest] = self._index.guests.values()
+        if self._alike:
+            guests = [
+                own for own in guests if own.needs or own.objections or own.takes or own.allowed_nodes is not None
+            ]
+        return {guest.sid for guest in guests if self.key(guest) is not None}
+
     def binds_a_restart(self, guest: Guest) -> bool:
         """Whether a barrier here may stop even a fresh start of the guest. Headroom asks about no others."""
         if guest.objections or guest.allowed_nodes is not None:
@@ -49,8 +58,6 @@ class Compatibility:
 
     def barriers(self, guest: Guest) -> Iterator[Barrier]:
         """The nodes on which the guest cannot run, and those that are a risk which nobody has accepted."""
-        if self.key(guest) is None:
-            return
         index = self._index
         found = list(self._mismatched(guest).items())
         for objection in guest.objections:

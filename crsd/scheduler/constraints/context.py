@@ -53,8 +53,6 @@ class Context:
     def priorities(self, rule: Rule) -> tuple[Floats, float]:
         """A nodes rule's priority for each node, and the highest in service. A node left out has minus infinity."""
         if id(rule) not in self._priorities:
-            ranks = np.full(len(self.receiving), -np.inf)
-            classes = {priority: rank for rank, priority in enumerate(sorted(set(rule.nodes.values())))}
-            ranks[[self.index.number[name] for name in rule.nodes]] = [classes[own] for own in rule.nodes.values()]
+            ranks = self.index.ranks(rule)
             self._priorities[id(rule)] = ranks, float(ranks.max(where=self.in_service, initial=-np.inf))
         return self._priorities[id(rule)]

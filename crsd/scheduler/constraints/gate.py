@@ -69,11 +69,18 @@ class Gate(Context):
 
     def ties(self, assignment: Assignment, unit: Unit) -> Iterator[Barrier]:
         """The barriers that are particular to a unit: what its guests need of a node, and their rules."""
+        needy = ruled = False
         for guest in unit:
-            yield from self.compatibility.barriers(guest)
-            yield from affinity.node_barriers(self, assignment, guest)
-        yield from affinity.partner_barriers(self, assignment, unit)
-        yield from self.compatibility.room_barriers(assignment, unit)
+            if self.compatibility.key(guest) is not None:
+                needy = True
+                yield from self.compatibility.barriers(guest)
+            if guest.sid in self.index.rulebook.of:
+                ruled = True
+                yield from affinity.node_barriers(self, assignment, guest)
+        if ruled:
+            yield from affinity.partner_barriers(self, assignment, unit)
+        if needy:
+            yield from self.compatibility.room_barriers(assignment, unit)
 
     def ties_key(self, assignment: Assignment, unit: Unit) -> Hashable:
         """A value that units share only if they have the same ties; None for one that has none."""

@@ -29,13 +29,13 @@ def why_immovable(context: Context, assignment: Assignment, guest: Guest, overri
 def suspects(context: Context) -> set[str]:
     """The running guests on nodes in service that a check here might stop. Balancing asks about no others."""
     index = context.index
-    restarts = not context.limits.move_containers
     sids = {
         sid
         for sid, guest in index.guests.items()
         if guest.lock or guest.blockers or guest.resting or guest.stranded or guest.automation != "auto"
-        or (restarts and guest.is_container)
-    }  # fmt: skip
+    }
+    if not context.limits.move_containers:
+        sids.update(index.containers)
     return sids.union(context.leader_state.waits, index.rulebook.automation, index.rulebook.unsatisfiable)
 
 

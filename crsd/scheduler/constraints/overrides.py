@@ -1,6 +1,7 @@
 """What a move asks the gate to let pass."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from crsd.model.moves import Move, Work
 from crsd.scheduler.constraints.barrier import PREFERENCES, BarrierKinds
@@ -25,10 +26,16 @@ class Overrides:
 
     def waiving(self, kinds: BarrierKinds) -> "Overrides":
         """The same overrides, with these barriers ignored too."""
-        return replace(self, waived=self.waived | kinds)
+        return _waiving(self, kinds)
 
     @classmethod
     def of(cls, move: Move) -> "Overrides":
         """The overrides with which a move was planned. Its planner has weighed all preferences already."""
         risks = WORK_TABLE[move.work].risks.intersection(move.risks)
         return cls(move.work, move.ceiling, PREFERENCES, move.makes_room, risks=risks)
+
+
+@lru_cache(maxsize=256)
+def _waiving(overrides: Overrides, kinds: BarrierKinds) -> Overrides:
+    # A drain asks for the same few several times for each guest, and `replace` is slow.
+    return replace(overrides, waived=overrides.waived | kinds)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import compress
+from operator import attrgetter, itemgetter
 
 import numpy as np
 
@@ -50,6 +51,7 @@ class MovableUnits:
         gate, assignment = self.gate, self.assignment
         index, units = gate.index, self._units
         special = mobility.suspects(gate).union(assignment.moved, index.rulebook.of)
+        needy = gate.compatibility.suspects()
         tied, cooling = [], []
         seen = set(assignment.moved)
         for sid, guest in index.guests.items():
@@ -57,7 +59,7 @@ class MovableUnits:
                 continue
             if sid not in special:
                 if guest.state == "running":
-                    if gate.compatibility.key(guest) is not None:
+                    if sid in needy:
                         tied.append(len(units))
                     units.append((guest,))
             # A bundle is entered once, under its first sid, which may be that of a stopped guest.
@@ -108,12 +110,17 @@ class MovableUnits:
 
     def arrays(self, units: list[Unit]) -> tuple[Indices, Floats, Floats, Floats]:
         """These units' `source`, `footprint`, `arrival_size` and `cores`, as in `Options`."""
-        column = self._column
-        sizes = [unit[0].footprint if len(unit) == 1 else footprint(unit) for unit in units]
-        arrivals = [unit[0].arrival_size if len(unit) == 1 else arrival_size(unit) for unit in units]
-        cores = [unit[0].maxcpu if len(unit) == 1 else max(guest.maxcpu for guest in unit) for unit in units]
-        sources = np.array([column[unit[0].node] for unit in units], dtype=np.intp)
-        return sources, np.array(sizes, dtype=float), np.array(arrivals, dtype=float), np.array(cores, dtype=float)
+        firsts = list(map(itemgetter(0), units))
+        sources = np.array([self._column[guest.node] for guest in firsts], dtype=np.intp)
+        sizes, arrivals, cores = (
+            np.fromiter(map(attrgetter(name), firsts), float, len(firsts))
+            for name in ("footprint", "arrival_size", "maxcpu")
+        )
+        for place in np.flatnonzero(np.fromiter(map(len, units), np.intp, len(units)) > 1).tolist():
+            sizes[place] = footprint(units[place])
+            arrivals[place] = arrival_size(units[place])
+            cores[place] = max(guest.maxcpu for guest in units[place])
+        return sources, sizes, arrivals, cores
 
     def note_moves(self, sids: Iterable[str]) -> None:
         """Guests have moved on the assignment since: they move no further, and their partners are tied anew."""

@@ -12,6 +12,8 @@ class Members:
 
     def __init__(self, guests: Mapping[str, Guest]) -> None:
         self._guests = guests
+        self.looked_up = False
+        """Whether any answer has depended on the guests' names, pools or tags."""
 
     def called(self, word: str) -> list[str]:
         """The guests that a word names: one for a sid or a VMID, and maybe several for a name."""
@@ -40,6 +42,7 @@ class Members:
         return self._index(lambda guest: {tag.casefold() for tag in guest.tags})
 
     def _index(self, keys_of: Callable[[Guest], Iterable[str]]) -> dict[str, list[str]]:
+        self.looked_up = True
         index = defaultdict(list)
         for sid, guest in self._guests.items():
             for key in filter(None, keys_of(guest)):

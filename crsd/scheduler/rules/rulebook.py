@@ -29,26 +29,11 @@ def count_violations(rule: Rule, places: Sequence[Hashable], permitted: Collecti
     return 0 if distinct < 2 else len(places) - max(Counter(places).values())
 
 
-def rule_inputs(
-    nodes: Sequence[Node], guests: Mapping[str, Guest], given: Sequence[Rule], settings: Settings
-) -> object:
-    """All that a rulebook reads of a cluster. While this stays equal, the rulebook still applies."""
-    named = given or settings.rules or settings.guests
-    labelled = [
-        (guest.sid, guest.name, guest.pool, guest.tags, guest.state == "template")
-        for guest in guests.values()
-        if named or guest.tags
-    ]
-    hidden = {node.name for node in nodes if "pool" in node.unseen} if named else set()
-    unpooled = [guest.sid for guest in guests.values() if guest.node in hidden] if hidden else []
-    return [node.name for node in nodes], list(guests), labelled, given, hidden, unpooled
-
-
 class Rulebook:
     """The rules that bind the guests that exist. It does not depend on where they are, or on their load."""
 
     def __init__(
-        self, cluster_nodes: Sequence[Node], guests: Mapping[str, Guest], given: Iterable[Rule], settings: Settings
+        self, cluster_nodes: Sequence[Node], guests: Mapping[str, Guest], given: Sequence[Rule], settings: Settings
     ) -> None:
         nodes = [node.name for node in cluster_nodes]
         tagged = read_tags((guest for guest in guests.values() if guest.tags), nodes)
@@ -93,6 +78,21 @@ class Rulebook:
         self.warnings[:0] = filter(None, [self.error, *gravest])
         if len(self.warnings) > _MOST_WARNINGS:
             self.warnings[_MOST_WARNINGS:] = [f"and {len(self.warnings) - _MOST_WARNINGS} more about the rules"]
+        self._inputs = self._inputs_of(cluster_nodes, guests, given)
+
+    def applies_to(self, nodes: Sequence[Node], guests: Mapping[str, Guest], given: Sequence[Rule]) -> bool:
+        """Whether a book for this cluster, under the same settings, would be the same."""
+        return self._inputs == self._inputs_of(nodes, guests, given)
+
+    def _inputs_of(self, nodes: Sequence[Node], guests: Mapping[str, Guest], given: Sequence[Rule]) -> object:
+        looked_up = self._members.looked_up
+        labels = [
+            (guest.sid, guest.name, guest.pool, guest.tags, guest.state == "template")
+            for guest in guests.values()
+            if looked_up or guest.tags
+        ]
+        homes = [guest.node for guest in guests.values()] if self.error else []
+        return [(node.name, node.unseen) for node in nodes], list(guests), labels, homes, given
 
     def accepted_risks(self, sid: str) -> frozenset[str]:
         """The kinds of risk that the configuration or a tag accepts for this guest."""
@@ -211,8 +211,10 @@ def _merged(rules: Sequence[Rule]) -> list[Rule]:
             touching = {other for sid in rules[number].guests for other in of.pop(sid, ())} - seen
             seen |= touching
             group.extend(touching)
+        if len(group) == 1:
+            merged.append(rules[first])
+            continue
         sids = sorted({sid for number in group for sid in rules[number].guests})
         names = sorted({rules[number].name for number in group} - {""})
-        whole = replace(rules[first], guests=tuple(sids), name=listed(names))
-        merged.append(whole if len(group) == 1 else replace(whole, pool="", tag=""))
+        merged.append(replace(rules[first], guests=tuple(sids), name=listed(names), pool="", tag=""))
     return merged

@@ -9,7 +9,7 @@ import numpy as np
 
 from crsd.model.cluster import Guest, Rule
 from crsd.model.moves import Chain
-from crsd.model.resources import node_use, shares
+from crsd.model.resources import shares
 from crsd.scheduler.state.arrays import Floats
 from crsd.scheduler.state.index import ClusterIndex
 
@@ -45,9 +45,8 @@ class Assignment:
     def __init__(self, index: ClusterIndex) -> None:
         """The cluster as reported, with the running migrations not yet counted."""
         self.index = index
-        used = [node_use(node, guests) for node, guests in zip(index.nodes, index.residents, strict=True)]
-        self.cpu: Floats = np.array([use.cpu for use in used], dtype=float)
-        self.mem: Floats = np.array([use.mem for use in used], dtype=float)
+        self.cpu: Floats = index.measured[0].copy()
+        self.mem: Floats = index.measured[1].copy()
         self.moved: dict[str, int] = {}
         self.in_transit: set[str] = set()
         """Guests that are under way or promised to a chain, and so closed to new plans."""

@@ -1,14 +1,17 @@
 """A cluster indexed for planning."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 from operator import attrgetter
 
 import numpy as np
 
-from crsd.model.cluster import Cluster, Guest
-from crsd.scheduler.rules.rulebook import Rulebook, rule_inputs
+from crsd.model.cluster import Cluster, Guest, Rule
+from crsd.model.resources import node_use
+from crsd.scheduler.rules.rulebook import Rulebook
 from crsd.scheduler.state.arrays import Flags, Floats
 from crsd.scheduler.state.usage import UsageModel
 from crsd.settings.schema import Settings
@@ -35,12 +38,9 @@ class ClusterIndex:
         self.maxmem: Floats = np.array([node.maxmem for node in self.nodes], dtype=float)
         self.reserve: Floats = np.array([node.reserve for node in self.nodes], dtype=float)
 
-        self._rule_inputs = rule_inputs(self.nodes, self.guests, cluster.rules, settings)
-        self.rulebook: Rulebook = (
-            previous.rulebook
-            if previous and previous._rule_inputs == self._rule_inputs
-            else Rulebook(self.nodes, self.guests, cluster.rules, settings)
-        )
+        kept = previous if previous and previous.rulebook.applies_to(self.nodes, self.guests, cluster.rules) else None
+        self.rulebook: Rulebook = kept.rulebook if kept else Rulebook(self.nodes, self.guests, cluster.rules, settings)
+        self._ranks: dict[int, Floats] = kept._ranks if kept else {}
         self._flags: dict[tuple[str, ...], Flags] = {}
 
     @cached_property
@@ -51,10 +51,34 @@ class ClusterIndex:
             on[guest.node].append(guest)
         return list(on.values())
 
+    @property
+    def containers(self) -> list[str]:
+        """The sids of the containers, which the order of sids puts side by side."""
+        sids = list(self.guests)
+        return list(takewhile(lambda sid: self.guests[sid].is_container, sids[bisect_left(sids, "ct:") :]))
+
+    @cached_property
+    def measured(self) -> Floats:
+        """[resource, node] The cores and bytes in use as reported, whatever the configured view."""
+        if self.settings.balancer.usage == "dynamic" and not self.migrating:
+            # The usage model has the same sums then, and keeps them.
+            used = list(map(self.usage.use, self.names))
+        else:
+            used = list(map(node_use, self.nodes, self.residents))
+        return np.array(used, dtype=float).reshape(-1, 2).T
+
     @cached_property
     def usage(self) -> UsageModel:
         """The usage model in the configured view. Copy it before changing it."""
         return UsageModel.from_cluster(replace(self.cluster, nodes=tuple(self.nodes)), self.settings.balancer.usage)
+
+    def ranks(self, rule: Rule) -> Floats:
+        """By node: its class of priority in one of the rulebook's nodes rules, or minus infinity if it is left out."""
+        if (ranks := self._ranks.get(id(rule))) is None:
+            ranks = self._ranks[id(rule)] = np.full(len(self.names), -np.inf)
+            classes = {priority: rank for rank, priority in enumerate(sorted(set(rule.nodes.values())))}
+            ranks[[self.number[name] for name in rule.nodes]] = [classes[own] for own in rule.nodes.values()]
+        return ranks
 
     def flags(self, names: Iterable[str]) -> Flags:
         """By node: whether it is among these names. The array is shared."""

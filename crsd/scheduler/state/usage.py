@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Self, get_args
 
 from crsd.model.cluster import Cluster, Guest, Node
@@ -69,14 +70,16 @@ class UsageModel:
         model = cls(usage)
         for node in cluster.nodes:
             model.add_node(node)
-        guests, hosts = model._guests, model._hosts
+        guests = model._guests
+        on_node = {name: host.guests for name, host in model._hosts.items()}
         for guest in cluster.guests:
-            if guest.migrating_to is None and guest.node in hosts and guest.sid not in guests:
+            sid = guest.sid
+            if guest.migrating_to is None and sid not in guests and (own := on_node.get(guest.node)) is not None:
                 # The common case of add_guest, inlined: a leader builds this model in every round.
-                guests[guest.sid] = hosts[guest.node].guests[guest.sid] = guest
-                model._running += guest.state == "running"
+                guests[sid] = own[sid] = guest
             else:
                 model.add_guest(guest)
+        model._running = list(map(attrgetter("state"), guests.values())).count("running")
         return model
 
     def copy(self) -> Self:
@@ -219,6 +222,8 @@ class UsageModel:
         if self.usage != "dynamic":
             return self._total(host.guests.values(), node.name)
         use = node_use(node, host.guests.values())
+        if not (host.left or host.arrived):
+            return use
         # What a node reports does not show the moves made here. The sum of its guests does.
         left = self._total(host.left.values(), node.name)
         arrived = self._total(host.arrived.values(), node.name)

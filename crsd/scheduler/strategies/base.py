@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
+from crsd.model.cluster import Rule
 from crsd.model.moves import Work
 from crsd.scheduler.search.draft import Draft, Search
 
@@ -13,6 +14,10 @@ class Planning(Protocol):
     @property
     def draft(self) -> Draft:
         """The cluster after the moves of the strategies before."""
+
+    @property
+    def broken(self) -> list[Rule]:
+        """The strict rules that were broken at the start. The gate lets no move break another."""
 
     def search(self, search: Search, task: object = None) -> None:
         """Take the chains that this search finds. One that fails may be cut short while `task` stays the same."""

@@ -41,7 +41,7 @@ _ORDER = {"nodes": 0, "together": 1, "apart": 2}
 def repair(planning: Planning) -> None:
     """Repair as many strict rules as can be."""
     assignment = planning.draft.assignment
-    if broken := broken_rules(assignment):
+    if broken := broken_rules(assignment, planning.broken):
         planning.search(_repair, task=(broken, bool(assignment.in_transit)))
 
 
@@ -69,13 +69,13 @@ def _repair(start: Draft) -> Draft:
     return draft
 
 
-def unrepaired(draft: Draft) -> list[Skipped]:
-    """The guests that break a strict rule, each with what keeps it from repairing it."""
+def unrepaired(draft: Draft, among: list[Rule]) -> list[Skipped]:
+    """The guests that break one of these strict rules, each with what keeps it from repairing it."""
     gate = draft.gate
     assignment = draft.assignment
     names = draft.index.names
     skipped = []
-    for rule in broken_rules(assignment):
+    for rule in broken_rules(assignment, among):
         wanted = wanted_nodes(assignment, rule)
         broken = describe(rule)
         for unit in violators(assignment, rule):

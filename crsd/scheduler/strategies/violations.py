@@ -1,6 +1,7 @@
 """Which rules are broken, by which guests, and where those would have to go."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -12,9 +13,10 @@ from crsd.scheduler.state.arrays import Flags
 from crsd.scheduler.state.assignment import Assignment, Unit, arrival_size
 
 
-def broken_rules(assignment: Assignment) -> list[Rule]:
-    """The strict rules that do not hold."""
-    return [rule for rule in assignment.index.rulebook.rules if rule.strict and violations(assignment, rule)]
+def broken_rules(assignment: Assignment, among: Iterable[Rule] | None = None) -> list[Rule]:
+    """The strict rules that do not hold, of these or of all."""
+    rules = assignment.index.rulebook.rules if among is None else among
+    return [rule for rule in rules if rule.strict and violations(assignment, rule)]
 
 
 def violations(assignment: Assignment, rule: Rule) -> int:

@@ -11,6 +11,7 @@ A move changes the cost of its two nodes only, and its reverse changes it back b
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
+from operator import attrgetter
 
 import numpy as np
 
@@ -69,7 +70,7 @@ class CostModel:
         used = _as_array(map(usage.use, self.nodes))
         if usage.usage == "dynamic":
             # The same as `weight`, without a call for each guest.
-            now = _as_array((guest.cpu_used, guest.footprint) for guest in guests)
+            now = _as_array(map(attrgetter("cpu_used", "footprint"), guests))
         else:
             now = _as_array(usage.weight(guest, guest.node) for guest in guests)
         true_size = size.copy()

@@ -1,10 +1,16 @@
 """The options and the output that all commands share."""
 
+import contextlib
 import json
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from crsd.model.doubts import warnings_to
+from crsd.model.text import printable
 
 if TYPE_CHECKING:
     from crsd.settings.schema import Settings
@@ -19,6 +25,30 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JS
 GuestArgument = Annotated[str, typer.Argument(metavar="GUEST", help="The guest, such as vm:100.")]
 
 
+_warned: list[str] = []
+"""The warnings about this command's input."""
+
+
+def print_warning(warning: str) -> None:
+    print(f"Warning: {printable(warning)}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def showing_warnings() -> Iterator[None]:
+    """Print each warning about the input once, and keep it for `print_json`."""
+
+    def show(warning: str) -> None:
+        if warning not in _warned:
+            _warned.append(warning)
+            print_warning(warning)
+
+    try:
+        with warnings_to(show):
+            yield
+    finally:
+        _warned.clear()
+
+
 def settings_from(config: Path | None) -> "Settings":
     """The settings that `--config` names."""
     from crsd.settings.load import load_settings
@@ -27,7 +57,10 @@ def settings_from(config: Path | None) -> "Settings":
 
 
 def print_json(result: object) -> None:
-    """Print one of the result types as JSON."""
+    """Print one of the result types as JSON. Its `warnings` begin with those about the input."""
     from pydantic_core import to_jsonable_python
 
-    print(json.dumps(to_jsonable_python(result, by_alias=False), allow_nan=False))
+    data = to_jsonable_python(result, by_alias=False)
+    if _warned and isinstance(data.setdefault("warnings", []), list):
+        data["warnings"][:0] = _warned
+    print(json.dumps(data, allow_nan=False))

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from crsd.cli.commands import daemons, demo, doctor, orders, planning, questions, simulate, snapshot
+from crsd.cli.common import showing_warnings
 from crsd.model.errors import InputError, UnavailableError
 from crsd.model.text import printable
 from crsd.version import VERSION
@@ -50,11 +51,12 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    context.with_resource(showing_warnings())
 
 
 def main() -> None:

@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from crsd.model.doubts import warn
 from crsd.model.errors import InputError
-from crsd.model.units import MIB, parse_share, parse_size
+from crsd.model.units import SURELY_BYTES, parse_share, parse_size
 
 OptionValue = TypeVar("OptionValue")
-
-_SURELY_BYTES = 16 * MIB
-"""A smaller bare number is more likely meant as MiB or GiB."""
 
 
 def option_value(option: str, parse: Callable[[str], OptionValue], text: str) -> OptionValue:
@@ -32,7 +30,7 @@ def parse_cores(text: str) -> float:
 
 def parse_memory(text: str) -> int:
     """A size with its unit, or a number of bytes as in a cluster file."""
-    is_bytes = text.isascii() and text.isdigit() and len(text) <= 20 and int(text) >= _SURELY_BYTES
+    is_bytes = text.isascii() and text.isdigit() and len(text) <= 20 and int(text) >= SURELY_BYTES
     return parse_size(f"{text}B" if is_bytes else text)
 
 
@@ -40,4 +38,6 @@ def parse_ceiling(text: str) -> float:
     """A drain's own memory ceiling. The planner knows how high it may be."""
     if not (share := parse_share(text)):
         raise ValueError("must be above 0%")
+    if share < 0.01:
+        warn(f"--ceiling: is less than one percent: for a share of {100 * share:g}, write {10_000 * share:g}%")
     return share

@@ -8,8 +8,10 @@ from crsd.client.results import PlanResult
 from crsd.drivers.proxmox.stats.resources import cluster_from_resources
 from crsd.files.cluster_file import is_resources_reply, parse_cluster
 from crsd.files.documents import read_document
+from crsd.files.plausible import doubt_cluster, doubt_resources
 from crsd.files.scenario import trace_ids, write_scenario
 from crsd.model.cluster import Cluster
+from crsd.model.doubts import Doubts
 from crsd.model.moves import MeasuredLoad
 from crsd.model.series import Series
 from crsd.model.units import show_duration
@@ -51,7 +53,14 @@ class SavedScenario:
 def read_cluster(file: Path) -> tuple[Cluster, list[str]]:
     """The cluster in a cluster file or a saved Proxmox reply, and a warning for each kind of fact that it lacks."""
     data = read_document(file)
-    return cluster_from_resources(data, file) if is_resources_reply(data) else (parse_cluster(data, file), [])
+    if not is_resources_reply(data):
+        return parse_cluster(data, file), []
+    cluster, lacking = cluster_from_resources(data, file)
+    doubts = Doubts(file)
+    doubt_resources(data["data"] if isinstance(data, dict) else data, doubts)
+    doubt_cluster(cluster, doubts, numbered=False)
+    doubts.warn()
+    return cluster, lacking
 
 
 def plan_file(file: Path, settings: Settings, drain: Sequence[str] = (), ceiling: float | None = None) -> PlanResult:
@@ -75,7 +84,7 @@ def place(
         mem = float(present.mem[number]) + maxmem
         load = MeasuredLoad.of(cpu, mem, index.thresholds, maxcpu=node.maxcpu, maxmem=node.maxmem, reserve=node.reserve)
         ranked.append(RankedNode(**asdict(one), measured=load))
-    return PlaceResult(tuple(ranked), tuple(warnings))
+    return PlaceResult(tuple(ranked), (*warnings, *index.rulebook.warnings))
 
 
 def save_scenario(folder: Path, cluster: Cluster, history: Iterable[Series], warnings: Sequence[str]) -> SavedScenario:

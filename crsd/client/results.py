@@ -236,6 +236,7 @@ class ConfigResult:
     file: str
     valid: bool
     settings: Settings
+    warnings: tuple[str, ...] = ()
 
 
 def skipped_guests(skipped: Iterable[Skipped]) -> tuple[SkippedGuest, ...]:

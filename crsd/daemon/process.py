@@ -8,11 +8,13 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import structlog
 import uvloop
 
 from crsd.daemon.logs import configure_logging
 from crsd.daemon.shell import Daemon
 from crsd.daemon.systemd import notify, notify_reloading
+from crsd.model.doubts import warnings_to
 from crsd.model.errors import InputError, UnavailableError
 from crsd.settings.load import load_settings
 from crsd.settings.reload import reloaded
@@ -29,13 +31,21 @@ def run_process(kind: Kind, make: Callable[[Settings], Daemon], config: Path | N
     """Run until SIGTERM or SIGINT."""
     # A reload that comes before the loop runs would otherwise end the process.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    settings = load_settings(config)
+    warnings = list[str]()
+    with warnings_to(warnings.append):
+        settings = load_settings(config)
     configure_logging(settings.log)
+    for warning in warnings:
+        _log_warning(warning)
     # The loop gives up the interpreter at each system call, and must get it back from a busy job quickly.
     sys.setswitchinterval(0.0002)
     # The state is read under the lock, or a predecessor that is still stopping could write after we have read.
-    with _alone(settings.state_dir / f"{kind}.lock"):
+    with _alone(settings.state_dir / f"{kind}.lock"), warnings_to(_log_warning):
         uvloop.run(_run(make(settings), config))
+
+
+def _log_warning(warning: str) -> None:
+    structlog.get_logger().warning("doubtful input", why=warning)
 
 
 @contextlib.contextmanager

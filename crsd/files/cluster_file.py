@@ -4,8 +4,8 @@ import contextlib
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import fields
+from collections.abc import Callable, Collection
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -13,19 +13,24 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 from pydantic_core import to_jsonable_python
 
 from crsd.files.documents import read_document, validate
+from crsd.files.plausible import doubt_cluster
 from crsd.files.validation import Count, Format, shown
-from crsd.model.cluster import Cluster, Guest, Label, Name, Node, Rule
-from crsd.model.errors import InputError, suggest
+from crsd.files.writable import has_size, writable
+from crsd.model.cluster import Cluster, Guest, Label, Name, Node, Objection, Rule, Stranding
+from crsd.model.doubts import Doubts
+from crsd.model.errors import InputError, suggest_or_list
+from crsd.model.text import split_list
 from crsd.model.units import parse_size
 
 FORMAT = 1
 MAX_NODES = 20_000
 MAX_GUESTS = 1_000_000
-MIN_CORES = 0.001
 
 _SIZE = ("maxcpu", "maxmem")
 _BYTES = frozenset({"maxmem", "mem", "memhost", "arcsize", "reserve", "preallocated"})
 _TABLES_OF_BYTES = frozenset({"free", "takes"})
+_NESTED: dict[str, type[Objection | Stranding]] = {"objections": Objection, "stranded": Stranding}
+_SID = re.compile(r"(?:vm:|ct:)?[0-9]+")
 
 
 def _vmid_as_text(guest: object) -> object:
@@ -45,6 +50,21 @@ class RuleEntry(BaseModel):
     nodes: dict[Name, Annotated[Count, Field(ge=-(10**9), le=10**9)]] = {}
     failback: bool = True
     name: Label = ""
+
+    @field_validator("guests", mode="before")
+    @classmethod
+    def _one_guest_each(cls, guests: object) -> object:
+        """Split 'vm:100, vm:101'. Any other text may be one guest's name."""
+        if not isinstance(guests, list):
+            return guests
+        each = list[object]()
+        for item in guests:
+            parts = split_list(item) if isinstance(item, str) else []
+            if parts and parts != [item] and all(map(_SID.fullmatch, parts)):
+                each += [part for part in dict.fromkeys(parts) if part not in guests and part not in each]
+            else:
+                each.append(item)
+        return each
 
     @field_validator("nodes", mode="before")
     @classmethod
@@ -91,6 +111,33 @@ def _bytes(key: str, value: object) -> object:
     return round(value) if isinstance(value, float) and 0 < value < math.inf else value
 
 
+def _check_nested(key: str, value: object) -> None:
+    known = [field.name for field in fields(_NESTED[key])]
+    for table in value if isinstance(value, list) else [value]:
+        for inner in table if isinstance(table, dict) else ():
+            if inner not in known:
+                raise InputError(f"unknown key {shown(inner)}{suggest_or_list(str(inner), known)}", place=key)
+
+
+def _tags(tags: object) -> object:
+    """No tag holds a separator, so 'a;b' is two, in a list or not."""
+    texts = [tags] if isinstance(tags, str) else tags
+    if isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts):
+        return split_list(" ".join(texts))
+    return tags
+
+
+def _with_targets_split(guest: Guest, nodes: Collection[str]) -> Guest:
+    """Read 'a, b' in `allowed_nodes` as two nodes, unless a node has that name."""
+    if all(name in nodes for name in guest.allowed_nodes or ()):
+        return guest
+    names = list[str]()
+    for name in guest.allowed_nodes or ():
+        parts = split_list(name)
+        names += parts if name not in nodes and any(part in nodes for part in parts) else [name]
+    return replace(guest, allowed_nodes=tuple(names))
+
+
 def _tidier(kind: type[Node | Guest], needs_no_size: str) -> Callable[[object], object]:
     """What turns an entry as people write it into the fields of a node or guest, which pydantic then checks."""
     known = frozenset(field.name for field in fields(kind))
@@ -101,9 +148,11 @@ def _tidier(kind: type[Node | Guest], needs_no_size: str) -> Callable[[object], 
         tidied: dict[str, object] = {}
         for key, value in entry.items():
             if key not in known:
-                raise InputError(f"unknown key{suggest(str(key), known)}", place=str(key))
+                raise InputError(f"unknown key{suggest_or_list(str(key), known)}", place=str(key))
             if type(value) is bool:
                 raise InputError(f"cannot be {shown(value)}", place=key)
+            if key in _NESTED:
+                _check_nested(key, value)
             if key in _TABLES_OF_BYTES and isinstance(value, dict):
                 tidied[key] = {name: _bytes(key, size) for name, size in value.items()}
             elif value is not None:
@@ -111,8 +160,8 @@ def _tidier(kind: type[Node | Guest], needs_no_size: str) -> Callable[[object], 
         for key in _SIZE:
             if key not in tidied and tidied.get("state") != needs_no_size:
                 raise InputError(f'is missing, which only the state "{needs_no_size}" allows', place=key)
-        if isinstance(tags := tidied.get("tags"), str):
-            tidied["tags"] = re.findall(r"[^;,\s]+", tags)
+        if "tags" in tidied:
+            tidied["tags"] = _tags(tidied["tags"])
         return tidied
 
     return tidy
@@ -147,7 +196,7 @@ def _check_nodes(nodes: tuple[Node, ...], file: object) -> dict[str, int]:
         if seen.setdefault(node.name, index) != index:
             key = "name"
             cause = f"is also the name of nodes[{seen[node.name]}]"
-        elif node.state != "offline" and (node.maxcpu < MIN_CORES or not node.maxmem):
+        elif node.state != "offline" and not has_size(node):
             key = "maxcpu" if node.maxmem else "maxmem"
             cause = 'a node cannot be of size 0: give its size, or the state "offline"'
         else:
@@ -164,10 +213,10 @@ def _check_guests(guests: tuple[Guest, ...], nodes: dict[str, int], file: object
             cause = f"is also the sid of guests[{seen[guest.sid]}]"
         elif guest.node not in nodes:
             key = "node"
-            cause = f"there is no node {guest.node!r}{suggest(guest.node, nodes)}"
+            cause = f"there is no node {guest.node!r}{suggest_or_list(guest.node, nodes)}"
         elif (target := guest.migrating_to) is not None and target not in nodes:
             key = "migrating_to"
-            cause = f"there is no node {target!r}{suggest(target, nodes)}"
+            cause = f"there is no node {target!r}{suggest_or_list(target, nodes)}"
         elif target == guest.node:
             key = "migrating_to"
             cause = f"the guest is already on {target!r}"
@@ -177,10 +226,19 @@ def _check_guests(guests: tuple[Guest, ...], nodes: dict[str, int], file: object
 
 
 def parse_cluster(data: object, file: object = "") -> Cluster:
-    """The cluster in a cluster file's data. An InputError names `file`, the place and the cause of a mistake."""
+    """The cluster in a cluster file's data. An InputError names `file`, the place and the cause of a mistake.
+
+    What is valid but probably a slip, such as memory without its unit, raises an InputWarning.
+    """
     document = validate(_ClusterFile, data, file)
-    _check_guests(document.guests, _check_nodes(document.nodes, file), file)
-    return Cluster(document.nodes, document.guests, tuple(entry.rule() for entry in document.rules))
+    nodes = _check_nodes(document.nodes, file)
+    _check_guests(document.guests, nodes, file)
+    guests = tuple(_with_targets_split(guest, nodes) for guest in document.guests)
+    cluster = Cluster(document.nodes, guests, tuple(entry.rule() for entry in document.rules))
+    doubts = Doubts(file)
+    doubt_cluster(cluster, doubts)
+    doubts.warn()
+    return cluster
 
 
 def is_resources_reply(data: object) -> bool:
@@ -199,6 +257,7 @@ def load_cluster(path: str | Path) -> Cluster:
 
 def dump_cluster(cluster: Cluster) -> dict[str, Any]:
     """A cluster as a cluster file's data, without the keys that hold their default. `parse_cluster` undoes it."""
+    cluster = writable(cluster)
     return {
         "format": FORMAT,
         "nodes": _entries(Node, cluster.nodes, _SIZE),

@@ -34,7 +34,7 @@ class Sheet:
         """The rows below the header, without empty ones, comments and repeats of the header."""
         try:
             # Only a title is likely to be in a legacy encoding, and an id that is will be reported as unknown.
-            with self._path.open("rb") as raw, text_stream(_unzipped(raw)) as lines:
+            with self._path.open("rb") as raw, text_stream(_unzipped(raw), newline="") as lines:
                 above, self.delimiter, names = _header(lines, self._columns, self._path)
                 yield from self._body(lines, above, names)
         except (OSError, EOFError, zlib.error, UnicodeError) as error:

@@ -1,8 +1,8 @@
 """A scenario: a folder with a cluster file, a trace, and the conditions of the replay."""
 
-import csv
 import gzip
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -15,10 +15,15 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Fiel
 
 from crsd.files.cluster_file import dump_cluster, load_cluster
 from crsd.files.documents import read_document, validate
-from crsd.files.trace import COLUMNS, Trace, read_trace
+from crsd.files.plausible import bandwidth_slip
+from crsd.files.trace import COLUMNS, EARLIEST_UNIX_TIME, Trace, read_trace
+from crsd.files.trace_doubts import doubt_trace
+from crsd.files.writable import writable
 from crsd.model.cluster import Cluster, Name
-from crsd.model.errors import InputError, suggest
+from crsd.model.doubts import Doubts
+from crsd.model.errors import InputError, UnavailableError, nearest
 from crsd.model.series import COARSE_S, FINE_S, NODE_PREFIX, Series
+from crsd.model.text import split_list
 from crsd.model.units import MAX_SECONDS, parse_duration, parse_size
 
 FORMAT = 1
@@ -26,6 +31,8 @@ CLUSTER_FILE = "cluster.json"
 CONDITIONS_FILE = "scenario.json"
 TRACE_FILES = ("trace.csv.gz", "trace.csv")
 BANDWIDTH = 1e9
+LATEST_YEAR = 9980
+"""Leaves room in the calendar for the longest duration."""
 MONDAY = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
 """When a scenario starts that does not say."""
 
@@ -76,18 +83,45 @@ def load_scenario(directory: Path) -> Scenario:
         raise InputError(cause.format(*TRACE_FILES), file=directory)
     cluster = load_cluster(directory / CLUSTER_FILE)
     file = directory / CONDITIONS_FILE
-    if not any(node.state == "online" for node in cluster.nodes):
+    if _is_dark(cluster):
         raise InputError("no node is online", file=directory / CLUSTER_FILE, place="nodes")
-    conditions = validate(Conditions, read_document(file, "json"), file)
-    sids = {guest.sid for guest in cluster.guests}
-    for sid in conditions.failing:
-        if sid not in sids:
-            raise InputError(f"{sid!r} is not in the cluster file{suggest(sid, sids)}", file=file, place="failing")
+    conditions = _read_conditions(file)
+    failing = _failing(conditions, cluster, file)
     trace = read_trace(traces[0], trace_ids(cluster))
+    doubts = Doubts(traces[0])
+    doubt_trace(trace, cluster, conditions.duration, doubts)
+    doubts.warn()
     start_s = max(0.0, conditions.start.timestamp() if conditions.start else trace.origin_s or MONDAY)
     # Starting on a slot of the history makes the result the same however the trace writes its times.
     start_s -= start_s % COARSE_S
-    return Scenario(cluster, trace, conditions.duration, conditions.bandwidth, frozenset(conditions.failing), start_s)
+    return Scenario(cluster, trace, conditions.duration, conditions.bandwidth, failing, start_s)
+
+
+def _is_dark(cluster: Cluster) -> bool:
+    return all(node.state == "offline" for node in cluster.nodes)
+
+
+def _read_conditions(file: Path) -> Conditions:
+    data = read_document(file, "json")
+    conditions = validate(Conditions, data, file)
+    if conditions.start and conditions.start.year > LATEST_YEAR:
+        raise InputError(f"must be before the year {LATEST_YEAR}", file=file, place="start")
+    doubts = Doubts(file)
+    if slip := bandwidth_slip(data.get("bandwidth"), conditions.bandwidth):
+        doubts.add("bandwidth", "bandwidth", slip)
+    if conditions.start and 0 < conditions.start.timestamp() < EARLIEST_UNIX_TIME:
+        doubts.add("start", "start", f"is read as {conditions.start:%Y-%m-%d}: write it like 2025-03-01T14:05:00Z")
+    doubts.warn()
+    return conditions
+
+
+def _failing(conditions: Conditions, cluster: Cluster, file: Path) -> frozenset[str]:
+    sids = {guest.sid for guest in cluster.guests}
+    failing = [sid for text in conditions.failing for sid in ([text] if text in sids else split_list(text) or [text])]
+    for sid in failing:
+        if sid not in sids:
+            raise InputError(f"{sid!r} is not in the cluster file{nearest(sid, sids)}", file=file, place="failing")
+    return frozenset(failing)
 
 
 def write_scenario(directory: Path, cluster: Cluster, series: Iterable[Series]) -> None:
@@ -98,9 +132,11 @@ def write_scenario(directory: Path, cluster: Cluster, series: Iterable[Series]) 
     for name in (CLUSTER_FILE, CONDITIONS_FILE, *TRACE_FILES):
         if (directory / name).exists():
             raise InputError("already exists: name a new folder, or remove the old scenario", file=directory / name)
-    points = {
-        guest.sid: _points([0], [guest.cpu_used], [guest.footprint]) for guest in cluster.guests if guest.footprint
-    }
+    cluster = writable(cluster)
+    if _is_dark(cluster):
+        raise UnavailableError("no node is online, so there is nothing to replay")
+    running = (guest for guest in cluster.guests if guest.state == "running")
+    points = {guest.sid: _points([0], [guest.cpu_used], [guest.footprint]) for guest in running}
     wanted = {*points, *(NODE_PREFIX + node.name for node in cluster.nodes)}
     known = {one.id: _points(one.times, one.cpu, one.mem) for one in series if one.id in wanted and one.times}
     first = min((rows[0, 0] for rows in known.values()), default=MONDAY)
@@ -108,14 +144,14 @@ def write_scenario(directory: Path, cluster: Cluster, series: Iterable[Series]) 
     points = {id: _points([0], [0], [0]) for id in wanted} | points | known
     conditions = {
         "format": FORMAT,
-        "duration": round(last - first) + FINE_S,
+        "duration": min(round(last - first) + FINE_S, MAX_SECONDS),
         "bandwidth": round(BANDWIDTH),
         "start": datetime.fromtimestamp(round(first), UTC).isoformat(),
     }
     try:
         directory.mkdir(parents=True, exist_ok=True)
         with gzip.open(directory / TRACE_FILES[0], "wt", 3, "utf-8", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows(_rows(points, first))
+            file.writelines(_lines(points, first))
         for name, data in ((CLUSTER_FILE, dump_cluster(_at_rest(cluster))), (CONDITIONS_FILE, conditions)):
             (directory / name).write_text(json.dumps(data, indent=1) + "\n")
     except OSError as error:
@@ -129,11 +165,13 @@ def _points(times: Iterable[float], cpu: Iterable[float], mem: Iterable[float]) 
     return points[np.unique(points[:, 0], return_index=True)[1]]
 
 
-def _rows(points: dict[str, NDArray[np.float64]], first_s: float) -> Iterator[tuple[object, ...]]:
-    yield COLUMNS
+def _lines(points: dict[str, NDArray[np.float64]], first_s: float) -> Iterator[str]:
+    yield ",".join(COLUMNS) + "\n"
     for id in sorted(points):
+        # The csv module leaves a carriage return or a leading space unquoted, and neither would be read back.
+        cell = '"{}"'.format(id.replace('"', '""')) if re.search(r'[\s",]', id) else id
         for place, (time, cpu, mem) in enumerate(points[id].tolist()):
-            yield round(time - first_s) if place else 0, id, f"{cpu:z.4f}", round(mem), ""
+            yield f"{round(time - first_s) if place else 0},{cell},{cpu:z.4f},{round(mem)},\n"
 
 
 def _at_rest(cluster: Cluster) -> Cluster:

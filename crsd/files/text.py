@@ -9,9 +9,11 @@ Errors = Literal["replace", "strict"]
 """A byte that is not text becomes U+FFFD, or raises UnicodeDecodeError."""
 
 
-def text_stream(stream: io.BufferedReader | gzip.GzipFile, errors: Errors = "replace") -> io.TextIOWrapper:
-    """UTF-8, UTF-16 or UTF-32, decoded as it is read, without its byte-order mark and with line feeds for line ends."""
-    return io.TextIOWrapper(cast(BinaryIO, stream), json.detect_encoding(stream.peek(4)[:4]), errors)
+def text_stream(
+    stream: io.BufferedReader | gzip.GzipFile, errors: Errors = "replace", *, newline: str | None = None
+) -> io.TextIOWrapper:
+    """UTF-8, UTF-16 or UTF-32, decoded as it is read, without its byte-order mark. `newline` is as for `open`."""
+    return io.TextIOWrapper(cast(BinaryIO, stream), json.detect_encoding(stream.peek(4)[:4]), errors, newline)
 
 
 def to_text(data: bytes, errors: Errors = "replace") -> str:

@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 
 from crsd.files.cells import Cell, CellKind, NumberStyle, parse_number, parse_time
 from crsd.files.csv_file import Sheet
-from crsd.model.errors import InputError, suggest
+from crsd.model.errors import InputError, nearest
 
 COLUMNS = ("time", "id", "cpu", "mem", "memhost")
 BATCH_ROWS = 20_000
 MAX_CORES = 1e6
 EARLIEST_UNIX_TIME = 5e8
 """A trace whose seconds start above this counts from 1970, not from its own start."""
+LATEST_UNIX_TIME = 1e11
+"""The year 5138. A time above this is in milliseconds, microseconds or nanoseconds."""
 
 Lines = NDArray[np.int64]
 
@@ -120,7 +122,7 @@ def _look_up(names: Sequence[str], lines: Sequence[int], index: dict[str, int], 
     places = dict.fromkeys(names, 0)
     for name in places:
         if (place := index.get(name, index.get(name.strip()))) is None:
-            cause = f"the id {name[:80]!r} is not in the cluster file{suggest(name, index)}"
+            cause = f"the id {name[:80]!r} is not in the cluster file{nearest(name, index)}"
             cause = cause if name.strip() else "id is empty"
             raise InputError(cause, file=path, place=f"line {lines[names.index(name)]}")
         places[name] = place
@@ -150,4 +152,7 @@ def _ordered(
         raise InputError(f"line {first} gives other stats for this id and time", file=path, place=f"line {second}")
     if kind == "number" and times[0] < EARLIEST_UNIX_TIME:
         return Trace(times, ids, stats)
-    return Trace(times - times[0], ids, stats, float(times[0]))
+    per_second = 1
+    while kind == "number" and times[0] / per_second > LATEST_UNIX_TIME:
+        per_second *= 1000
+    return Trace((times - times[0]) / per_second, ids, stats, float(times[0]) / per_second)

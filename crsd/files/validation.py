@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_args
 from pydantic import BaseModel, BeforeValidator, ValidationError
 from pydantic_core import ErrorDetails
 
-from crsd.model.errors import InputError, suggest
+from crsd.model.errors import InputError, suggest, suggest_or_list
 
 _BARE_KEY = re.compile(r"[\w-]{1,60}")
 _EXPECTED = {
@@ -137,6 +137,6 @@ def _unknown_key(model: type[BaseModel], steps: Sequence[str | int]) -> str:
     for step in steps[:-1]:
         if isinstance(step, str) and step in table.model_fields:
             table = _table_in(table.model_fields[step].annotation) or table
-    nearest = suggest(key, table.model_fields)
-    homes = " or ".join(_homes(model, key))
-    return f"unknown key here, but known {homes}{nearest}" if homes else f"unknown key{nearest}"
+    if homes := " or ".join(_homes(model, key)):
+        return f"unknown key here, but known {homes}{suggest(key, table.model_fields)}"
+    return f"unknown key{suggest_or_list(key, table.model_fields)}"

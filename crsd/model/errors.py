@@ -3,10 +3,14 @@
 import difflib
 import re
 from bisect import bisect
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from itertools import islice
 
 _COMPARED = 100
+_NEAR = 0.55
+_MOST_LISTED = 8
+_PREFIX = re.compile(r"^(?:(?:vm|ct|qemu|lxc)(?:[\W_]|(?=\d))|node:|crsd[\W_]|plb_)")
 
 
 class InputError(ValueError):
@@ -23,11 +27,33 @@ class UnavailableError(Exception):
     """Something that the work needs is absent or refuses. Commands print it and exit with status 1."""
 
 
+def _stem(name: str) -> str:
+    """A name without what many share, and which would make any two of them look alike."""
+    return _PREFIX.sub("", name[:200].strip().casefold())
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A clause naming the known word nearest to a wrong one, or nothing if none is known."""
-    folded = {name.casefold(): name for name in sorted(known)}
-    nearest = difflib.get_close_matches(word.casefold()[:200], folded, n=1, cutoff=0)
-    return f"; did you mean {folded[nearest[0]]!r}?" if nearest else ""
+    """A clause naming the known word nearest to a wrong one, or nothing if none is near."""
+    stem = _stem(word)
+    stems = defaultdict(list)
+    for name in sorted(known):
+        stems[_stem(name)].append(name)
+    near = difflib.get_close_matches(stem, stems, n=1, cutoff=_NEAR)
+    # A name that was cut short, or given with its domain.
+    near = near or [
+        other for other in stems if (len(stem) > 2 and other.startswith(stem)) or other == stem.split(".")[0]
+    ]
+    if not near:
+        return ""
+    best = max(stems[near[0]], key=lambda name: difflib.SequenceMatcher(None, word[:200].casefold(), name).ratio())
+    return f"; did you mean {best!r}?"
+
+
+def suggest_or_list(word: str, known: Collection[str]) -> str:
+    """As `nearest`, but if none is near and there are few, a clause that lists them."""
+    if hint := nearest(word, known):
+        return hint
+    return f"; choose from {', '.join(sorted(known))}" if 0 < len(known) <= _MOST_LISTED else ""
 
 
 def nearest(word: str, known: Collection[str]) -> str:

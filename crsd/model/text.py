@@ -1,5 +1,6 @@
 """Words for messages: counts, lists, and other people's text made harmless for a terminal or a log."""
 
+import re
 from collections.abc import Collection
 from itertools import islice
 
@@ -23,3 +24,8 @@ def listed(names: Collection[str]) -> str:
     """'a, b, c, d and 7 more'."""
     shown = ", ".join(islice(names, _SHOWN))
     return f"{shown} and {len(names) - _SHOWN} more" if len(names) > _SHOWN else shown
+
+
+def split_list(text: str) -> list[str]:
+    """The members of 'a;b', 'a, b' or 'a b'."""
+    return re.findall(r"[^;,\s]+", text)

@@ -12,6 +12,8 @@ MIB = 2**20
 GIB = 2**30
 TIB = 2**40
 MAX_BYTES = 2**62
+SURELY_BYTES = 16 * MIB
+"""A smaller bare number for a size is more likely meant as MiB or GiB."""
 MAX_SECONDS = 3650 * 86400
 
 _NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"

@@ -26,6 +26,7 @@ class SimulateResult(ReplayResult):
 
     no_balancer: Score
     compared: tuple[ReplayResult, ...]
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, replays: Mapping[str, Replay], main: str) -> Self:

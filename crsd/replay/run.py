@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from crsd.actions import Outbox
 from crsd.files.scenario import Scenario
 from crsd.leader.balancer import Balancer
+from crsd.model.doubts import warn
 from crsd.model.hypervisor import Outcome
 from crsd.replay.score import Score, ScoreMeter
 from crsd.replay.world import ReplayWorld, Transfer
 from crsd.scheduler.state.history import History
+from crsd.scheduler.state.index import ClusterIndex
 from crsd.settings.schema import Settings
 
 PROGRESS_STEPS = 500
@@ -68,6 +70,8 @@ class _ReplayLeader:
 
 def replay(scenario: Scenario, settings: Settings | None, progress: Callable[[float], None] | None = None) -> Replay:
     """Replay a scenario under these settings, or with no balancer. `progress` is told the share that is done."""
+    for warning in ClusterIndex(scenario.cluster, settings).rulebook.warnings if settings else ():
+        warn(warning)
     world = ReplayWorld(scenario)
     duration_s = scenario.duration_s
     meter = ScoreMeter(len(world.names), duration_s)

@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from crsd.files.documents import read_document, validate
+from crsd.model.doubts import Doubts
+from crsd.settings.doubts import doubt_settings
 from crsd.settings.schema import Settings
 
 DEFAULT_PATH = Path("/etc/crsd/crsd.toml")
@@ -10,7 +12,11 @@ DEFAULT_PATH = Path("/etc/crsd/crsd.toml")
 
 def parse_settings(data: object, file: object = "") -> Settings:
     """The settings in data that is written as the file would be: `{"limits": {"cooldown": "5m"}}`."""
-    return validate(Settings, data, file)
+    settings = validate(Settings, data, file)
+    doubts = Doubts(file)
+    doubt_settings(settings, data, doubts)
+    doubts.warn()
+    return settings
 
 
 def load_settings(path: str | Path | None = None) -> Settings:

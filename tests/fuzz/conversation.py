@@ -27,7 +27,7 @@ VALUES = (
 _HISTORY = HistoryPart.model_validate({"series": {"id": "vm:0", "times": [0, 900], "cpu": [1, 2], "mem": [1e9, 2e9]}})
 
 
-class _Listening(Rig):
+class Listening(Rig):
     """A cluster in the middle of moving a bundle, which remembers the latest messages of each channel."""
 
     def __init__(self):
@@ -69,16 +69,16 @@ def _raising(job_done):
     return checked
 
 
-def _places(data):
+def places(data):
     for key, value in data.items() if isinstance(data, dict) else enumerate(data):
         yield data, key
         if isinstance(value, dict | list) and key != "settings":
-            yield from _places(value)
+            yield from places(value)
 
 
 def converse(script):
     """Each step takes eight bytes: a channel, a message and a wait, and two places, each with a value."""
-    rig = _Listening()
+    rig = Listening()
     for start in range(0, min(len(script) - 7, 8 * 40), 8):
         channel, choice, *changes = script[start : start + 8]
         name = sorted(rig.received)[channel % len(rig.received)]
@@ -90,8 +90,8 @@ def converse(script):
         elif "version" in data and name == "ledger":
             data["version"][1] = min(data["version"][1] + 10, 2**53)
         for high, low, value in (changes[:3], changes[3:]):
-            places = list(_places(data))
-            holder, key = places[(256 * high + low) % len(places)]
+            everywhere = list(places(data))
+            holder, key = everywhere[(256 * high + low) % len(everywhere)]
             if value < 2 * len(VALUES):
                 holder[key] = json.loads(json.dumps(VALUES[value % len(VALUES)]))
         try:

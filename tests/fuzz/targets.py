@@ -1,25 +1,41 @@
 """What the fuzzer tries. Each target takes bytes, and may reject them only in the way that its parser promises."""
 
 import contextlib
+import functools
 import json
 import math
 import random
 import tempfile
+import zlib
 from pathlib import Path
+from xml.etree.ElementTree import ParseError
 
+from crsd.cli import values
+from crsd.client.offline import read_cluster
+from crsd.daemon.store import Store
+from crsd.drivers.libvirt.definition import parse_definition
+from crsd.drivers.proxmox.files import parse_ha_config
 from crsd.drivers.proxmox.ha.manager import HaConfig
+from crsd.drivers.proxmox.inventory.guests import needs_from_config
 from crsd.drivers.proxmox.stats.entries import guest_from, node_from
 from crsd.drivers.proxmox.stats.rrd import parse_rrd
 from crsd.files.cluster_file import dump_cluster, load_cluster, parse_cluster
+from crsd.files.scenario import load_scenario
 from crsd.files.trace import read_trace
 from crsd.model import units
-from crsd.model.errors import InputError
+from crsd.model.doubts import warnings_to
+from crsd.model.errors import InputError, UnavailableError
 from crsd.protocol.agent import Info
 from crsd.protocol.codec import MessageError, decode, encode
+from crsd.protocol.ledger import Ledger
 from crsd.protocol.topics import Topics
+from crsd.replay.run import replay
+from crsd.scheduler.state.history import History
 from crsd.scheduler.whole_plan import plan
+from crsd.settings.blackout import active_blackout
 from crsd.settings.load import load_settings
-from tests.fuzz.conversation import converse
+from tests.fuzz.conversation import Listening, converse
+from tests.fuzz.shaped import altered
 
 TOPICS = Topics("c")
 NODES = ("a", "b", "c")
@@ -27,7 +43,7 @@ NODES = ("a", "b", "c")
 
 @contextlib.contextmanager
 def _file(name, data):
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, warnings_to(str):
         path = Path(folder, name)
         path.write_bytes(data)
         yield path
@@ -79,7 +95,12 @@ def cluster_file(data):
             cluster = load_cluster(path)
         except InputError:
             return
-    assert parse_cluster(json.loads(json.dumps(dump_cluster(cluster)))) == cluster
+    _read_back_and_plan(cluster)
+
+
+def _read_back_and_plan(cluster):
+    with warnings_to(str):
+        assert parse_cluster(json.loads(json.dumps(dump_cluster(cluster)))) == cluster
     with contextlib.suppress(InputError):
         assert math.isfinite(plan(cluster).imbalance_after)
 
@@ -89,6 +110,122 @@ def configuration(data):
         load_settings(path)
 
 
+def _json_or_altered(document, data):
+    """Input that begins like JSON is the document. Any other says how to alter a good one."""
+    return data if data.startswith((b"{", b"[")) else json.dumps(altered(document, data)).encode()
+
+
+def cluster_values(data):
+    cluster_file(_json_or_altered(_CLUSTER, data))
+
+
+def resources(data):
+    """A saved reply of /cluster/resources."""
+    with _file("reply.json", _json_or_altered(_RESOURCES, data)) as path:
+        try:
+            cluster, _ = read_cluster(path)
+        except InputError:
+            return
+    _read_back_and_plan(cluster)
+
+
+def scenario(data):
+    """A scenario.json that is accepted can be replayed."""
+    with _file("scenario.json", _json_or_altered(_CONDITIONS, data)) as path, contextlib.suppress(InputError):
+        path.with_name("cluster.json").write_text(json.dumps(_CLUSTER))
+        path.with_name("trace.csv").write_text("time,id,cpu,mem,memhost\n0,vm:1,1,1e9,\n300,vm:1,3,2e9,\n")
+        read = load_scenario(path.parent)
+        assert math.isfinite(replay(read, None).score.overload)
+        active_blackout(["Mon"], "Pacific/Kiritimati", read.start_s + read.duration_s)
+
+
+def option(data):
+    for parse in (values.parse_cores, values.parse_memory, values.parse_ceiling):
+        with contextlib.suppress(InputError), warnings_to(str):
+            assert 0 <= values.option_value("--x", parse, data.decode(errors="replace")) <= units.MAX_BYTES
+
+
+def guest_config(data):
+    """A Proxmox guest's configuration, as `key: value` lines. Nothing in it may raise."""
+    config = dict(line.partition(": ")[::2] for line in data.decode(errors="replace").split("\n"))
+    for sid in ("vm:100", "ct:100"):
+        for running in (False, True):
+            needs_from_config(sid, config, running)
+
+
+def ha_files(data):
+    """HA's resources, groups and rules, with a NUL between them."""
+    texts = [*data.decode(errors="replace").split("\0"), "", ""]
+    parse_ha_config(*texts[:3], NODES).rules_for({"vm:100": "a", "vm:101": "b"})
+
+
+def domain_xml(data):
+    """libvirt writes this itself, so only what is not XML, or has no number where one belongs, may be refused."""
+    try:
+        definition = parse_definition(data.decode(errors="replace"), active=bool(len(data) % 2))
+    except ParseError:
+        return
+    except ValueError as error:
+        if "int()" not in str(error):
+            raise
+    else:
+        assert all(len(label) <= 255 for label in (*definition.tags, definition.cpu_model))
+
+
+def _stored(chunks, load):
+    with _file("state.db", b"") as path, contextlib.suppress(InputError, UnavailableError):
+        assert Store(path).save(chunks) == ""
+        return load(Store(path))
+    return None
+
+
+@functools.cache
+def _ledger():
+    return Listening().received["ledger"][-1].message.model_dump(mode="json")
+
+
+def stored_ledger(data):
+    """What opens can be stored again."""
+    if ledger := _stored([_json_or_altered(_ledger(), data)], lambda store: store.load_document(Ledger)):
+        assert Ledger.from_json(encode(ledger)) == ledger
+
+
+def _record(history, start_s):
+    with warnings_to(str):
+        cluster = parse_cluster(_CLUSTER)
+    for step in range(4):
+        history.record(cluster, start_s + 500 * step)
+    return history
+
+
+def stored_history(data):
+    """A history whose header is altered under a good checksum is refused, or works."""
+    header, *rest = _record(History(), 1.8e9).dump()
+    whole = json.loads(header[4:])
+    # The unused slots and columns would take nearly all of the changes.
+    part = whole | {key: whole[key][:5] for key in ("ids", "absent")} | {"numbers": [n[:5] for n in whole["numbers"]]}
+    part = altered(part, data)
+    with contextlib.suppress(TypeError, LookupError):
+        for key in ("ids", "absent"):
+            part[key] += whole[key][5:]
+        for ring in (0, 1):
+            part["numbers"][ring] += whole["numbers"][ring][5:]
+    content = json.dumps(part).encode()
+    if history := _stored([zlib.crc32(content).to_bytes(4) + content, *rest], lambda store: store.load(History.load)):
+        _record(history, 1.8e9 + 3000).moments(history.ids(), 10)
+        assert all(len(history.series(id).times) < 1000 for id in history.ids())
+        assert History.load(history.dump()).ids() == history.ids()
+
+
+_SCRIPTS = (b"", *(b"\0" + random.Random(seed).randbytes(5) for seed in range(4)))
+_CONDITIONS = {"format": 1, "duration": "1h", "bandwidth": 1e9, "failing": ["vm:1"], "start": "2025-03-01T00:00:00Z"}
+_SIZED = {"node": "a", "maxcpu": 8, "maxmem": 2**35, "mem": 2**32, "cpu": 0.5, "hastate": "started"}
+_RESOURCES = [
+    _SIZED | {"type": "node", "status": "online"},
+    _SIZED | {"type": "node", "node": "b"},
+    _SIZED | {"type": "qemu", "vmid": 100, "status": "running", "tags": "a;crsd-pin-b", "name": "web", "lock": ""},
+    _SIZED | {"type": "lxc", "id": "lxc/101", "status": "stopped", "template": 0, "uptime": 5},
+]
 _CLUSTER = {
     "nodes": [{"name": "a", "maxcpu": 8, "maxmem": "32GiB", "cpu": 7.5}, {"name": "b", "maxcpu": 8, "maxmem": 2**35}],
     "guests": [
@@ -122,6 +259,27 @@ TARGETS = {
         b'time;id;cpu;mem;memhost\r\n2024-01-01T00:00:00Z;"vm:2";1,5;1.000;\r\n',
     ),
     cluster_file: (json.dumps(_CLUSTER).encode(), b'[[nodes]]\nname = "a"\nmaxcpu = 1\nmaxmem = "1GiB"\n'),
+    cluster_values: _SCRIPTS,
+    resources: (*_SCRIPTS, json.dumps(_RESOURCES).encode()),
+    scenario: (*_SCRIPTS, json.dumps(_CONDITIONS).encode()),
+    stored_ledger: (*_SCRIPTS, b'{"v":1}'),
+    stored_history: _SCRIPTS,
+    option: (b"4", b"8GiB", b"95%", b"17179869184"),
+    guest_config: (
+        b"cpu: host,flags=+aes\nscsi0: local-lvm:vm-100-disk-0,size=32G\nide2: local:iso/a.iso,media=cdrom\n"
+        b"net0: virtio=BC:24:11:00:00:01,bridge=vmbr0,tag=5\nhostpci0: 0000:01:00\ntags: a;b\nmemory: 2048\ncores: 2\n"
+        b"numa0: cpus=0-1,hostnodes=0-1\naffinity: 0-3\nmachine: pc-q35-8.1\nhugepages: 2\nusb0: host=1-2\nsockets: 1",
+        b"rootfs: tank:subvol-100-disk-0,size=8G\nmp0: /srv,mp=/srv,shared=1\narch: amd64\ndev0: /dev/null",
+    ),
+    ha_files: (
+        b"vm: 100\n\tgroup g\n\nvm: 101\n\tstate started\n\0group: g\n\tnodes a:2,b\n\trestricted 1\n\0"
+        b"resource-affinity: s\n\taffinity negative\n\tresources vm:100,vm:101\n",
+    ),
+    domain_xml: (
+        b"<domain><memory>1048576</memory><vcpu current='1'>2</vcpu><cpu mode='custom'><model>qemu64</model></cpu>"
+        b"<metadata><t:tags xmlns:t='urn:crsd:tags:1'>a;b</t:tags></metadata><os><nvram>/n</nvram></os><devices>"
+        b"<disk type='file'><source file='/d'/><target dev='vda'/></disk><hostdev type='pci'/></devices></domain>",
+    ),
     configuration: (
         b'[mqtt]\nbrokers = ["mqtts://[::1]:8883"]\n[agent]\nlisten = "127.0.0.1:9741"\n'
         b'[limits]\nblackout = ["Mon-Fri 01:00-04:00"]\ntimezone = "UTC"\n[leader.etcd]\nendpoints = ["http://e:1"]\n',

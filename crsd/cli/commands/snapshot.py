@@ -1,14 +1,13 @@
 """`crsd snapshot`: the live cluster as a cluster file, or with its history as a scenario."""
 
 import json
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from crsd.cli.common import ConfigOption, JsonOption, print_json, settings_from
+from crsd.cli.common import ConfigOption, JsonOption, print_json, print_warning, settings_from
 from crsd.model.errors import InputError, UnavailableError
 from crsd.model.text import count, printable
 
@@ -91,4 +90,4 @@ def _save(folder: Path, cluster: "Cluster", history: Iterator["Series"], warning
 
 def _warn(warnings: Sequence[str]) -> None:
     for warning in warnings:
-        print(f"Warning: {printable(warning)}", file=sys.stderr)
+        print_warning(warning)

@@ -4,14 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal
 
 from crsd.model.cluster import Automation, Guest, Rule
 from crsd.model.errors import nearest, suggest
 from crsd.model.moves import Reason, Refusal
 from crsd.model.needs import RISKS
-from crsd.model.text import listed
+from crsd.model.text import listed, split_list
 
+_MOST_HINTS = 20
+"""Finding the nearest name is slow, so only this many warnings of a kind get one."""
+_MEANT_FOR_US = re.compile(r"\W*(?:crsd[\W_]|plb[-_])", re.IGNORECASE)
 _NEVER = re.compile(r"crsd-never|plb_ignore.*")
 _DRAIN_ONLY = "crsd-drain-only"
 _PIN = re.compile(r"(?:crsd-pin-|plb_pin_)(.+)", re.IGNORECASE)
@@ -63,10 +67,8 @@ class _TagReader:
 
     def read(self, guest: Guest) -> None:
         pins = {}
-        for written in sorted(guest.tags):
+        for written in sorted({tag for text in guest.tags for tag in _our_tags(text)}):
             tag = written.casefold()
-            if not tag.startswith(("crsd-", "crsd_", "plb_")):
-                continue
             if _NEVER.fullmatch(tag) or tag == _DRAIN_ONLY:
                 level: Automation = "drain-only" if tag == _DRAIN_ONLY else "never"
                 self._found.automation.append((guest.sid, level, f"tag {written}"))
@@ -100,12 +102,19 @@ class _TagReader:
             found.rules.append(Rule("nodes", tuple(sids), nodes={node: 0 for _, node in tags}, name=name))
         for (kind, _), members in sorted(self._groups.items()):
             found.rules.append(Rule(kind, tuple(sid for sid, _ in members), name=f"tag {members[0][1]}"))
-        for node, sids in self._unknown_nodes.items():
-            hint = nearest(node, self._nodes)
+        for number, (node, sids) in enumerate(self._unknown_nodes.items()):
+            hint = nearest(node, self._nodes) if number < _MOST_HINTS else ""
             found.warnings.append(f"a tag pins {listed(sids)} in place by naming the unknown node {node!r}{hint}")
-        for tag, sid in self._unknown_tags.items():
-            found.warnings.append(f"{sid} has the tag {tag!r}, which means nothing to crsd{suggest(tag, _FORMS)}")
+        for number, (tag, sid) in enumerate(self._unknown_tags.items()):
+            hint = suggest(tag, _FORMS) if number < _MOST_HINTS else ""
+            found.warnings.append(f"{sid} has the tag {tag!r}, which means nothing to crsd{hint}")
         return found
+
+
+@lru_cache(maxsize=4096)
+def _our_tags(text: str) -> tuple[str, ...]:
+    """The tags in a text that speak to a balancer. A program may hand over several as one."""
+    return tuple(filter(_MEANT_FOR_US.match, split_list(text)))
 
 
 def _group(tag: str) -> tuple[_GroupType, str] | None:

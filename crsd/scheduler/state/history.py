@@ -4,11 +4,11 @@ import json
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from crsd.model.cluster import Cluster
 from crsd.model.errors import InputError
@@ -17,7 +17,7 @@ from crsd.model.series import COARSE_S, FINE_S, NODE_PREFIX, Series
 from crsd.model.units import GIB
 from crsd.scheduler.state.arrays import Reals
 from crsd.scheduler.state.averages import ROUND_S, SETTLED_ROUNDS, CpuNoise, SlotMean
-from crsd.scheduler.state.ring import Ring
+from crsd.scheduler.state.ring import EMPTY, Ring
 
 FORMAT = 1
 HOUR_S = 3600
@@ -34,12 +34,15 @@ class Moments(NamedTuple):
     """[id] The cores by which the newest value lies above the mean of the last few rounds."""
 
 
+_Number = Annotated[int, Field(ge=EMPTY, lt=2**40)]
+
+
 class _Header(BaseModel):
     format: int
     ids: list[str | None]
-    absent: list[int]
-    numbers: tuple[list[int], list[int]]
-    clock_s: float | None
+    absent: list[Annotated[int, Field(ge=0, lt=2**62)]]
+    numbers: tuple[list[_Number], list[_Number]]
+    clock_s: Annotated[float, Field(gt=-1e15, lt=1e15)] | None
 
 
 class History:

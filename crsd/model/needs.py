@@ -30,6 +30,8 @@ class NeedKind(NamedTuple):
     """It binds a migration, but not a fresh start."""
     counted: bool = False
     """Its name is a number, and any offer of at least as many will do."""
+    lacking_risk: Risk | None = None
+    """The risk on a target that lacks it, if the guest would still run there."""
 
 
 NEED_KINDS = {
@@ -40,6 +42,11 @@ NEED_KINDS = {
     "numa-nodes": NeedKind("{} NUMA nodes", "change the guest's binding to host NUMA nodes", counted=True),
     "machine": NeedKind("the machine version {}", "upgrade the target first", live_only=True),
     "network": NeedKind("the network {}", "set it up there", unseen_risk="network"),
+    "interface": NeedKind("the bridge or interface {}", "set it up there", unseen_risk="network"),
+    "uplink": NeedKind("a port to other nodes on {}", "give it one there", "network", lacking_risk="network"),
+    "filter": NeedKind("the network filter {}", "define it there"),
+    "secret": NeedKind("the secret {}", "define it there"),
+    "hypervisor": NeedKind("the hypervisor {}", "turn it on there"),
     "storage": NeedKind("the storage {}", "make it available there"),
     "file": NeedKind("the file {}", "put the file on shared storage", unseen_risk="file"),
     "device": NeedKind("the device {}", "provide it there, or take it from the guest"),
@@ -82,7 +89,7 @@ def mismatches(guest: Guest, source: Node, target: Node) -> Iterator[Mismatch]:
         if kind_name in target.unseen:
             objection = Objection(f"crsd cannot see whether the target has {thing}", kind.fix, kind.unseen_risk)
         else:
-            objection = Objection(f"the target lacks {thing}", kind.fix)
+            objection = Objection(f"the target lacks {thing}", kind.fix, kind.lacking_risk or "")
         yield Mismatch(objection, live_only=kind.live_only)
 
 
@@ -141,6 +148,9 @@ def _cpu_mismatches(guest: Guest, source: Node, target: Node) -> Iterator[Mismat
     elif other_vendor:
         cause = f"it uses its host's {source.cpu_vendor} CPU, and the target has {target.cpu_vendor}"
         yield Mismatch(Objection(cause, _SAME_CPU), Reason.CPU_VENDOR, live_only=True)
+    elif guest.cpu_model == "host-model" and any(need.startswith("cpu-") for need in guest.needs):
+        # libvirt has fixed its features as it started, and they are among its needs.
+        return
     elif guest.migrates_live and source.offers is not None and target.offers is not None:
         flags = [_by_kind(node.offers or ()).get("cpu-flag", frozenset()) for node in (source, target)]
         if lost := sorted(flags[0] - flags[1]):

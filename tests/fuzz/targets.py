@@ -201,7 +201,7 @@ def _record(history, start_s):
 def stored_history(data):
     """A history whose header is altered under a good checksum is refused, or works."""
     header, *rest = _record(History(), 1.8e9).dump()
-    whole = json.loads(header[4:])
+    whole = json.loads(header[4:]) | {"as_written": None}
     # The unused slots and columns would take nearly all of the changes.
     part = whole | {key: whole[key][:5] for key in ("ids", "absent")} | {"numbers": [n[:5] for n in whole["numbers"]]}
     part = altered(part, data)

@@ -43,6 +43,8 @@ class _Header(BaseModel):
     absent: list[Annotated[int, Field(ge=0, lt=2**62)]]
     numbers: tuple[list[_Number], list[_Number]]
     clock_s: Annotated[float, Field(gt=-1e15, lt=1e15)] | None
+    as_written: tuple[list[_Number], list[_Number]] | None = None
+    """The first release neither writes nor reads this."""
 
 
 class History:
@@ -119,6 +121,11 @@ class History:
         return Series(id, order, tuple(points[t][0] for t in order), tuple(points[t][1] * GIB for t in order))
 
     @property
+    def recorded_s(self) -> float | None:
+        """The Unix time at which its newest slot was opened."""
+        return self._clock_s
+
+    @property
     def span_s(self) -> float:
         """How much of the past week it covers."""
         return float(max(len(ring.rows(self._week_ago_s)) * ring.step_s for ring in self._open))
@@ -140,6 +147,7 @@ class History:
             ids[column] = id
         numbers = (self._fine.numbers.tolist(), self._coarse.numbers.tolist())
         header = _Header(format=FORMAT, ids=ids, absent=self._absent.tolist(), numbers=numbers, clock_s=self._clock_s)
+        header.as_written = (self._fine.as_written.tolist(), self._coarse.as_written.tolist())
         yield _seal(json.dumps(header.model_dump()).encode(), 0)
         for place, (ring, rows) in enumerate(self._chunks(), 1):
             yield _seal(ring.values[rows].astype("<f2").tobytes(), place)
@@ -163,6 +171,7 @@ class History:
         history._clock_s = header.clock_s
         history._most_present = len(history._columns)
         history._fine.numbers[:], history._coarse.numbers[:] = header.numbers
+        history._fine.as_written[:], history._coarse.as_written[:] = header.as_written or header.numbers
         for place, content in zip_longest(history._chunks(), contents):
             if place is None or content is None:
                 raise ValueError("the history has the wrong number of chunks")
@@ -190,6 +199,8 @@ class History:
         for ring, mean in self._open.items():
             if self._clock_s is not None and wall_s // ring.step_s != self._clock_s // ring.step_s:
                 mean.close(ring, self._clock_s)
+            if self._clock_s is not None and wall_s - self._clock_s > 2 * FINE_S:
+                ring.restore(wall_s, wall_s - self._clock_s, wall_s - WEEK_S)
             if ring.numbers.max() > wall_s // ring.step_s:
                 ring.rewind(wall_s)
         self._forget_departed()

@@ -18,6 +18,8 @@ class Ring:
         self.step_s = step_s
         self.numbers = np.full(slots, EMPTY)
         """[row] The start of its slot, in steps since 1970."""
+        self.as_written = self.numbers.copy()
+        """[row] Its number before any `rewind`."""
         self.values = np.empty((slots, 2, 0), np.float16)
         """[row, resource, column]"""
 
@@ -37,7 +39,8 @@ class Ring:
         for number in numbers[~np.isin(numbers, self.numbers)][::-1]:
             oldest = self.numbers.argmin()
             if number > self.numbers[oldest]:
-                self.numbers[oldest], self.values[oldest] = number, np.nan
+                self.numbers[oldest] = self.as_written[oldest] = number
+                self.values[oldest] = np.nan
         _, rows, kept = np.intersect1d(self.numbers, numbers, return_indices=True)
         old = self.values[rows, :, columns]
         self.values[rows, :, columns] = np.where(np.isnan(old), stats[kept].clip(-LARGEST, LARGEST), old)
@@ -47,3 +50,17 @@ class Ring:
         limit = int(now_s // self.step_s)
         for row in self.rows()[::-1]:
             limit = self.numbers[row] = min(self.numbers[row], limit - 1)
+
+    def restore(self, now_s: float, jump_s: float, since_s: float) -> None:
+        """After the clock went forward: undo a `rewind` that this jump makes up for. Later slots stay later.
+
+        A slot gets its date back if that is past again, and either the jump was as long as the slot was moved, or
+        the slot would be out of use, before `since_s`. A mere pause in recording thus moves nothing.
+        """
+        rows = self.rows()
+        numbers, written = self.numbers[rows], self.as_written[rows]
+        is_made_up_for = (written - numbers <= jump_s / self.step_s + 2) | (numbers < since_s / self.step_s)
+        due = (numbers < written) & (written <= now_s // self.step_s) & is_made_up_for
+        if due.any():
+            places = np.arange(len(rows))
+            self.numbers[rows] = np.maximum.accumulate(np.where(due, written, numbers) - places) + places

@@ -109,6 +109,42 @@ def test_a_clock_that_goes_back_keeps_the_past_in_order():
     assert series.times[-1] < START - 29 * DAY
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("wrong_for_s", [10, 2 * HOUR])
+@pytest.mark.parametrize(
+    "errors_s",
+    [
+        [-START],
+        [-3000 * DAY],
+        [-2 * DAY],
+        [-HOUR],
+        [HOUR],
+        [2 * DAY],
+        [3000 * DAY],
+        [-START, -900 * DAY],
+        [99 * DAY, -START],
+    ],
+)
+def test_a_wrong_clock_and_its_correction_leave_the_history_where_it_was(errors_s, wrong_for_s, restarts):
+    history = feed(History(), cluster(1), START, 3 * DAY, 900)
+    now_s = START + 3 * DAY
+    for error_s in (*errors_s, 0):
+        history = History.load(history.dump()) if restarts else history
+        feed(history, cluster(2), now_s + error_s, wrong_for_s)
+        now_s += wrong_for_s
+    series = history.series("vm:1")
+    assert series.times[0] == pytest.approx(START, abs=1800)
+    assert series.times[-1] < now_s
+    assert series.cpu.count(1) >= 3 * 96 - 6
+    assert list(series.cpu) == sorted(series.cpu)
+
+
+def test_a_pause_after_a_corrected_clock_moves_nothing():
+    history = feed(feed(History(), cluster(1), START + 2 * DAY, DAY), cluster(2), START + DAY, 3 * DAY)
+    before = history.series("vm:1").times[:300]
+    assert feed(history, cluster(3), START + 4 * DAY + HOUR, HOUR).series("vm:1").times[:300] == before
+
+
 def test_backfill_fills_only_what_was_not_recorded():
     history = feed(History(), cluster(1), START, 2 * HOUR)
     times = tuple(range(START - 9 * DAY, START + DAY, 1800))

@@ -4,6 +4,9 @@ The names in `__all__` are the public Python API. Each is imported on first use,
 load no more than they need.
 """
 
+from crsd import startup as _startup  # noqa: F401
+
+# isort: split
 from importlib import import_module
 from typing import TYPE_CHECKING
 

@@ -5,6 +5,7 @@ import contextlib
 import fcntl
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -29,8 +30,8 @@ NOTIFY_EVERY_S = 1.0
 
 def run_process(kind: Kind, make: Callable[[Settings], Daemon], config: Path | None) -> None:
     """Run until SIGTERM or SIGINT."""
-    # A reload that comes before the loop runs would otherwise end the process.
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    # Every thread inherits this, so a SIGHUP waits for `_receive_reloads`, and ends the process at no moment.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
     warnings = list[str]()
     with warnings_to(warnings.append):
         settings = load_settings(config)
@@ -67,7 +68,13 @@ async def _run(daemon: Daemon, config: Path | None) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
-    loop.add_signal_handler(signal.SIGHUP, _reload, daemon, config)
+
+    def reload() -> None:
+        if not stop.is_set():
+            with warnings_to(_log_warning):
+                _reload(daemon, config)
+
+    threading.Thread(target=_receive_reloads, args=(loop, reload), daemon=True).start()
     notify_s = now()
 
     def on_tick() -> None:
@@ -82,6 +89,14 @@ async def _run(daemon: Daemon, config: Path | None) -> None:
     stopping.add_done_callback(lambda _: notify(STOPPING=1))
     await daemon.run(stop, on_tick)
     daemon.log.info(f"{daemon.kind} stopped")
+
+
+def _receive_reloads(loop: asyncio.AbstractEventLoop, reload: Callable[[], None]) -> None:
+    """A handler of the loop's would give way to the default one, which ends the process, when the loop closes."""
+    with contextlib.suppress(RuntimeError):
+        while True:
+            signal.sigwait({signal.SIGHUP})
+            loop.call_soon_threadsafe(reload)
 
 
 def _reload(daemon: Daemon, config: Path | None) -> None:

@@ -73,9 +73,18 @@ class Job:
 
     name: str
     run: Callable[[], object]
+    read_only: bool = False
+    """Nothing needs what it changes, so it may run on a copy taken between two jobs, while later ones go ahead."""
 
 
-Action = Envelope | LogLine | Save | Migrate | SendHistory | SwitchBroker | AskEtcd | Job
+@dataclass(frozen=True, slots=True)
+class DropJob:
+    """Nobody waits for this read-only job: stop it. There is no need to call `job_done`."""
+
+    job: Job
+
+
+Action = Envelope | LogLine | Save | Migrate | SendHistory | SwitchBroker | AskEtcd | Job | DropJob
 
 
 class Outbox:

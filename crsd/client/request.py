@@ -3,7 +3,7 @@
 import itertools
 
 from crsd.model.errors import InputError, UnavailableError
-from crsd.protocol.operator import FIRST_VERBS, ORDERS, TICKET_S, Reply, Request
+from crsd.protocol.operator import FIRST_VERBS, ORDERS, STILL_WAITING_S, TICKET_S, Reply, Request
 
 ANSWER_S = 4.0
 """How long a leader may take to show that it has the request."""
@@ -30,7 +30,9 @@ class PendingRequest:
         self._asked: set[str] = set()
         self._tries = itertools.count()
         self._ticket: str | None = None
-        self._order_sent = self._working = False
+        self._order_sent = False
+        self._working = ""
+        """The id that the leader works on."""
         self._repeat_s = now_s
         self._deadline_s = now_s + ANSWER_S
 
@@ -42,8 +44,11 @@ class PendingRequest:
                     "the leader fell silent. It may have taken the order, but cannot do so later: see `crsd status`"
                 )
             raise UnavailableError("the leader fell silent") if self._working else NoLeaderError("no leader answers")
-        if self._working or now_s < self._repeat_s:
+        if now_s < self._repeat_s or (self._working and self._is_order):
             return None
+        if self._working:
+            self._repeat_s = now_s + STILL_WAITING_S
+            return self._question(self._working)
         self._repeat_s = now_s + REPEAT_S
         if self._ticket:
             self._asked = {self._request.id}
@@ -52,7 +57,10 @@ class PendingRequest:
         # The leader answers each id once, so every new try has its own.
         key = f"{self._request.id}-{next(self._tries)}"
         self._asked.add(key)
-        return Request(id=key, verb="ticket") if self._needs_ticket else self._request.model_copy(update={"id": key})
+        return Request(id=key, verb="ticket") if self._needs_ticket else self._question(key)
+
+    def _question(self, key: str) -> Request:
+        return self._request.model_copy(update={"id": key, "repeats": True})
 
     def receive(self, reply: Reply, now_s: float) -> Reply | None:
         """The final answer, if this is it."""
@@ -65,7 +73,7 @@ class PendingRequest:
         if reply.state == "later":
             self._deadline_s = max(self._deadline_s, now_s + ANSWER_S)
         elif reply.state == "working":
-            self._working = True
+            self._working = self._working or reply.id
             self._deadline_s = now_s + max(self._work_s, ANSWER_S)
         elif reply.ticket:
             self._receive_ticket(reply, now_s)

@@ -1,6 +1,7 @@
-"""The leader process: a candidate's state machine, with its slow jobs on a thread beside it."""
+"""The leader process: a candidate's state machine, with its slow jobs on a thread and its questions in workers."""
 
 import asyncio
+import contextlib
 import itertools
 import math
 import random
@@ -10,16 +11,18 @@ from functools import partial
 
 from prometheus_client import Metric
 
-from crsd.actions import Action, AskEtcd, Job
+from crsd.actions import Action, AskEtcd, DropJob, Job
 from crsd.daemon.metrics.common import daemon_metrics
 from crsd.daemon.metrics.leader import leader_metrics, round_histogram
 from crsd.daemon.shell import Daemon
 from crsd.daemon.store import Store
 from crsd.daemon.threads import aside
+from crsd.daemon.worker import Worker
 from crsd.leader.candidate import Leader
 from crsd.model.errors import InputError, UnavailableError
+from crsd.model.units import show_duration
 from crsd.protocol.ledger import Ledger
-from crsd.scheduler.state.history import History
+from crsd.scheduler.state.history import WEEK_S, History
 from crsd.settings.schema import Settings
 from crsd.transport.clock import now
 from crsd.transport.etcd import Etcd
@@ -28,6 +31,9 @@ SAVE_HISTORY_EVERY_S = 900.0
 MUTE_S = 60.0
 MAX_ETCD_CALLS = 4
 FINISH_S = 30.0
+MAX_WORKERS = 2
+"""Each can grow to the leader's own size. The second keeps a long plan from holding up a short question."""
+CLOCK_JUMP_S = 60.0
 
 
 class LeaderDaemon(Daemon):
@@ -47,24 +53,32 @@ class LeaderDaemon(Daemon):
         self._rounds = round_histogram()
         self._turn = asyncio.Lock()
         self._job: asyncio.Future[object] | None = None
+        self._workers = asyncio.Semaphore(MAX_WORKERS)
+        self._dropped: dict[Job, asyncio.Event] = {}
+        """For each read-only job that has not ended."""
+        self._clock_offset_s = time.time() - now()
         self._muted: set[str] = set()
         self._unmute_s = math.inf
 
     def start(self) -> None:
+        self._check_history_date()
         for url in self.settings.mqtt.brokers:
             self.add_link([url], self._filters())
         self.spawn(self._keep_history())
 
     def tick(self) -> list[Action]:
         self._mute_floods()
+        self._watch_clock()
         return self.machine.tick(now(), time.time())
 
     async def finish(self) -> None:
         if self._etcd:
             await self._etcd.close()
         # The history must not be saved while a job is changing it.
-        if self._job is None or (await asyncio.wait([self._job], timeout=FINISH_S))[0]:
-            await asyncio.wait([aside(self._save_history)], timeout=FINISH_S)
+        if self._job and not (await asyncio.wait([self._job], timeout=FINISH_S))[0]:
+            self.log.warning("history not stored", why="a job did not end, so the last copy stays")
+        elif not (await asyncio.wait([aside(self._save_history)], timeout=FINISH_S))[0]:
+            self.log.warning("history not stored", why="the disk did not answer, so the last copy stays")
 
     def reconfigure(self, settings: Settings) -> None:
         self.machine.reconfigure(settings)
@@ -72,6 +86,11 @@ class LeaderDaemon(Daemon):
 
     def perform(self, action: Action) -> None:
         match action:
+            case Job(read_only=True):
+                self._dropped[action] = asyncio.Event()
+                self.spawn(self._run_until_dropped(action))
+            case DropJob(job) if job in self._dropped:
+                self._dropped[job].set()
             case Job():
                 self.spawn(self._run_job(action))
             case AskEtcd() if self._etcd and self._etcd_calls < MAX_ETCD_CALLS:
@@ -92,6 +111,54 @@ class LeaderDaemon(Daemon):
     async def _run_job(self, job: Job) -> None:
         result = await self._in_turn(job)
         self.handle(lambda: self.machine.job_done(job, result, now()))
+
+    async def _run_until_dropped(self, job: Job) -> None:
+        work = asyncio.create_task(self._in_worker(job))
+        dropped = asyncio.create_task(self._dropped[job].wait())
+        try:
+            await asyncio.wait([work, dropped], return_when=asyncio.FIRST_COMPLETED)
+            if work.done():
+                self.handle(lambda: self.machine.job_done(job, work.result(), now()))
+        finally:
+            del self._dropped[job]
+            work.cancel()
+            dropped.cancel()
+
+    async def _in_worker(self, job: Job) -> object:
+        async with self._workers:
+            try:
+                # The copy is taken between two jobs, when the history and the planner are whole.
+                async with self._turn:
+                    worker = Worker(job.run)
+            except OSError as error:
+                return UnavailableError(f"it cannot start a process: {error.strerror}")
+            with contextlib.closing(worker):
+                result = await worker.result()
+        if isinstance(result, Exception) and not isinstance(result, InputError | UnavailableError):
+            self.report_bug(result)
+        return result
+
+    def _check_history_date(self) -> None:
+        recorded_s = self.machine.balancer.history.recorded_s
+        if recorded_s is None:
+            return
+        age_s = time.time() - recorded_s
+        if age_s < -CLOCK_JUMP_S:
+            self.log.warning("the clock is behind the stored history, which is kept", by=show_duration(-age_s))
+        elif age_s > WEEK_S:
+            self.log.warning(
+                "the stored history is too old to use, unless the clock is wrong", age=show_duration(age_s)
+            )
+
+    def _watch_clock(self) -> None:
+        offset_s = time.time() - now()
+        jump_s = offset_s - self._clock_offset_s
+        self._clock_offset_s = offset_s
+        if abs(jump_s) > CLOCK_JUMP_S:
+            direction = "forward" if jump_s > 0 else "back"
+            self.log.warning(
+                "the clock jumped; the history is kept", direction=direction, by=show_duration(abs(jump_s))
+            )
 
     async def _keep_history(self) -> None:
         while True:

@@ -26,6 +26,9 @@ FIRST_VERBS = ("ticket", "status", "history", "explain", "snapshot", "plan", "pa
 TICKET_S = 3.0
 """An order is good only this long after its ticket, so one that was given up on cannot take effect later."""
 
+STILL_WAITING_S = 2.0
+"""How often an asker repeats a question that is being worked on."""
+
 
 class Request(Message):
     """A question, or an order with a ticket."""
@@ -41,6 +44,8 @@ class Request(Message):
     """For `plan`: false leaves the policy's moves out, which can take long."""
     after: Label = ""
     """For `history`: the last id already received."""
+    repeats: bool = False
+    """The asker repeats this question, under the same id, for as long as it waits. The first release does not."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""The table of questions that take long to answer. They run as jobs, as the rounds do."""
+"""The table of questions that take long to answer. They run as read-only jobs, beside the rounds."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Mapping

@@ -10,16 +10,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-from crsd.actions import Outbox
+from crsd.actions import Job, Outbox
 from crsd.leader.balancer import Balancer
 from crsd.leader.jobs import Jobs
 from crsd.leader.ledger.replica import Replica
 from crsd.leader.requests.orders import ORDER_TABLE
 from crsd.leader.requests.questions import QUESTION_TABLE, QuestionInput
-from crsd.model.errors import InputError
+from crsd.model.errors import InputError, UnavailableError
+from crsd.model.units import show_duration
 from crsd.protocol.base import Term
 from crsd.protocol.ledger import Version
-from crsd.protocol.operator import TICKET_S, VERBS, Reply, Request, Status
+from crsd.protocol.operator import STILL_WAITING_S, TICKET_S, VERBS, Reply, Request, Status
 from crsd.protocol.timing import nonce
 from crsd.settings.schema import LEADER_PREFIX
 from crsd.version import VERSION
@@ -27,6 +28,9 @@ from crsd.version import VERSION
 MAX_REMEMBERED = 1000
 MAX_QUESTIONS = 8
 PROGRESS_EVERY_S = 5.0
+GONE_AFTER_S = 5 * STILL_WAITING_S
+LONGEST_QUESTION_S = 3600.0
+"""For an asker who gives no sign of life, and may be long gone."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +52,13 @@ class _Accepted:
     deadline_s: float
 
 
+@dataclass(slots=True)
+class _InProgress:
+    job: Job
+    tell_s: float
+    """When the asker is next told that the work goes on."""
+
+
 class RequestServer:
     """One server serves one term."""
 
@@ -62,11 +73,13 @@ class RequestServer:
         self._seen: dict[tuple[str, str], None] = {}
         self._tickets: dict[tuple[str, str | None], float] = {}
         self._accepted: list[_Accepted] = []
-        self._in_progress: dict[tuple[str, str], float] = {}
-        """The questions being worked on, and when each asker is next told so."""
+        self._in_progress: dict[tuple[str, str], _InProgress] = {}
 
     def receive(self, incoming: Incoming, *, ready: bool) -> None:
         request = incoming.request
+        if work := self._in_progress.get((incoming.operator, request.id)):
+            self._want(work.job, incoming)
+            return
         if (incoming.operator, request.id) in self._seen:
             return
         self._seen[incoming.operator, request.id] = None
@@ -123,9 +136,10 @@ class RequestServer:
 
     def advance(self, now_s: float) -> None:
         """Acknowledge the orders that are now stored everywhere, and show those who wait that we are alive."""
-        for (operator, key), due_s in self._in_progress.items():
-            if now_s >= due_s:
-                self._in_progress[operator, key] = now_s + PROGRESS_EVERY_S
+        self._jobs.drop_unwanted(now_s)
+        for (operator, key), work in self._in_progress.items():
+            if now_s >= work.tell_s:
+                work.tell_s = now_s + PROGRESS_EVERY_S
                 self._reply(operator, Reply(id=key, state="working"))
         for order in list(self._accepted):
             lacking = self._replica.lacking(order.version, now_s)
@@ -144,17 +158,26 @@ class RequestServer:
 
         def done(result: Reply | Exception, _now_s: float) -> None:
             self._in_progress.pop((operator, question.id), None)
-            if isinstance(result, InputError):
-                result = Reply(id=question.id, state="invalid", text=str(result))
-            elif isinstance(result, Exception):
-                result = Reply(id=question.id, state="failed", text=f"the leader could not answer: {result!r}")
-            self._reply(operator, result)
+            if isinstance(result, TimeoutError) and question.repeats:
+                # An asker who was only held up repeats the question, and the work begins anew.
+                self._seen.pop((operator, question.id), None)
+                self._out.log(
+                    "info", "question dropped, since its asker has gone", operator=operator, verb=question.verb
+                )
+            else:
+                self._reply(operator, _failure(question, result) if isinstance(result, Exception) else result)
 
         round_input = self._balancer.round_input(incoming.now_s, incoming.wall_s)
         given = QuestionInput(self._balancer, round_input, self._balancer.writer.ledger.records)
-        self._in_progress[operator, question.id] = incoming.now_s + PROGRESS_EVERY_S
-        self._jobs.start("question", partial(QUESTION_TABLE[question.verb], question, given), done)
+        job = self._jobs.start(
+            "question", partial(QUESTION_TABLE[question.verb], question, given), done, read_only=True
+        )
+        self._in_progress[operator, question.id] = _InProgress(job, incoming.now_s + PROGRESS_EVERY_S)
+        self._want(job, incoming)
         return Reply(id=question.id, state="working")
+
+    def _want(self, job: Job, incoming: Incoming) -> None:
+        self._jobs.want(job, incoming.now_s + (GONE_AFTER_S if incoming.request.repeats else LONGEST_QUESTION_S))
 
     def _reply(self, operator: str, reply: Reply) -> None:
         session = reply.id.partition("-")[0]
@@ -167,6 +190,15 @@ class RequestServer:
         **dict.fromkeys(QUESTION_TABLE, _question),
         **dict.fromkeys(ORDER_TABLE, _order),
     }
+
+
+def _failure(question: Request, error: Exception) -> Reply:
+    if isinstance(error, InputError):
+        return Reply(id=question.id, state="invalid", text=str(error))
+    why = str(error) if isinstance(error, UnavailableError) else repr(error)
+    if isinstance(error, TimeoutError):
+        why = f"it gave up after {show_duration(LONGEST_QUESTION_S)}"
+    return Reply(id=question.id, state="failed", text=f"the leader could not answer: {why}")
 
 
 def _machines(candidates: list[str]) -> str:

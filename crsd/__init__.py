@@ -15,6 +15,7 @@ from crsd.version import VERSION as __version__
 if TYPE_CHECKING:
     from crsd.files.cluster_file import dump_cluster, load_cluster, parse_cluster
     from crsd.model.cluster import Cluster, Guest, Node, Rule
+    from crsd.model.doubts import InputWarning
     from crsd.model.errors import InputError
     from crsd.model.moves import Move, NodeLoad, Plan, Reason, Refusal, Skipped, Work
     from crsd.model.resources import Use
@@ -35,6 +36,7 @@ else:
 
 _MODULES = (
     "model.errors",
+    "model.doubts",
     "model.moves",
     "model.resources",
     "model.cluster",
@@ -47,9 +49,9 @@ _MODULES = (
 """Where the public names are found, the lightest first."""
 
 __all__ = [
-    "Cluster", "Guest", "InputError", "Move", "Node", "NodeLoad", "Placement", "Plan", "Reason", "Refusal", "Rule",
-    "Settings", "Skipped", "UsageModel", "Use", "Work", "__version__", "dump_cluster", "load_cluster",
-    "load_settings", "parse_cluster", "parse_settings", "place", "plan", "rank_nodes",
+    "Cluster", "Guest", "InputError", "InputWarning", "Move", "Node", "NodeLoad", "Placement", "Plan", "Reason",
+    "Refusal", "Rule", "Settings", "Skipped", "UsageModel", "Use", "Work", "__version__", "dump_cluster",
+    "load_cluster", "load_settings", "parse_cluster", "parse_settings", "place", "plan", "rank_nodes",
 ]  # fmt: skip
 
 

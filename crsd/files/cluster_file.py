@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 from crsd.files.documents import read_document, validate
 from crsd.files.plausible import doubt_cluster
 from crsd.files.validation import Count, Format, shown
-from crsd.files.writable import has_size, writable
+from crsd.files.writable import has_size
 from crsd.model.cluster import Cluster, Guest, Label, Name, Node, Objection, Rule, Stranding
 from crsd.model.doubts import Doubts
 from crsd.model.errors import InputError, suggest_or_list
@@ -257,7 +257,6 @@ def load_cluster(path: str | Path) -> Cluster:
 
 def dump_cluster(cluster: Cluster) -> dict[str, Any]:
     """A cluster as a cluster file's data, without the keys that hold their default. `parse_cluster` undoes it."""
-    cluster = writable(cluster)
     return {
         "format": FORMAT,
         "nodes": _entries(Node, cluster.nodes, _SIZE),

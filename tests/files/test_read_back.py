@@ -10,10 +10,11 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from crsd.files.cluster_file import dump_cluster, load_cluster
+from crsd.files.cluster_file import dump_cluster, load_cluster, parse_cluster
 from crsd.files.scenario import load_scenario, trace_ids, write_scenario
 from crsd.files.writable import has_size, writable
 from crsd.model.cluster import Cluster, Guest, GuestState, Node, NodeState, Objection, Rule, Stranding
+from crsd.model.errors import InputError
 from crsd.model.series import Series
 from crsd.model.units import GIB, parse_duration, parse_size, show_duration, show_size
 from crsd.scheduler.state.history import History
@@ -64,12 +65,17 @@ def clusters(draw):
 @given(clusters())
 def test_a_snapshot_is_a_cluster_file(cluster):
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "c.json").write_text(json.dumps(dump_cluster(cluster)))
+        Path(folder, "c.json").write_text(json.dumps(dump_cluster(writable(cluster))))
         read = load_cluster(Path(folder, "c.json"))
     assert read == writable(cluster) == writable(read)
     assert [replace(one, migrating_to=None, lock="") for one in read.guests] == [
         replace(one, migrating_to=None) for one in cluster.guests
     ]
+
+
+def test_dumping_alone_hides_no_mistake_of_a_program():
+    with pytest.raises(InputError, match="there is no node 'b'"):
+        parse_cluster(dump_cluster(Cluster((Node("a", 1, GIB),), (Guest("vm:1", "b"),))))
 
 
 @SOME

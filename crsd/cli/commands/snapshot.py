@@ -61,11 +61,12 @@ def _output(
     cluster: "Cluster", history: Iterator["Series"], warnings: list[str], folder: Path | None, as_json: bool
 ) -> None:
     from crsd.files.cluster_file import dump_cluster
+    from crsd.files.writable import writable
     from crsd.model.units import show_duration
 
     _warn(warnings)
     if folder is None:
-        print(json.dumps(dump_cluster(cluster), indent=None if as_json else 2))
+        print(json.dumps(dump_cluster(writable(cluster)), indent=None if as_json else 2))
         return
     saved = _save(folder, cluster, history, warnings)
     _warn(saved.warnings[len(warnings) :])

@@ -6,7 +6,8 @@ A node's cost has three parts, each convex and weighted by the node's size:
 - a gentle square of each share, which spreads guests that peak together;
 - a square of how far its expected load lies outside a band around the cluster's, which fills an empty node.
 
-A move changes the cost of its two nodes only, and its reverse changes it back by as much.
+A move changes the cost of its two nodes only, and its reverse changes it back by as much. A guest that swells on
+arrival weighs more on the target than on the source, in either direction.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,7 +20,7 @@ from crsd.model.cluster import Guest
 from crsd.model.series import NODE_PREFIX
 from crsd.model.units import GIB
 from crsd.scheduler.policies.steady.moments import CPU, MEMORY, WEEK_MOMENTS, moments_of
-from crsd.scheduler.state.arrays import Flags, Indices, Reals
+from crsd.scheduler.state.arrays import Flags, Floats, Indices, Reals
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.usage import UsageModel
 from crsd.settings.schema import SteadySettings
@@ -56,7 +57,8 @@ class CostModel:
         guests = [usage.guests[sid] for sid in sorted(usage.guests)]
         guests = [guest for guest in guests if guest.state == "running" and guest.node in self.place]
         self.row = {guest.sid: index for index, guest in enumerate(guests)}
-        self._measure(usage, guests, history if usage.usage == "dynamic" else History())
+        self._is_measured = usage.usage == "dynamic"
+        self._measure(usage, guests, history if self._is_measured else History())
         self.over: Flags = np.column_stack(settings.thresholds.exceeded(*self.shares[:, :, 0].T))
         """[node, resource] Whether it is overloaded now, by the policy's own estimate: in the configured view, and with
         the noise taken off."""
@@ -79,10 +81,10 @@ class CostModel:
 
         self._where = np.array([self.place[guest.node] for guest in guests], np.intp)
         self._arriving = [(self.place[g.migrating_to], self.row[g.sid]) for g in guests if g.migrating_to in self.place]
-        past = history.moments([*self.row, *(NODE_PREFIX + name for name in self.nodes)], WEEK_MOMENTS)
-        self.noise = float(np.square(past.noise).sum() / max(np.square(size[:, CPU]).sum(), 1e-9)) ** 0.5
+        earlier = history.moments([*self.row, *(NODE_PREFIX + name for name in self.nodes)], WEEK_MOMENTS)
+        self.noise = float(np.square(earlier.noise).sum() / max(np.square(size[:, CPU]).sum(), 1e-9)) ** 0.5
         """The share by which a node's CPU is off its mean of the last rounds, as a root mean square."""
-        stats, self._chances = moments_of(np.vstack([now, used - self._by_node(now)]), past)
+        stats, self._chances = moments_of(np.vstack([now, used - self._by_node(now)]), earlier)
         self._demand = stats[: len(guests)]
         own = stats[len(guests) :]
         own += _as_array((0, node.reserve) for node in nodes)[:, :, None]
@@ -142,6 +144,14 @@ class CostModel:
                 if guest.sid in self.row:
                     demand[index] += self._demand[self.row[guest.sid]]
         return demand
+
+    def on_arrival(self, demand: Reals, growth: Floats) -> Reals:
+        """What these demands come to on a target, where each takes so many bytes more than it frees."""
+        if not (self._is_measured and growth.any()):
+            return demand
+        grown = demand.copy()
+        grown[:, MEMORY] += growth[:, None] / GIB
+        return grown
 
     def change(self, nodes: Indices, demand: Reals) -> Reals:
         """How the expected cost of each of these nodes changes if it takes on the demand beside it."""

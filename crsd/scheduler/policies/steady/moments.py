@@ -14,12 +14,12 @@ FEWEST = 4
 CPU, MEMORY = 0, 1
 
 
-def moments_of(now: Reals, past: Moments) -> tuple[Reals, Reals]:
+def moments_of(now: Reals, earlier: Moments) -> tuple[Reals, Reals]:
     """Each id's demand as [id, resource, moment], the present first, and the chance of each moment.
 
     All stats of one moment are from the same time, so their sums show which guests peak together.
     """
-    hour, week, noise = past
+    hour, week, noise = earlier
     now[:, CPU] -= noise
     weights = [NOW_WEIGHT]
     for part, weight in ((hour, HOUR_WEIGHT), (week, WEEK_WEIGHT)):

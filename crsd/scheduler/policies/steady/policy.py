@@ -73,10 +73,11 @@ class SteadyPolicy:
         if work is Work.EVENNESS and eagerness == 1:
             return tuple(Verdict(target, _NO_OVERLOAD.detail, _NO_OVERLOAD) for target in targets)
         price = prices([unit], demand, work, cost_model, view.leader_state, eagerness)
-        added = cost_model.change(np.arange(len(cost_model.nodes)), demand.repeat(len(cost_model.nodes), axis=0))
-        worth = dict(
-            zip(cost_model.nodes, (-cost_model.change(np.array([source]), -demand) - added) / price, strict=True)
-        )
+        growth = sum(guest.arrival_size - guest.footprint for guest in unit)
+        arriving = cost_model.on_arrival(demand, np.array([growth], float))
+        relief = -cost_model.change(np.array([source]), -demand)
+        added = cost_model.change(np.arange(len(cost_model.nodes)), arriving.repeat(len(cost_model.nodes), axis=0))
+        worth = dict(zip(cost_model.nodes, (relief - added) / price, strict=True))
         return tuple(_verdict(target, worth.get(target, 0.0)) for target in targets)
 
     def _cost_model(self, view: PolicyView) -> CostModel:

@@ -48,11 +48,12 @@ class MoveSearch:
         self._home = self._place[options.source]
         self._units = np.flatnonzero(np.isin(self._home, sources, kind="table"))
         self._demand, self._price = self._demand_and_price(self._units)
+        self._arriving = self._on_arrival(self._units, self._demand)
         self._source = self._home[self._units]
         self._relief = -cost_model.change(self._source, -self._demand)
         self._hopeful = np.zeros(0, bool)
         if len(self._units):
-            self._hopeful = self._relief - self._price > cost_model.least_change_anywhere(self._demand)
+            self._hopeful = self._relief - self._price > cost_model.least_change_anywhere(self._arriving)
 
     def sources(self) -> list[int]:
         """The nodes off which a move may pay."""
@@ -65,7 +66,7 @@ class MoveSearch:
             return None
         open_ = self._place >= 0 if closed is None else (self._place >= 0) & ~closed[self._place]
         margin = self._relief[own] - self._price[own]
-        bounds = margin[:, None] - self._cost_model.least_change(self._demand[own])[:, self._place]
+        bounds = margin[:, None] - self._cost_model.least_change(self._arriving[own])[:, self._place]
         pairs = np.flatnonzero((bounds > 0) & self._options.allowed(self._units[own]) & open_)
         bounds = bounds.ravel()[pairs].round(DIGITS)
         best = -1
@@ -74,7 +75,7 @@ class MoveSearch:
             if not len(batch := _largest(bounds, BATCH, above=profit)):
                 break
             rows, columns = np.divmod(pairs[batch], len(self._place))
-            profits = margin[rows] - self._cost_model.change(self._place[columns], self._demand[own[rows]])
+            profits = margin[rows] - self._cost_model.change(self._place[columns], self._arriving[own[rows]])
             if (top := float(profits.round(DIGITS).max())) > profit:
                 best = int(pairs[batch[profits.round(DIGITS).argmax()]])
                 profit = top
@@ -100,6 +101,7 @@ class MoveSearch:
         coolness = -cost_model.least_change(self._demand[own].sum(axis=0, keepdims=True))[0, self._home[partners]]
         partners = partners[_largest(coolness, SWAP_PARTNERS)]
         demand, price = self._demand_and_price(partners)
+        coming_back = self._on_arrival(partners, demand)
         best = None
         for row in own[_largest(self._relief[own], SWAP_UNITS)]:
             unit = self._units[row : row + 1]
@@ -107,9 +109,10 @@ class MoveSearch:
             fits &= options.arrival_size[partners] <= options.room[column] + options.footprint[unit]
             if not len(some := np.flatnonzero(fits)):
                 continue
-            shift = self._demand[row] - demand[some]
+            on_source = coming_back[some] - self._demand[row]
+            on_target = self._arriving[row] - demand[some]
             targets = self._home[partners[some]]
-            gains = -cost_model.change(np.full(len(some), source), -shift) - cost_model.change(targets, shift)
+            gains = -cost_model.change(np.full(len(some), source), on_source) - cost_model.change(targets, on_target)
             both = SWAP_SURCHARGE * (self._price[row] + price[some])
             pick = (gains - both).round(DIGITS).argmax()
             sid = self._sid(unit[0])
@@ -125,6 +128,9 @@ class MoveSearch:
         groups = [self._options.units[unit] for unit in units.tolist()]
         demand = self._cost_model.demand(groups)
         return demand, prices(groups, demand, self._work, self._cost_model, self._leader_state, self._eagerness)
+
+    def _on_arrival(self, units: Indices, demand: Reals) -> Reals:
+        return self._cost_model.on_arrival(demand, self._options.arrival_size[units] - self._options.footprint[units])
 
     def _sid(self, unit: int) -> str:
         return self._options.units[unit][0].sid

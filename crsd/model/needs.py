@@ -115,9 +115,12 @@ def shortage(name: str, size: int) -> Objection:
 
 def refusal_for(objection: Objection, sid: str, target: str, reason: Reason = Reason.NOT_ALLOWED) -> Refusal:
     """An objection as the refusal of one move, with its cause and the way out."""
+    way_out = f"; {objection.fix}" if objection.fix else ""
     if not objection.risk:
-        way_out = f"; {objection.fix}" if objection.fix else ""
         return Refusal(reason, f"{sid} cannot go to {target}: {objection.cause}{way_out}")
+    if objection.risk not in RISKS:
+        unknown = f"this release does not know the risk {objection.risk!r}, and never takes it"
+        return Refusal(Reason.RISK, f"moving {sid} to {target} is risky: {objection.cause}{way_out}; {unknown}")
     ways_out = filter(None, (objection.fix, f"accept that with the tag crsd-accept-{objection.risk}"))
     detail = f"moving {sid} to {target} is risky: {objection.cause}; {', or '.join(ways_out)}"
     return Refusal(Reason.RISK, detail, "accept_risks")

@@ -7,6 +7,7 @@ import numpy as np
 from crsd.model.cluster import Guest
 from crsd.model.lookup import require_guest
 from crsd.model.moves import Explanation, Move, Reason, Refusal, Verdict, Work
+from crsd.model.needs import objections
 from crsd.model.text import listed
 from crsd.scheduler.constraints.barrier import PREFERENCES, BarrierKind
 from crsd.scheduler.constraints.overrides import Overrides
@@ -16,6 +17,7 @@ from crsd.scheduler.round import Round
 from crsd.scheduler.rules.describe import describe
 from crsd.scheduler.search.draft import Draft
 from crsd.scheduler.state.assignment import Assignment, Unit
+from crsd.scheduler.state.index import ClusterIndex
 from crsd.scheduler.strategies.violations import broken_rules
 
 
@@ -29,12 +31,17 @@ def explain(round_: Round, policy: Policy, sid: str) -> Explanation:
         return Explanation(sid, guest.node, f"{sid} is migrating to {guest.migrating_to}", refusal, (), rules)
 
     queue, idle = round_.queue(policy.propose(round_.view))
-    planned = ((move, why) for moves, why in [(queue.launched, None), *queue.deferred()] for move in moves)
-    move, why = next(((move, why) for move, why in planned if move.sid == sid), (None, None))
+    chains = [(tuple(queue.launched), None), *queue.deferred()]
+    planned = ((move, why) for moves, why in chains for move in moves if move.sid == sid)
+    move, why = next(planned, (None, None))
     stays = next((entry.refusal for entry in round_.skipped if entry.sid == sid), None)
 
     assignment = Assignment.at_present(index)
-    overrides = _overrides(round_, assignment, guest, move)
+    if move and not WORK_TABLE[move.work].by_policy:
+        sids = {mate.sid for mate in assignment.unit(sid, soft=True)}
+        overrides = Overrides.of(move, tuple(own for moves, _ in chains for own in moves if own.sid in sids))
+    else:
+        overrides = _overrides(round_, assignment, guest)
     unit = assignment.unit(sid, soft=not overrides.waived)
     verdicts = _verdicts(round_, policy, assignment, unit, guest, overrides)
     if move:
@@ -48,12 +55,10 @@ def explain(round_: Round, policy: Policy, sid: str) -> Explanation:
     return Explanation(sid, guest.node, f"{sid} stays on {guest.node}: {refusal}", refusal, verdicts, rules)
 
 
-def _overrides(round_: Round, assignment: Assignment, guest: Guest, move: Move | None) -> Overrides:
+def _overrides(round_: Round, assignment: Assignment, guest: Guest) -> Overrides:
     """The overrides of the most urgent work that concerns the guest."""
     gate = round_.gate
     draining = round_.gate.leader_state.draining
-    if move and not WORK_TABLE[move.work].by_policy:
-        return Overrides.of(move)
     if guest.node in draining:
         return Overrides(Work.DRAIN, draining[guest.node], PREFERENCES, risks=WORK_TABLE[Work.DRAIN].risks)
     unrepaired = any(entry.sid == guest.sid for entry in round_.skipped)
@@ -77,7 +82,8 @@ def _verdicts(
         if refusal := next((barrier.why(node) for barrier in barriers if barrier.closed[node]), stays):
             refused.append(Verdict(names[node], refusal.detail, refusal))
         else:
-            admitted[names[node]] = f"it fits: {names[node]} would be at CPU {cpu[node]:.0%}, memory {mem[node]:.0%}"
+            fits = f"it fits: {names[node]} would be at CPU {cpu[node]:.0%}, memory {mem[node]:.0%}"
+            admitted[names[node]] = "; ".join([fits, *_risks(gate.index, unit, node)])
 
     if not WORK_TABLE[overrides.work].by_policy or not admitted:
         return (*(Verdict(name, detail) for name, detail in admitted.items()), *refused)
@@ -86,6 +92,13 @@ def _verdicts(
     appraised = policy.appraise(round_.view, tuple(member.sid for member in unit), tuple(admitted))
     verdicts = [replace(verdict, detail=f"{admitted[verdict.target]}; {verdict.detail}") for verdict in appraised]
     return (*sorted(verdicts, key=lambda verdict: verdict.refusal is not None), *refused)
+
+
+def _risks(index: ClusterIndex, unit: Unit, target: int) -> list[str]:
+    """The risks of a move that the gate admits, because a drain takes them or the operator has accepted them."""
+    source = index.nodes[index.number[unit[0].node]]
+    causes = (own.cause for guest in unit for own in objections(guest, source, index.nodes[target]))
+    return [f"it takes a risk: {cause}" for cause in dict.fromkeys(causes)]
 
 
 def _not_balanced(round_: Round, unit: Unit) -> Refusal | None:

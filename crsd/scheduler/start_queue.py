@@ -107,7 +107,7 @@ class StartQueue:
         steps = steps_of(moves)
         trial = self.assignment if len(steps) == 1 else self.assignment.copy()
         for step in steps:
-            if refusal := self.gate.step_refusal(trial, step, Overrides.of(step[0])):
+            if refusal := self.gate.step_refusal(trial, step, Overrides.of(step[0], moves)):
                 return Refusal(Reason.MOVES_PER_NODE, f"it waits for other migrations to end: for now {refusal.detail}")
             if len(steps) > 1:
                 trial.make(step)
@@ -118,9 +118,10 @@ class StartQueue:
         if not ready:
             self._await(moves, "another guest")
             return
-        gate, step = self.gate, steps_of(moves)[0]
+        gate = self.gate
+        step = steps_of(moves)[0]
         ahead = self._members_on_target(step)
-        overrides = replace(Overrides.of(step[0]), begun=True)
+        overrides = replace(Overrides.of(step[0], step), begun=True)
         if any(wait.refusal.reason is Reason.PARKED for sid in ahead if (wait := self.leader_state.waits.get(sid))):
             overrides = replace(overrides, returning=True, ceiling=gate.highest_ceiling)
 

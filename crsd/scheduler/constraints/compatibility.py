@@ -64,14 +64,12 @@ class Compatibility:
             closed = np.ones_like(index.online) if objection.nodes is None else index.flags(objection.nodes)
             found.append((Mismatch(objection), closed))
 
+        accepted = index.rulebook.accepted_risks(guest.sid)
         for mismatch, closed in found:
-            if not mismatch.objection.risk:
+            if mismatch.objection.risk not in accepted:
                 yield self._barrier(guest, mismatch, closed)
         if guest.allowed_nodes is not None:
             yield Barrier(BarrierKind.FIXED, ~index.flags(guest.allowed_nodes), partial(self._not_allowed, guest))
-        for mismatch, closed in found:
-            if mismatch.objection.risk and mismatch.objection.risk not in index.rulebook.accepted_risks(guest.sid):
-                yield self._barrier(guest, mismatch, closed)
 
     def room_barriers(self, assignment: Assignment, unit: Unit) -> Iterator[Barrier]:
         """The nodes that have too little left of what the unit takes there, such as space for its local disks."""

@@ -31,6 +31,7 @@ class Context:
         self.draining = index.flags(leader_state.draining)
         self.in_service: Flags = index.online & ~self.draining
         self.receiving: Flags = self.in_service & ~index.flags(leader_state.avoided_targets)
+        """The nodes that may take any guest at all. Balancing and the searches read this without asking the gate."""
         self.compatibility = Compatibility(index)
         self._priorities: dict[int, tuple[Floats, float]] = {}
 

@@ -3,6 +3,8 @@
 The checks are in the files beside this one. Those in `mobility` say whether a guest may leave at all. The others each
 give a barrier: the nodes that the check closes, and the words for why. A mask of targets and the refusal of one target
 are both read from those barriers, so they cannot disagree.
+
+Balancing weighs too many moves for that. It reads `ties`, and has `receiving`, the cores and the room as arrays.
 """
 
 from collections.abc import Hashable, Iterator
@@ -70,17 +72,29 @@ class Gate(Context):
     def ties(self, assignment: Assignment, unit: Unit) -> Iterator[Barrier]:
         """The barriers that are particular to a unit: what its guests need of a node, and their rules."""
         needy = ruled = False
+        risks = []
         for guest in unit:
-            if self.compatibility.key(guest) is not None:
-                needy = True
-                yield from self.compatibility.barriers(guest)
+            for departure in self._departures(assignment, guest):
+                if self.compatibility.key(departure) is not None:
+                    needy = True
+                    barriers = list(self.compatibility.barriers(departure))
+                    yield from (barrier for barrier in barriers if not barrier.risk)
+                    risks += [barrier for barrier in barriers if barrier.risk]
             if guest.sid in self.index.rulebook.of:
                 ruled = True
                 yield from affinity.node_barriers(self, assignment, guest)
         if ruled:
             yield from affinity.partner_barriers(self, assignment, unit)
         if needy:
+            # Risks come after all that forbids the move, so that nobody is told to accept one in vain.
+            yield from risks
             yield from self.compatibility.room_barriers(assignment, unit)
+
+    def _departures(self, assignment: Assignment, guest: Guest) -> tuple[Guest, ...]:
+        """The guest on the node that it runs on, and on the one that planned moves have taken it to."""
+        if guest.sid not in assignment.moved or guest.sid in assignment.in_transit:
+            return (guest,)
+        return guest, replace(guest, node=self.index.names[assignment.node_of(guest.sid)])
 
     def ties_key(self, assignment: Assignment, unit: Unit) -> Hashable:
         """A value that units share only if they have the same ties; None for one that has none."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from crsd.model.moves import Move, Work
+from crsd.model.moves import Chain, Move, Work
 from crsd.scheduler.constraints.barrier import PREFERENCES, BarrierKinds
 from crsd.scheduler.constraints.work import WORK_TABLE
 
@@ -29,9 +29,12 @@ class Overrides:
         return _waiving(self, kinds)
 
     @classmethod
-    def of(cls, move: Move) -> "Overrides":
-        """The overrides with which a move was planned. Its planner has weighed all preferences already."""
-        risks = WORK_TABLE[move.work].risks.intersection(move.risks)
+    def of(cls, move: Move, chain: Chain) -> "Overrides":
+        """The overrides with which a move of this chain was planned. Its planner has weighed all preferences already.
+
+        The risks are the whole chain's: a bundle is admitted as one, and a second hop is also judged from the start.
+        """
+        risks = WORK_TABLE[move.work].risks.intersection(risk for own in chain for risk in own.risks)
         return cls(move.work, move.ceiling, PREFERENCES, move.makes_room, risks=risks)
 
 

@@ -81,7 +81,7 @@ class Rulebook:
         self._inputs = self._inputs_of(cluster_nodes, guests, given)
 
     def applies_to(self, nodes: Sequence[Node], guests: Mapping[str, Guest], given: Sequence[Rule]) -> bool:
-        """Whether a book for this cluster, under the same settings, would be the same."""
+        """Whether a rulebook for this cluster, under the same settings, would be the same."""
         return self._inputs == self._inputs_of(nodes, guests, given)
 
     def _inputs_of(self, nodes: Sequence[Node], guests: Mapping[str, Guest], given: Sequence[Rule]) -> object:
@@ -103,7 +103,7 @@ class Rulebook:
         return (self.companions if soft else self.bundles).get(sid, ())
 
     def binds(self, rule: Rule, sid: str) -> bool:
-        """Whether the guest is in one of this book's rules, found without going through the rule."""
+        """Whether the guest is in one of these rules, found without going through the rule."""
         return any(own is rule for own in self.of.get(sid, ()))
 
     def shared_by(self, guests: Iterable[Guest]) -> Collection[Rule]:

@@ -25,7 +25,7 @@ class Pending:
 
 @dataclass(frozen=True, slots=True)
 class LeaderState:
-    """The ledger as the gate needs it. The default is a cluster with no past, which is what `plan` assumes."""
+    """The ledger as the gate needs it. The default is a cluster with no history, which is what `plan` assumes."""
 
     draining: Mapping[str, float | None] = field(default_factory=dict)
     """Each node being drained, with the ceiling given for that drain."""

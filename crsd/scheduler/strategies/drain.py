@@ -2,7 +2,8 @@
 
 The first try spreads the guests, largest first. If that leaves one behind or disturbs other guests, they are packed
 tightly instead, and after that every order of a few moves is searched. The try that leaves the fewest behind wins.
-Only the guests that all this leaves behind may then take a risk, in a second pass.
+Only the guests that all this leaves behind may then take a risk, in a second pass. If the safe moves have used up the
+room that those need, they go first instead.
 """
 
 from collections.abc import Iterable
@@ -24,6 +25,7 @@ from crsd.scheduler.state.assignment import Unit, arrival_size
 from crsd.scheduler.strategies.base import Planning
 
 _NO_ORDER = Refusal(Reason.NO_TARGET, "no safe order of moves was found")
+_RISK_PUT_OFF = Refusal(Reason.MOVES_PER_NODE, "it has no safe move for now, and waits for other migrations to end")
 _RISKS = WORK_TABLE[Work.DRAIN].risks
 
 
@@ -37,22 +39,39 @@ def drain(planning: Planning) -> None:
 def left_behind(draft: Draft) -> list[Skipped]:
     """The guests that are still on draining nodes, each with what stops it."""
     skipped = []
+    under_way = _is_under_way(draft)
     for unit in draft.assignment.units(_remaining(draft)):
         safe = _overrides(draft, unit).waiving(PREFERENCES)
         obstacles = draft.gate.obstacles(draft.assignment, unit, replace(safe, risks=_RISKS))
+        if not obstacles and under_way and _is_at_risk(draft, unit):
+            obstacles = {guest.sid: _RISK_PUT_OFF for guest in unit}
         obstacles = obstacles or draft.gate.obstacles(draft.assignment, unit, safe)
         skipped += [Skipped(guest.sid, _source(draft, unit), obstacles.get(guest.sid, _NO_ORDER)) for guest in unit]
     return skipped
 
 
-def _drain(draft: Draft) -> Draft:
-    draft = _Pass(frozenset()).run(draft, _remaining(draft))
-    units = draft.assignment.units(_remaining(draft))
-    at_risk = [unit for unit in units if any(tie.risk in _RISKS for tie in draft.gate.ties(draft.assignment, unit))]
+def _drain(start: Draft) -> Draft:
+    safe = _Pass(frozenset())
+    risky = _Pass(_RISKS)
+    draft = safe.run(start, _remaining(start))
+    units = [unit for unit in draft.assignment.units(_remaining(draft)) if _is_at_risk(draft, unit)]
     if _is_under_way(draft):
         # The search for stragglers was left out, so those that may yet find a safe move wait for it.
-        at_risk = [unit for unit in at_risk if not _Pass(frozenset()).is_hopeful(draft, unit)]
-    return _Pass(_RISKS).run(draft, [guest for unit in at_risk for guest in unit])
+        units = [unit for unit in units if not safe.is_hopeful(draft, unit)]
+    at_risk = [guest for unit in units for guest in unit]
+    draft = risky.run(draft, at_risk)
+    if not any(risky.is_hopeful(draft, unit) for unit in draft.assignment.units(_left(draft, at_risk))):
+        return draft
+    risks_first = risky.run(start, at_risk)
+    if len(risks_first.chains) == len(start.chains):
+        return draft
+    risks_first = safe.run(risks_first, _remaining(risks_first))
+    return min(draft, risks_first, key=lambda attempt: len(_remaining(attempt)))
+
+
+def _is_at_risk(draft: Draft, unit: Unit) -> bool:
+    """Whether some node is closed to the unit by a risk that a drain may take."""
+    return any(tie.risk in _RISKS for tie in draft.gate.ties(draft.assignment, unit))
 
 
 @dataclass(frozen=True, slots=True)

@@ -64,7 +64,8 @@ def test_balancing_takes_no_risk(policy, kind):
     assert not made.moves
     refusal = next(entry.refusal for entry in made.skipped if entry.sid == "vm:1")
     assert refusal.reason is Reason.RISK
-    assert f"something is amiss; put it right, or accept that with the tag crsd-accept-{kind}" in refusal.detail
+    way_out = f", or accept that with the tag crsd-accept-{kind}" if kind in RISKS else "; this release does not know"
+    assert f"something is amiss; put it right{way_out}" in refusal.detail
 
 
 def test_a_repair_takes_no_risk():
@@ -221,7 +222,7 @@ def odd_cluster(seed):
         )
         for number in range(10)
     ]
-    return cluster(nodes, *guests)
+    return cluster(nodes, *(replace(own, maxmem=max(own.maxmem, own.preallocated)) for own in guests))
 
 
 @POLICIES

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
+from crsd.files.validation import shown
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.doubts import Doubts
 from crsd.model.errors import nearest
@@ -20,6 +21,7 @@ _CONTAINER_LIKE = re.compile(r"\s*(ct|lxc)[\W_]*\d+\s*|\s*(ct|lxc)\s*[:/].*", re
 _HOST_CPU_LIKE = re.compile(r"\s*(cputype=)?(host|host[-_ ]passthrough|host[-_ ]model|max|maximum)\s*(,.*)?", re.I)
 _HOST_CPU = re.compile(r"(host|host-passthrough|host-model|max|maximum)(,.*)?", re.IGNORECASE)
 _TWO_LABELS = re.compile(rf"[,;\s]({'|'.join(NEED_KINDS)}):")
+_PLAIN_NUMBER = re.compile(r"\s*[\d.]+([eE][-+]?\d+)?\s*")
 _BITS = re.compile(r"[\d.\s]+[kKMGT]i?b\s*")
 
 
@@ -160,15 +162,21 @@ def _labels(key: str, labels: tuple[str, ...]) -> Iterator[Slip]:
 def doubt_resources(rows: object, doubts: Doubts) -> None:
     """Note what no Proxmox writes into a reply of /cluster/resources, and its reader passes over."""
     for index, row in enumerate(rows if isinstance(rows, list) else ()):
-        kind = row.get("type") if isinstance(row, dict) else None
-        if kind in ("node", "qemu", "lxc"):
-            if isinstance(row.get("tags"), list | dict):
-                doubts.add("tags", f"[{index}].tags", 'is ignored: write the tags as one text, such as "a;b"')
-            if isinstance(cpu := row.get("cpu"), int | float) and cpu > (1.5 if kind == "node" else 4):
-                doubts.add(
-                    "cpu", f"[{index}].cpu", "is a share of maxcpu in this reply, such as 0.25, not a percentage"
-                )
-            elif isinstance(cpu, str) and re.search("[%,]", cpu):
-                doubts.add("cpu", f"[{index}].cpu", f"{cpu[:40]!r} is ignored: write a share of maxcpu, such as 0.25")
-        elif not isinstance(kind, str) or kind.strip().casefold() in ("node", "qemu", "lxc", "vm", "ct"):
-            doubts.add("type", f"[{index}].type", 'the row is ignored: its type must be "node", "qemu" or "lxc"')
+        for key, cause in _row(row) if isinstance(row, dict) else ():
+            doubts.add(f"row.{key}", f"[{index}].{key}", cause)
+
+
+def _row(row: dict[str, object]) -> Iterator[Slip]:
+    kind = row.get("type")
+    if kind not in ("node", "qemu", "lxc"):
+        if not isinstance(kind, str) or kind.strip().casefold() in ("node", "qemu", "lxc", "vm", "ct"):
+            yield "type", 'the row is ignored: its type must be "node", "qemu" or "lxc"'
+        return
+    if isinstance(row.get("tags"), list | dict):
+        yield "tags", 'is ignored: write the tags as one text, such as "a;b"'
+    if isinstance(cpu := row.get("cpu"), int | float) and cpu > (1.5 if kind == "node" else 4):
+        yield "cpu", "is a share of maxcpu in this reply, such as 0.25, not a percentage"
+    for key in ("cpu", "maxcpu", "mem", "maxmem", "memhost"):
+        # "U" is Proxmox's own word for a value that it lacks.
+        if row.get(key) not in (None, "", "U") and not _PLAIN_NUMBER.fullmatch(str(row[key])):
+            yield key, f"{shown(row[key])} is ignored: write a plain number, as Proxmox does"

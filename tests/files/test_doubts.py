@@ -109,6 +109,7 @@ def test_python_callers_get_one_warning_for_each_kind():
         ({"maxmem": 8192, "mem": 4096}, "read as bytes"),
         ({"cpu": 80}, "not a percentage"),
         ({"cpu": "0,5"}, "is ignored"),
+        ({"mem": "4GiB"}, "is ignored"),
         ({"tags": ["crsd-never"]}, "one text"),
         ({"type": "QEMU"}, "row is ignored"),
     ],

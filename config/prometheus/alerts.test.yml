@@ -193,6 +193,34 @@ tests:
         exp_samples:
           - {labels: '{alertname="CrsdGuestStranded", severity="critical", cluster="a"}', value: 1}
 
+  - name: twins
+    interval: 1m
+    input_series:
+      - series: 'crsd_twins{cluster="a", job="crsd-leader", instance="n1"}'
+        values: 0 1 0 1x5
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="CrsdTwins", severity="critical", cluster="a"}', value: 1}
+
+  - name: missed orders
+    interval: 1m
+    input_series:
+      - series: 'crsd_orders_missed{cluster="a", job="crsd-leader", instance="n1"}'
+        values: 0 0 0 1x5
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 4m
+        exp_samples:
+          - {labels: '{alertname="CrsdOrdersMissed", severity="critical", cluster="a"}', value: 1}
+
   - name: an unknown outcome, but not a long migration
     interval: 1m
     input_series:

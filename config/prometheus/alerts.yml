@@ -104,6 +104,23 @@ groups:
           summary: "Guests that are frozen, locked or doubled until a person brings them back: {{ $value }}."
           action: "`crsd doctor` names each, with the commands that bring it back."
 
+      - alert: CrsdTwins
+        expr: max by (cluster) (crsd_twins) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Names that two machines use: {{ $value }}. No guest moves to or from such a node."
+          action: "`crsd doctor` names them. Give each machine its own host name or `node`, and its own certificates."
+
+      - alert: CrsdOrdersMissed
+        expr: max by (cluster) (max_over_time(crsd_orders_missed[2m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: The leader may have missed a pause or a drain, and has paused itself.
+          action: Start the other leader candidates, check the drains in `crsd status`, then run `crsd resume`.
+
       - alert: CrsdOutcomeUnknown
         expr: max by (cluster) (crsd_migrations_in_flight{phase="unknown"}) > 0
         for: 5m

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
-from crsd.protocol.agent import MAX_REPORTED_ENTRIES, Entry
+from crsd.protocol.agent import MAX_REMEMBERED_TERMS, MAX_REPORTED_ENTRIES, Entry
 from crsd.protocol.base import Counter, Holder, Message
+from crsd.protocol.ledger import Version, with_newest
 
 MAX_ENDED_ENTRIES = 200
 REPORTED_ENDED_ENTRIES = 8
@@ -27,6 +28,22 @@ class Journal(Message):
     holder: Holder = ""
     entries: dict[str, Entry] = Field(default_factory=dict)
     holds: dict[str, Reservation] = Field(default_factory=dict)
+    orders: tuple[Version, ...] | None = None
+    """What the heartbeats have said of the ledger, by which a later leader can tell that it has missed orders."""
+
+    @property
+    def known_orders(self) -> tuple[Version, ...]:
+        """A journal of the first release knows only that its term was held."""
+        if self.orders is None:
+            return (Version(self.epoch, 0, self.holder),) if self.epoch else ()
+        return self.orders
+
+    def with_order(self, version: Version) -> "Journal":
+        """The same object if that is no news."""
+        orders = self.known_orders
+        if version.epoch and version not in orders:
+            orders = with_newest(orders, [version])[-MAX_REMEMBERED_TERMS:]
+        return self if orders == self.orders else self.model_copy(update={"orders": orders})
 
     @property
     def running(self) -> list[Entry]:

@@ -17,7 +17,7 @@ from crsd.model.hypervisor import MigrationSpec, Outcome, Sample
 from crsd.model.moves import Reason, Refusal
 from crsd.protocol.agent import Command, CommandStep, Entry, Result
 from crsd.protocol.base import MAX_DETAIL, Term, holder_of
-from crsd.protocol.ledger import Lease
+from crsd.protocol.ledger import Lease, Version
 from crsd.protocol.timing import Timing, nonce
 from crsd.protocol.topics import Envelope
 from crsd.settings.schema import Settings
@@ -60,6 +60,11 @@ class Agent:
         self._reporter.repeat_info()
         return []
 
+    def broker_joined(self, now_s: float) -> list[Action]:
+        """A broker is connected, and may have lost what it retained."""
+        self._reporter.publish_info()
+        return self._out.take()
+
     def tick(self, now_s: float) -> list[Action]:
         if now_s > self._patient_since_s + self.settings.leader.lease:
             self._patient_since_s = now_s
@@ -71,7 +76,7 @@ class Agent:
     def sampled(self, sample: Sample, began_s: float) -> list[Action]:
         """The driver has measured the node, beginning at this time."""
         try:
-            self._reporter.report(sample, began_s, self.journal)
+            sample = self._reporter.report(sample, began_s, self.journal)
         except ValueError as error:
             return self.not_sampled(f"the hypervisor's stats cannot be reported: {error}", began_s)
         if self.error:
@@ -94,7 +99,9 @@ class Agent:
         message = envelope.message
         if isinstance(message, Lease) and not message.claim:
             self._patient_since_s = now_s
-            if self._follow(Term(message.epoch, holder_of(envelope.sender, message.boot))):
+            holder = holder_of(envelope.sender, message.boot)
+            self.journal = self.journal.with_order(message.order or Version(message.epoch, 0, holder))
+            if self._follow(Term(message.epoch, holder)):
                 self.leader_seen_s = now_s
         elif isinstance(message, Command) and envelope.to == (self.settings.node,):
             if self._follow(Term(message.epoch, holder_of(envelope.sender, message.boot))):

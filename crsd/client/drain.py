@@ -18,6 +18,7 @@ from crsd.client.results import (
 )
 from crsd.model.cluster import Cluster, Guest
 from crsd.model.errors import UnavailableError
+from crsd.model.hypervisor import Finding
 from crsd.model.moves import Move, Reason, Refusal, Skipped, risk_warnings
 from crsd.model.needs import objections
 from crsd.protocol.timing import Timing
@@ -85,6 +86,7 @@ async def drain(
     status = await client.status()
     warnings = await _restart_warnings(client, {move.sid for move in moves} | {guest.sid for guest in staying})
     warnings += await _risk_warnings(client, moves)
+    warnings += (error.detail for error in status.errors)
     if status.paused:
         warnings.append("crsd is paused, and the drain moves nothing until `crsd resume`")
     for warning in warnings:
@@ -98,7 +100,10 @@ async def drain(
         skipped = tuple(guest for guest in staying if guest.code not in _TEMPORARY)
         return DrainResult(nodes=tuple(nodes), state="ordered", skipped=skipped, warnings=tuple(warnings))
     result = await _DrainWait(client, tuple(nodes), earlier, notify).follow(wait_s)
-    return replace(result, warnings=(*warnings, *result.warnings))
+    later = [warning for warning in result.warnings if warning not in warnings]
+    for warning in later:
+        notify(DrainWarning(warning))
+    return replace(result, warnings=(*warnings, *later))
 
 
 async def _restart_warnings(client: Client, sids: set[str]) -> list[str]:
@@ -149,6 +154,7 @@ class _DrainWait:
         self._seen: object = None
         self._leader: LeaderFound | None = None
         self._cut_off = False
+        self._errors: tuple[Finding, ...] = ()
         self._stuck_s: float | None = None
 
     async def follow(self, timeout_s: float) -> DrainResult:
@@ -158,14 +164,13 @@ class _DrainWait:
             await asyncio.sleep(min(POLL_S, self._client.settings.balancer.interval))
             state = await self._poll()
         waited_s = time.monotonic() - began_s
-        warnings = list[str]()
+        warnings = [error.detail for error in self._errors]
         left = {guest.sid: guest for progress in self._drains for guest in progress.left}
         if state in (None, "cancelled"):
             try:
                 left = await self._still_there() | left
             except UnavailableError as error:
                 warnings.append(f"more guests may stay than are listed: {error}")
-                self._notify(DrainWarning(warnings[-1]))
         return DrainResult(
             nodes=self._nodes,
             state=state or "timeout",
@@ -174,6 +179,7 @@ class _DrainWait:
             skipped=tuple(left[sid] for sid in sorted(left)),
             warnings=tuple(warnings),
             waited_s=waited_s,
+            maybe_lost=state == "cancelled" and any(error.check == "orders" for error in self._errors),
         )
 
     async def _poll(self) -> DrainState | None:
@@ -182,6 +188,7 @@ class _DrainWait:
             if not status.ready:
                 return None
             self._track_leader(status)
+            self._errors = status.errors
             self._drains = [progress for progress in status.drains if progress.node in self._nodes]
             await self._track_migrations(status)
         except UnavailableError:

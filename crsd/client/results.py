@@ -207,6 +207,8 @@ class DrainResult:
     skipped: tuple[SkippedGuest, ...] = ()
     warnings: tuple[str, ...] = ()
     waited_s: float = 0.0
+    maybe_lost: bool = False
+    """For 'cancelled': the leader may have missed orders, so it need not have been called off."""
 
     @property
     def leaves_guests(self) -> bool:

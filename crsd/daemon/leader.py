@@ -44,7 +44,7 @@ class LeaderDaemon(Daemon):
         self._history_store = Store(settings.state_dir / "history.db")
         ledger = self.store.load_document(Ledger)
         history = self._history_store.load(History.load) or History()
-        self.machine = Leader(settings, ledger, history, random.SystemRandom(), now())
+        self.machine = Leader(settings, ledger, history, random.SystemRandom(), now(), self.store.damage)
         self._etcd = Etcd(settings) if settings.leader.election == "etcd" else None
         self._etcd_calls = 0
         self._etcd_error = ""

@@ -34,6 +34,8 @@ class Machine(Protocol):
 
     def connected(self, now_s: float) -> list[Action]: ...
 
+    def broker_joined(self, now_s: float) -> list[Action]: ...
+
     def receive(self, envelope: Envelope, now_s: float, wall_s: float) -> list[Action]: ...
 
     def saved(self, error: str, now_s: float) -> list[Action]: ...
@@ -192,3 +194,4 @@ class Daemon(ABC):
     def _connected(self) -> None:
         if sum(link.connection is not None for link in self.links) == 1:
             self.handle(lambda: self.machine.connected(now()))
+        self.handle(lambda: self.machine.broker_joined(now()))

@@ -34,6 +34,8 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.damage = ""
+        """What became of the state, if `load` found none although there has been one."""
         self._damaged = False
         """The file is yet to be set aside, and must not be written over."""
 
@@ -45,15 +47,20 @@ class Store:
         """
         try:
             if not self.path.exists():
+                if any(self.path.parent.glob(f"{self.path.name}.corrupt-*")):
+                    self.damage = f"{self.path} was set aside as damaged"
                 return None
             with self._opened() as database:
-                return parse(self._chunks(database)) if self._schema(database) else None
+                if not self._schema(database):
+                    raise ValueError("it is empty")
+                return parse(self._chunks(database))
         except InputError as error:
             raise InputError(f"{error.cause}: upgrade crsd, or move it away", file=self.path) from None
         except (OSError, sqlite3.Error, ValueError) as error:
             if not _is_damage(error):
                 raise UnavailableError(f"{self.path}: cannot be read: {error}; check state_dir") from None
             self._set_aside(error)
+            self.damage = f"{self.path} was damaged or empty"
             return None
 
     def load_document(self, kind: type[Document]) -> Document:
@@ -73,10 +80,12 @@ class Store:
 
     def save(self, chunks: Iterable[bytes]) -> str:
         """Replace what is stored. Gives the reason if that failed, in which case the former state stays whole."""
+        is_first = False
         try:
             self.path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
             if self._damaged:
                 self._rename()
+            is_first = not self.path.exists()
             with self._opened() as database:
                 database.execute("PRAGMA synchronous = EXTRA")
                 database.execute("BEGIN IMMEDIATE")
@@ -90,7 +99,11 @@ class Store:
         except InputError as error:
             return str(error)
         except (OSError, sqlite3.Error) as error:
-            if _is_damage(error):
+            if is_first:
+                # The empty file would pass for lost state.
+                with contextlib.suppress(OSError):
+                    self.path.unlink()
+            elif _is_damage(error):
                 self._set_aside(error)
             return f"{self.path}: {error}"
         return ""

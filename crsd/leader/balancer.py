@@ -7,7 +7,7 @@ the `tracker`.
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from crsd.actions import Outbox
 from crsd.leader.cluster.reports import NodeReports, Snapshot
@@ -18,6 +18,7 @@ from crsd.leader.migrations.tracker import MigrationTracker
 from crsd.leader.round_log import RoundLog
 from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Chain, Move, Reason, Refusal
+from crsd.model.needs import DRAIN_RISKS
 from crsd.protocol.ledger import Migration
 from crsd.protocol.timing import Timing, nonce
 from crsd.scheduler.constraints.work import withdrawn
@@ -82,12 +83,15 @@ class Balancer:
         stalled = self.tracker.stalled(now_s)
         snapshot = self.reports.snapshot(now_s, ledger.flights, stalled)
         blackout = active_blackout(limits.blackout, limits.timezone, wall_s)
-        inputs = (ledger, limits, stalled, blackout, snapshot.frozen, snapshot.disturbed, snapshot.other_balancer)
+        left_out = frozenset(self.tracker.node_waits.current(now_s))
+        seen = (snapshot.frozen, snapshot.disturbed, snapshot.other_balancer)
+        inputs = (ledger, limits, stalled, blackout, left_out, seen)
         if inputs != self._leader_state_inputs or clock_s >= self._leader_state_until_s:
             self._leader_state_inputs = inputs
             self._leader_state, self._leader_state_until_s = leader_state_of(
                 ledger, snapshot, stalled, blackout, limits, clock_s
             )
+            self._leader_state = _without(self._leader_state, left_out, limits.moves_per_node)
         return RoundInput(snapshot, self._leader_state, now_s, wall_s)
 
     def remember(self, round_input: RoundInput) -> None:
@@ -148,6 +152,9 @@ class Balancer:
         migrations = self.writer.ledger.flights.values()
         if self.objection(move, now_s, chain[1:]) or any(migration.move.sid == move.sid for migration in migrations):
             return None
+        # A safe target may be back in a moment.
+        if not DRAIN_RISKS.isdisjoint(move.risks) and self.tracker.has_brief_wait(now_s):
+            return None
         if self.writer.log_of(move.sid).drained_from == move.source:
             self.writer.came_back(move, now_s, self.reports.run_of(move.source, move.sid))
             self.round_log.on_return(move, self.writer.log_of(move.sid))
@@ -173,6 +180,16 @@ class Balancer:
             # Proxmox HA moves a whole bundle as soon as one member is told to move.
             migration = self._new_migration(move, round_input, now_s)
             self.tracker.close(migration, Outcome("succeeded", "it was moved along with the others"), now_s)
+        elif chains.gone_ahead(chain) and move.target in self.tracker.node_waits.current(now_s):
+            return
         elif not (chains.is_worth_waiting(chain, refusal.reason) or (guest and guest.lock == "migrate")):
             self._out.log("warning", "plan given up", sid=move.sid, target=move.target, why=str(refusal))
             self.writer.drop_chain(name)
+
+
+def _without(state: LeaderState, nodes: frozenset[str], moves_per_node: int) -> LeaderState:
+    """The state in which these nodes neither receive nor send."""
+    if not nodes:
+        return state
+    busy = {**state.busy, **dict.fromkeys(nodes, moves_per_node)}
+    return replace(state, avoided_targets=state.avoided_targets | nodes, busy=busy)

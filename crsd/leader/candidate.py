@@ -13,13 +13,15 @@ from crsd.leader.balancer import Balancer
 from crsd.leader.cluster.receiver import ReportReceiver
 from crsd.leader.election import Election, EtcdElection, MqttElection
 from crsd.leader.jobs import Jobs
+from crsd.leader.ledger.order_log import log_of
 from crsd.leader.ledger.replica import Replica
+from crsd.leader.ledger.signs import Signs
 from crsd.leader.migrations.runner import MigrationRunner
 from crsd.leader.requests.server import Incoming, RequestServer
 from crsd.leader.status import status_of
 from crsd.leader.term import TermState
 from crsd.protocol.agent import HistoryPart, Info, Result, Stats
-from crsd.protocol.base import Term
+from crsd.protocol.base import Term, holder_of
 from crsd.protocol.ledger import Lease, Ledger, Presence
 from crsd.protocol.operator import Request
 from crsd.protocol.timing import Timing, nonce
@@ -40,7 +42,10 @@ DEPOSE_EVERY_LEASES = 40
 class Leader:
     """Each method takes an event and the monotonic time, and gives the actions that follow."""
 
-    def __init__(self, settings: Settings, ledger: Ledger, history: History, rng: random.Random, now_s: float) -> None:
+    def __init__(
+        self, settings: Settings, ledger: Ledger, history: History, rng: random.Random, now_s: float, damage: str = ""
+    ) -> None:
+        """`damage` says what became of the stored ledger, if it was lost."""
         self.identity = LEADER_PREFIX + settings.node
         self._rng = rng
         self._boot = nonce(rng)
@@ -54,6 +59,7 @@ class Leader:
         kind = EtcdElection if settings.leader.election == "etcd" else MqttElection
         self.election: Election = kind(self._boot, timing, rng, self._out, now_s)
         self.election.witness(Term(ledger.version.epoch, ledger.version.writer), now_s)
+        self._signs = Signs(self.election.holder, damage)
         self._jobs = Jobs(self._out)
         self._term_state: TermState | None = None
         self._round_s = now_s
@@ -80,7 +86,15 @@ class Leader:
             runner = MigrationRunner(term, self._boot, self.balancer, self.replica, self._out)
             requests = RequestServer(term, self.balancer, self.replica, self._jobs, self._rng, self._out)
             self._term_state = TermState(
-                term, self.balancer, self.receiver, self.replica, runner, requests, self._out, self._wants_history
+                term,
+                self.balancer,
+                self.receiver,
+                self.replica,
+                runner,
+                requests,
+                self._out,
+                self._wants_history,
+                self._signs,
             )
             self.balancer.tracker.epoch = term.epoch
         return self._term_state
@@ -88,6 +102,11 @@ class Leader:
     def connected(self, now_s: float) -> list[Action]:
         """A broker is connected after none was. The silence until now says nothing about other leaders."""
         self.election.wait(now_s)
+        return self._actions(now_s)
+
+    def broker_joined(self, now_s: float) -> list[Action]:
+        """Any one broker is connected, and may have lost what it retained."""
+        self.replica.broker_joined(now_s)
         return self._actions(now_s)
 
     def tick(self, now_s: float, wall_s: float) -> list[Action]:
@@ -109,6 +128,7 @@ class Leader:
         sender, message = envelope.sender, envelope.message
         match message:
             case Stats():
+                self._signs.receive_stats(sender, message)
                 if self.receiver.receive_stats(sender, message, now_s):
                     self._receive_term(sender, Term(message.epoch, message.holder), now_s)
                     if (state := self.term_state(now_s)) and state.ready:
@@ -122,8 +142,11 @@ class Leader:
             case HistoryPart():
                 self._receive_history(sender, message)
             case Lease():
+                if not message.claim:
+                    self._signs.receive_lease(sender, message, holder_of(sender, message.boot))
                 self.election.receive(sender, message, now_s)
             case Presence():
+                self._signs.receive_presence(sender, message.ledger)
                 self.replica.receive_presence(sender, message, now_s)
                 self.election.witness(Term(message.ledger.epoch, message.ledger.writer), now_s)
             case Ledger():
@@ -150,8 +173,10 @@ class Leader:
 
     def _actions(self, now_s: float) -> list[Action]:
         if (state := self.term_state(now_s)) and state.ready:
+            state.watch_orders(now_s)
             state.runner.advance(now_s)
             self.replica.write(state.term, now_s)
+            self.election.announce(max(log_of(self.balancer.writer.ledger).terms), now_s)
             state.requests.advance(now_s)
         return self._out.take()
 
@@ -168,6 +193,7 @@ class Leader:
 
     def _receive_ledger(self, ledger: Ledger, now_s: float) -> None:
         self.election.witness(Term(ledger.version.epoch, ledger.version.writer), now_s)
+        self._signs.receive_ledger(ledger.version)
         known = self.balancer.writer.ledger.flights
         if self.replica.receive_ledger(ledger, now_s):
             self.balancer.reports.expect(migration for key, migration in ledger.flights.items() if key not in known)
@@ -185,6 +211,7 @@ class Leader:
         if state is None or not state.ready:
             self._jobs.start("round", partial(self.balancer.remember, self.balancer.round_input(now_s, wall_s)))
             return
+        state.watch_twins(now_s)
         self.balancer.tracker.settle(now_s)
         round_input = self.balancer.round_input(now_s, wall_s)
         settings = self.settings

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 
 from crsd.actions import AskEtcd, EtcdGrant, Outbox
 from crsd.protocol.base import MAX_COUNTER, Term, holder_of
-from crsd.protocol.ledger import Lease
+from crsd.protocol.ledger import Lease, Version
 from crsd.protocol.timing import Timing
 
 
@@ -27,6 +27,7 @@ class Election(ABC):
         self._term: Term | None = None
         self._until_s = self._beat_s = -math.inf
         self._seq = 0
+        self._order = Version()
         self._sent_s: dict[int, float] = {}
         self.wait(now_s)
 
@@ -60,6 +61,12 @@ class Election(ABC):
             self._until_s = max(self._until_s, self._sent_s[lease.seq] + self._timing.authority_s)
             self.confirmed_s = min(self.confirmed_s, now_s)
 
+    def announce(self, order: Version, now_s: float) -> None:
+        """Have the heartbeats carry the ledger's newest order. The first goes out before that is acknowledged."""
+        if order != self._order and (term := self.term(now_s)):
+            self._order = order
+            self._send(term.epoch, now_s)
+
     def is_rival(self, term: Term) -> bool:
         """Whether someone else's term ends ours."""
         return self._term is not None and term.epoch >= self._term.epoch and term != self._term
@@ -88,7 +95,7 @@ class Election(ABC):
         self._seq += 1
         self._sent_s = {seq: at_s for seq, at_s in self._sent_s.items() if now_s < at_s + self._timing.authority_s}
         self._sent_s[self._seq] = now_s
-        self._out.publish(Lease(epoch=epoch, boot=self._boot, seq=self._seq, claim=claim))
+        self._out.publish(Lease(epoch=epoch, boot=self._boot, seq=self._seq, claim=claim, order=self._order))
 
     def _authority_until_s(self) -> float:
         return self._until_s

@@ -67,6 +67,10 @@ class RoundLog:
                 fields = {"sid": guest.sid, "node": guest.node, "why": own.problem, "commands": list(own.commands)}
                 self._out.log("error", "guest stranded", **fields)
 
+    def on_twins(self, names: Iterable[str]) -> None:
+        for name in self._new("twins", ((name, name) for name in names))[:MAX_LINES]:
+            self._out.log("error", "two machines have one name", name=name)
+
     def on_launch(self, migration: Migration) -> None:
         move = migration.move
         stats = {"imbalance": round(move.imbalance_before, 2), "imbalance_after": round(move.imbalance_after, 2)}

@@ -1,26 +1,21 @@
 """Puts what the leader knows into the answer to `crsd status`."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from crsd.leader.balancer import Balancer, RoundInput
 from crsd.leader.cluster.receiver import ReportReceiver
+from crsd.leader.drains import drains_of
 from crsd.leader.ledger.replica import Replica
 from crsd.leader.stranded import stranded_guests
-from crsd.leader.term import TermState
+from crsd.leader.term import AFTER_MISSED_ORDERS, TermState
 from crsd.model.hypervisor import Finding
 from crsd.model.moves import Reason, Refusal, Skipped
 from crsd.model.text import count
 from crsd.model.units import show_duration
-from crsd.protocol.operator import Drain, Member, MigrationStatus, Status
+from crsd.protocol.operator import Member, MigrationStatus, Status
 from crsd.protocol.timing import SILENT_INTERVALS
-from crsd.scheduler.constraints.work import WORK_TABLE
-from crsd.scheduler.state.leader_state import Decision
 from crsd.settings.schema import LEADER_PREFIX
 from crsd.version import VERSION
-
-_PASSING = frozenset({Reason.MOVES_PER_NODE, Reason.BACKOFF, Reason.MIGRATING, Reason.HOLD})
-"""A drain that only these hold up will go on by itself before long."""
 
 
 def status_of(state: TermState, now_s: float, wall_s: float) -> Status:
@@ -31,9 +26,11 @@ def status_of(state: TermState, now_s: float, wall_s: float) -> Status:
     idle = state.decision.idle
     round_input = balancer.round_input(now_s, wall_s)
     migrations = _migrations(balancer, now_s)
-    errors = tuple(_errors(state))
+    errors = tuple(_errors(state, now_s))
     if state.replica.error:
         idle = Refusal(Reason.STORAGE, f"the ledger cannot be stored: {state.replica.error}", "state_dir")
+    elif balancer.writer.missed:
+        idle = Refusal(Reason.PAUSED, "crsd has paused itself, as it may have missed orders: `crsd resume` ends that")
     elif state.round_input is None:
         idle = Refusal(Reason.WARMING_UP, "newly elected, and still reading the agents' journals")
     return Status(
@@ -51,11 +48,11 @@ def status_of(state: TermState, now_s: float, wall_s: float) -> Status:
         headroom=dict(decision.headroom),
         migrations=migrations,
         advice=decision.advice,
-        drains=_drains(balancer, round_input, state.round_input, decision),
+        drains=drains_of(state, round_input),
         resting=_waits(round_input),
         refusals=decision.refusals,
         broken_rules=decision.broken_rules,
-        warnings=decision.warnings,
+        warnings=tuple(_warnings(state, errors, now_s)),
         agents=_agents(balancer, state.receiver, now_s),
         candidates=_candidates(LEADER_PREFIX + settings.node, state.replica, settings.leader.lease, now_s),
         stranded=stranded_guests(round_input.snapshot, balancer.reports),
@@ -63,7 +60,26 @@ def status_of(state: TermState, now_s: float, wall_s: float) -> Status:
     )
 
 
-def _errors(state: TermState) -> Iterator[Finding]:
+def _warnings(state: TermState, errors: tuple[Finding, ...], now_s: float) -> Iterator[str]:
+    """Errors are among them, since that is all that a client of the first release shows."""
+    planned = state.decision.warnings
+    yield from (f"{error.detail}; {error.fix}" for error in errors if error.detail not in planned)
+    yield from planned
+    for node, wait in sorted(state.balancer.tracker.node_waits.current(now_s).items()):
+        yield f"{node} is left out for {show_duration(wait.length_s)} after a refusal: {wait.cause}"
+
+
+def _errors(state: TermState, now_s: float) -> Iterator[Finding]:
+    if missed := state.balancer.writer.missed:
+        detail = f"crsd has paused itself, as it may have missed a pause or a drain: {missed}"
+        yield Finding("orders", "error", detail, AFTER_MISSED_ORDERS)
+    rename = "give each machine its own host name or `node`, and its own certificates"
+    for node in state.receiver.twins(now_s):
+        detail = f"two machines call themselves {node}, so no guest moves to or from that name"
+        yield Finding("twins", "error", detail, rename)
+    for name in state.replica.twins(now_s):
+        detail = f"two leader candidates call themselves {name}, so an order may be stored on only one of them"
+        yield Finding("twins", "error", detail, rename)
     if error := state.balancer.rules_error:
         fix = "crsd doctor  # on those nodes; or take the pool out of the rule"
         yield Finding("rules", "error", error, fix)
@@ -91,39 +107,6 @@ def _waits(round_input: RoundInput) -> tuple[Skipped, ...]:
     guests = round_input.snapshot.guests
     waits = sorted(round_input.leader_state.waits.items())
     return tuple(Skipped(sid, guests[sid].node, wait.refusal) for sid, wait in waits if sid in guests)
-
-
-def _drains(balancer: Balancer, now: RoundInput, then: RoundInput | None, decision: Decision) -> tuple[Drain, ...]:
-    """Each drain's progress. `decision` was made on `then`, and only counts for a drain that it knew of."""
-    ledger = balancer.writer.ledger
-    if not ledger.draining:
-        return ()
-    remaining = defaultdict[str, list[str]](list)
-    for guest in now.snapshot.cluster.guests:
-        for node in (guest.node, guest.migrating_to):
-            if node and node in ledger.draining:
-                remaining[node].append(guest.sid)
-    stalled = balancer.tracker.stalled(now.now_s)
-    refused = {skipped.sid: skipped.refusal for skipped in decision.refusals}
-    moves = [migration.move for migration in ledger.flights.values() if migration.id not in stalled]
-    current = then is not None and then.leader_state == now.leader_state
-    busy = not current or any(WORK_TABLE[move.work].evacuates for move in moves)
-    for key in stalled:
-        refused[ledger.flights[key].move.sid] = Refusal(Reason.UNKNOWN_STATE, "the outcome of its migration is unknown")
-    if ledger.paused:
-        paused = Refusal(Reason.PAUSED, "crsd is paused: run `crsd resume`")
-        refused = {move.sid: paused for move in decision.advice} | refused
-        refused |= {move.sid: paused for chain in ledger.chains.values() for move in chain.todo}
-    progress = []
-    for node in sorted(ledger.draining):
-        sids = sorted(remaining[node])
-        left = tuple(Skipped(sid, node, refused[sid]) for sid in sids if sid in refused)
-        final = len(left) == len(sids) and not any(skipped.refusal.reason in _PASSING for skipped in left)
-        if not sids and node in now.snapshot.fresh:
-            progress.append(Drain(node, "done", 0))
-        else:
-            progress.append(Drain(node, "stuck" if final and not busy else "running", len(sids), left))
-    return tuple(progress)
 
 
 def _agents(balancer: Balancer, receiver: ReportReceiver, now_s: float) -> tuple[Member, ...]:

@@ -12,8 +12,10 @@ from crsd.model.hypervisor import MigrationSpec, Outcome
 from crsd.model.moves import Refusal
 from crsd.model.series import Series
 from crsd.protocol.base import MAX_DETAIL, NONCE, Ceiling, Counter, Detail, Holder, Message, Nonce, Seconds
+from crsd.protocol.ledger import Version
 
 MAX_GUESTS_PER_NODE = 2000
+MAX_REMEMBERED_TERMS = 8
 MAX_REPORTED_ENTRIES = 64
 
 _PER_GUEST = Field(max_length=MAX_GUESTS_PER_NODE)
@@ -105,6 +107,8 @@ class Stats(Message):
     trouble: Detail = ""
     epoch: Counter = 0
     holder: Holder = ""
+    orders: Annotated[tuple[Version, ...], Field(max_length=64)] | None = None
+    """The newest `order` in the heartbeats of each of the last terms. None from an agent that does not keep them."""
     journal: Annotated[tuple[Entry, ...], Field(max_length=MAX_REPORTED_ENTRIES)] = ()
 
     @model_validator(mode="after")

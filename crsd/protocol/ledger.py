@@ -5,7 +5,8 @@ still while no candidate runs, so a failover, a restart or a wrong wall clock ca
 """
 
 import contextlib
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
@@ -14,7 +15,7 @@ from pydantic_core import from_json, to_json
 from crsd.model.cluster import Guest, Label, Name
 from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Chain, Move, Reason
-from crsd.protocol.base import Ceiling, Counter, Detail, Holder, Message, Nonce, Seconds
+from crsd.protocol.base import Ceiling, Counter, Detail, Holder, Message, Nonce, Seconds, Term
 from crsd.protocol.unknown import attach, put_stand_ins, restore
 
 FIRST_ORDERS = ("drain", "undrain", "pause", "resume", "retry")
@@ -27,6 +28,35 @@ class Version(NamedTuple):
     epoch: Counter = 0
     sequence: Counter = 0
     writer: Holder = ""
+
+    @property
+    def term(self) -> Term:
+        return Term(self.epoch, self.writer)
+
+    def includes(self, other: "Version") -> bool:
+        """A higher version from another term may have been written without ever seeing the other."""
+        return self.term == other.term and self.sequence >= other.sequence
+
+
+def with_newest(known: Iterable[Version], more: Iterable[Version]) -> tuple[Version, ...]:
+    """The highest of these versions in each term, oldest first."""
+    return tuple(sorted({version.term: version for version in sorted([*known, *more])}.values()))
+
+
+@dataclass(frozen=True, slots=True)
+class OrderLog:
+    """When the pause and the drains were ordered, and whether the ledger may lack an order."""
+
+    given: dict[Label, Version] = field(default_factory=dict)
+    """The version of the last `drain` or `undrain` by node, and under "" of the last `pause` or `resume`."""
+    since: Version = Version()  # noqa: RUF009
+    """The version at which this log began, which stands for the orders before it."""
+    terms: tuple[Version, ...] = ()
+    """For each term whose orders the ledger holds: the version of the newest, or else of the term's first ledger."""
+    settled: Version = Version()  # noqa: RUF009
+    """No order up to this version counts as missed."""
+    missed: str = ""
+    """The sign of missed orders for which the leader has paused itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +146,10 @@ class Ledger(Message):
     records: tuple[Record, ...] = ()
     forgotten_epoch: Counter = 0
     """The highest epoch of a record that has been dropped for room."""
+    orders: OrderLog | None = None
+    """None from the first release."""
+    twins: tuple[Name, ...] = ()
+    """The node names that two machines use."""
     _unknown: dict[str, Any] | None = PrivateAttr(None)
     """Its own unknown fields; None if nothing in it is unknown, at any depth."""
 
@@ -145,7 +179,7 @@ class Ledger(Message):
             return super().to_json()
         data = self.model_dump(mode="json", exclude_none=True)
         for name, part in self:
-            restore(part, data[name])
+            restore(part, data.get(name))
         return to_json(data | self._unknown)
 
     @model_validator(mode="after")
@@ -169,6 +203,8 @@ class Lease(Message):
     boot: Nonce
     seq: Counter
     claim: bool = False
+    order: Version | None = None
+    """The newest of its ledger's `orders.terms`, for agents to remember. None from the first release."""
 
 
 class Presence(Message):

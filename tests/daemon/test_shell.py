@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from crsd.actions import LogLine, Save, SendHistory
@@ -21,3 +23,12 @@ def test_a_bug_in_one_action_does_not_drop_the_next(agent, monkeypatch):
 def test_a_document_that_cannot_be_encoded_counts_as_not_stored(agent):
     agent.handle(lambda: [Save(Journal().model_copy(update={"holder": "\udc80"}))])
     assert "agent.db" in agent.machine.storage_error
+
+
+def test_the_machine_is_told_of_each_of_several_brokers(agent, monkeypatch):
+    joined = []
+    monkeypatch.setattr(agent.machine, "broker_joined", lambda now_s: joined.append(now_s) or [])
+    for _ in range(2):
+        agent.links.append(SimpleNamespace(connection=object()))
+        agent._connected()
+    assert len(joined) == 2

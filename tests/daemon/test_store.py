@@ -97,3 +97,20 @@ def test_a_damaged_file_on_a_read_only_disk_is_set_aside_once_the_disk_is_back(s
         assert "Read-only" in store.save([b"new"])
     assert store.save([b"new"]) == ""
     assert [file.read_bytes() for file in store.path.parent.glob("*.corrupt-*")] == [damaged]
+
+
+def test_an_emptied_file_is_no_first_start_even_after_a_restart(store):
+    store.path.write_bytes(b"")
+    for reader in (Store(store.path), Store(store.path)):
+        assert reader.load(list) is None
+        assert "leader.db" in reader.damage
+
+
+def test_a_first_write_that_fails_leaves_no_empty_file(tmp_path):
+    def chunks():
+        yield b"first"
+        raise OSError("No space left on device")
+
+    store = Store(tmp_path / "leader.db")
+    assert "No space" in store.save(chunks())
+    assert (store.load(list), store.damage) == (None, "")

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
+from tests.simulator.checks.failover import UNAWARE, WAIVED
 from tests.simulator.run import Run, run_seed
 
 _ROUTINE = re.compile(
@@ -37,6 +38,10 @@ def _soak(seeds: range, jobs: int | None) -> int:
                 print(f"{done} seeds, {failed} failed", file=sys.stderr, flush=True)
     for what, times in sorted(tally.items()):
         print(f"{times:>10,}  {what}")
+    print(
+        f"{tally[UNAWARE]:,} of {tally['log: leading']:,} leaders moved a guest on a ledger that lacked an acknowledged"
+        f" order, with no sign of that; {tally[WAIVED]:,} did so after `crsd resume`"
+    )
     print(f"{len(seeds):,} seeds, {failed} failed; {virtual_s / 3600:.1f} virtual hours in {cpu_s:.0f} s of CPU")
     return 1 if failed else 0
 

@@ -100,6 +100,8 @@ class DrainView:
                 return cell(text, "red")
             case "timeout":
                 return cell(f"The drain has not ended within {took}. It goes on until {self._undrain}.", "red")
+            case "cancelled" if result.maybe_lost:
+                return cell("A new leader does not know of the drain. See `crsd status`, and order it again.", "red")
             case "cancelled":
                 return cell("The drain was called off by `crsd undrain`.", "red")
 

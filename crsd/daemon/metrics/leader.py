@@ -54,7 +54,7 @@ def _candidate(leader: Leader, now_s: float) -> Iterator[Metric]:
 def _cluster(status: Status, settings: Settings) -> Iterator[Metric]:
     modes = {mode: mode == status.mode for mode in get_args(Mode)}
     yield gauge("mode", "1 for the mode in force.", modes, "mode")
-    yield gauge("paused", "Whether an operator has paused it.", status.paused)
+    yield gauge("paused", "Whether it is paused.", status.paused)
     yield gauge("imbalance_ratio", "The imbalance, from 0 to 1.", status.imbalance / 100)
     phases = Counter(migration.phase for migration in status.migrations)
     migrations = {phase: phases[phase] for phase in ("running", "settling", "unknown")}
@@ -65,6 +65,9 @@ def _cluster(status: Status, settings: Settings) -> Iterator[Metric]:
     yield gauge("parked_guests", "Guests parked after failed migrations.", waits[Reason.PARKED])
     yield gauge("frozen_guests", "Guests that two nodes report as running.", waits[Reason.FROZEN])
     yield gauge("stranded_guests", "Guests that only a person can bring back.", len(status.stranded))
+    errors = Counter(error.check for error in status.errors)
+    yield gauge("twins", "Names that two agents, or two candidates, use.", errors["twins"])
+    yield gauge("orders_missed", "Whether it has paused itself, as it may have missed orders.", errors["orders"])
     timed = {reason: waits[reason] for reason in (Reason.COOLDOWN, Reason.BACKOFF)}
     yield gauge("resting_guests", "Guests that wait for a time.", timed, "reason")
     yield gauge("broken_rules", "Rules that do not hold.", len(status.broken_rules))

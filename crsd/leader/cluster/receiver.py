@@ -4,12 +4,15 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 
 from crsd.leader.cluster.reports import NodeReports
+from crsd.leader.cluster.twins import Boot, Boots
 from crsd.model.hypervisor import Sample
 from crsd.protocol.agent import Info, Stats, with_stats
+from crsd.protocol.timing import SILENT_INTERVALS
 
 MAX_NODES = 5000
 MAX_GUESTS = 250_000
 FORGET_NODE_S = 7 * 86400.0
+_RETAINED = "retained facts"
 LAG_WINDOW = 12
 """A report is as late as it took longer than the quickest of this many before it."""
 
@@ -19,12 +22,14 @@ class AgentRecord:
     """What one agent last said."""
 
     received_s: float
+    first_s: float
     info: Info | None = None
     stats: Stats | None = None
     sampled_s: float = 0.0
     applied: bool = True
     lags_s: deque[float] = field(default_factory=lambda: deque(maxlen=LAG_WINDOW))
     former_boots: deque[str] = field(default_factory=lambda: deque(maxlen=4))
+    boots: Boots = field(default_factory=Boots)
 
 
 class ReportReceiver:
@@ -41,7 +46,7 @@ class ReportReceiver:
         if node not in self.agents and len(self.agents) >= MAX_NODES:
             self.over_limit += 1
             return None
-        return self.agents.get(node) or self.agents.setdefault(node, AgentRecord(now_s))
+        return self.agents.get(node) or self.agents.setdefault(node, AgentRecord(now_s, now_s))
 
     def receive_info(self, node: str, info: Info, now_s: float) -> None:
         if (agent := self._record_of(node, now_s)) is None:
@@ -52,8 +57,13 @@ class ReportReceiver:
             return
         if info.driver == "proxmox" and not info.tells_pools:
             info = info.model_copy(update={"node": replace(info.node, unseen=(*info.node.unseen, "pool"))})
+        if agent.info is None:
+            # These may be the retained facts of a twin that is too slow to have been seen yet.
+            agent.boots.add(_RETAINED, Boot(now_s, now_s, info.interval_s, info=info))
         agent.info, self._guests = info, guests
+        _attribute_info(agent)
         self._apply(node, agent)
+        self._doubt_twins(node, agent, now_s)
         if node not in self._reports.latest:
             # Retained facts tell a new candidate which guests a silent node holds, and which rules bind them.
             self._reports.observe(Sample(info.node, info.guests, info.rules), now_s, 0, info.driver)
@@ -63,6 +73,46 @@ class ReportReceiver:
         """Whether this is the node's newest report."""
         if (agent := self._record_of(node, now_s)) is None:
             return False
+        if boot := agent.boots.note(stats.boot, stats.seq, stats.clock_s, self._interval_s(agent, stats.boot), now_s):
+            if stats.revision:
+                boot.revision, boot.guests = stats.revision, len(stats.guest_cpu)
+            _attribute_info(agent)
+        is_newest = self._take_stats(node, agent, stats, now_s)
+        self._doubt_twins(node, agent, now_s)
+        return is_newest
+
+    def _interval_s(self, agent: AgentRecord, mark: str = "") -> float:
+        boot = agent.boots.by_mark.get(mark)
+        info = (boot and boot.info) or agent.info
+        return info.interval_s if info else self.silence_s / SILENT_INTERVALS
+
+    def _doubt_twins(self, node: str, agent: AgentRecord, now_s: float) -> None:
+        if agent.boots.are_twins(now_s):
+            self._reports.doubt(node, f"two machines call themselves {node}")
+        elif agent.boots.may_be_twins(now_s):
+            self._reports.doubt(node, "its agent has restarted, or a second machine has its name")
+
+    def has_twin(self, node: str, now_s: float) -> bool:
+        return node in self.agents and self.agents[node].boots.are_twins(now_s)
+
+    def twins(self, now_s: float) -> tuple[str, ...]:
+        """The names that two machines use."""
+        return tuple(sorted(node for node, agent in self.agents.items() if agent.boots.are_twins(now_s)))
+
+    def presume_twins(self, node: str, now_s: float) -> None:
+        """The ledger says that two machines use this name."""
+        if agent := self._record_of(node, now_s):
+            agent.boots.presume_twins(self._interval_s(agent), now_s)
+            self._doubt_twins(node, agent, now_s)
+
+    def guests_of_other_boots(self, node: str, now_s: float) -> set[str]:
+        """What was lately reported under this name, by other processes than the one that we follow."""
+        agent = self.agents.get(node)
+        if agent is None or agent.stats is None:
+            return set()
+        return {sid for boot in agent.boots.others(agent.stats.boot, now_s) for sid in boot.sids}
+
+    def _take_stats(self, node: str, agent: AgentRecord, stats: Stats, now_s: float) -> bool:
         last = agent.stats
         if last and last.boot != stats.boot:
             # Boots have no order. Should we have followed a stray report of an old one, silence corrects that.
@@ -104,6 +154,16 @@ class ReportReceiver:
             info = self.agents.pop(node).info
             self._guests -= len(info.guests) if info else 0
             self._reports.forget(node)
+
+
+def _attribute_info(agent: AgentRecord) -> None:
+    """Facts name no boot, so they belong to those whose stats name their revision."""
+    boots = agent.boots.by_mark
+    for boot in list(boots.values()):
+        if agent.info and boot.revision == agent.info.revision:
+            boot.info = agent.info
+            if _RETAINED in boots and boots[_RETAINED].sids <= boot.sids:
+                del boots[_RETAINED]
 
 
 def _sample(info: Info, stats: Stats) -> Sample:

@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+from crsd.leader.migrations.blame import NODE_REASONS, TARGET_REASONS
+from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Move, Reason, Refusal
 from crsd.model.text import count
 from crsd.model.units import show_duration
@@ -15,6 +17,7 @@ MAX_DOUBLINGS = 3
 STREAK_COOLDOWNS = 4
 """A guest that moves again within this many of its cooldowns keeps moving, and its cooldown doubles."""
 FAILURES_TO_AVOID_TARGET = 3
+TARGETS_WITHOUT_BACKOFF = 8
 
 
 def cooldown_s(log: GuestLog, limits: Limits) -> float:
@@ -60,8 +63,15 @@ def after_failure(log: GuestLog, move: Move, cause: str, limits: Limits, clock_s
     )
 
 
-def after_refusal(log: GuestLog, cause: str, clock_s: float) -> GuestLog:
-    return replace(log, setback_s=clock_s, refused=True, cause=cause)
+def after_refusal(log: GuestLog, move: Move, refusal: Outcome, clock_s: float) -> GuestLog:
+    """A node's fault costs the guest nothing. One target's refusal sends it to the next, until it has tried them."""
+    if refusal.reason in NODE_REASONS:
+        return log
+    if refusal.reason in TARGET_REASONS and move.target not in log.failed_targets:
+        log = replace(log, failed_targets=tuple(sorted({*log.failed_targets, move.target})))
+        if len(log.failed_targets) <= TARGETS_WITHOUT_BACKOFF:
+            return log
+    return replace(log, setback_s=clock_s, refused=True, cause=refusal.detail)
 
 
 def released(log: GuestLog) -> GuestLog:

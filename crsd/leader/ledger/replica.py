@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass
 
 from crsd.actions import Outbox, Save
+from crsd.leader.cluster.twins import Boots
+from crsd.leader.ledger.order_log import joined
 from crsd.leader.ledger.writer import LedgerWriter
-from crsd.protocol.base import MAX_COUNTER, MAX_DETAIL, Term
+from crsd.protocol.base import MAX_DETAIL, Term
 from crsd.protocol.ledger import Ledger, Presence, Version
 from crsd.protocol.operator import ORDERS
 from crsd.protocol.timing import Timing
@@ -38,6 +40,10 @@ class Replica:
         self._stored = writer.ledger.version
         self._seq = 0
         self._beat_s = self._saved_s = -math.inf
+        self._retain_s = math.inf
+        self._has_more_orders = False
+        """Whether our copy has orders that the leader's lacks."""
+        self._boots: dict[str, Boots] = {}
 
     @property
     def version(self) -> Version:
@@ -58,31 +64,49 @@ class Replica:
 
     def is_stored(self, version: Version) -> bool:
         """Whether this version, or a later one of its term, is on our disk."""
-        return _includes(self._stored, version)
+        return self._stored.includes(version)
 
     def lacking(self, version: Version, now_s: float) -> list[str]:
         """The other live candidates that have not stored this version."""
-        return [name for name, peer in self.live_peers(now_s).items() if not _includes(peer.ledger, version)]
+        return [name for name, peer in self.live_peers(now_s).items() if not peer.ledger.includes(version)]
 
     def write(self, term: Term, now_s: float, *, force: bool = False) -> Version:
         """As the leader: if the ledger has changed, give it the next version, store it and publish it."""
         if force or self._writer.ledger is not self._versioned:
-            sequence = min(self.version.sequence + 1, MAX_COUNTER)
-            self._writer.change(version=Version(term.epoch, sequence, term.holder))
+            self._writer.change(version=self._writer.next_version(term))
             self._versioned = self._writer.ledger
+            self._has_more_orders = False
             self._out.publish(self._save(now_s))
         return self.version
 
     def receive_ledger(self, ledger: Ledger, now_s: float) -> bool:
-        """Whether this copy was newer than ours, and has replaced it."""
-        if ledger.version <= self.version:
-            return False
-        self._writer.adopt(ledger, now_s)
-        self._versioned = ledger
-        self._save(now_s)
-        return True
+        """Whether this copy was newer than ours, and has replaced it. The later orders of both count either way."""
+        own = self._writer.ledger
+        is_newer = ledger.version > self.version
+        if is_newer:
+            self._versioned = joined(ledger, own)
+            self._writer.adopt(self._versioned, now_s)
+            self._has_more_orders = self._versioned is not ledger
+        else:
+            self._writer.ledger = joined(own, ledger)
+            self._has_more_orders |= self._writer.ledger is not own
+        if self._writer.ledger is not own:
+            self._save(now_s)
+        return is_newer
+
+    def broker_joined(self, now_s: float) -> None:
+        """Have the ledger retained again, but only once a newer copy that the broker still has could have arrived."""
+        self._retain_s = now_s + self._timing.beat_s / 3
+
+    def twins(self, now_s: float) -> list[str]:
+        """The names that two candidates use."""
+        return sorted(name for name, boots in self._boots.items() if boots.are_twins(now_s))
 
     def receive_presence(self, sender: str, presence: Presence, now_s: float) -> None:
+        if sender in self._boots or len(self._boots) <= MAX_CANDIDATES:
+            # A presence has no clock, so only a long overlap tells twins from messages that were held up.
+            boots = self._boots.setdefault(sender, Boots())
+            boots.note(presence.boot, presence.seq, now_s, self._timing.lease_s, now_s)
         known = self.peers.get(sender)
         if known and known.presence.boot == presence.boot and known.presence.seq >= presence.seq:
             return
@@ -98,12 +122,16 @@ class Replica:
         self._announce()
 
     def tick(self, now_s: float) -> None:
+        if now_s >= self._retain_s:
+            self._retain_s = math.inf
+            if self.version.epoch:
+                self._out.publish(self.timed(now_s))
         if now_s < self._beat_s:
             return
         self._beat_s = now_s + self._timing.beat_s
         self.peers = {name: peer for name, peer in self.peers.items() if now_s < peer.received_s + 86400}
         self._announce()
-        if any(presence.ledger < self.version for presence in self.live_peers(now_s).values()):
+        if self._has_more_orders or any(peer.ledger < self.version for peer in self.live_peers(now_s).values()):
             self._out.publish(self.timed(now_s))
         ledger = self._writer.ledger
         if self.error or ((ledger.guests or ledger.spent_s) and now_s >= self._saved_s + SAVE_CLOCK_EVERY_S):
@@ -134,8 +162,3 @@ class Replica:
                 settings=self.settings,
             )
         )
-
-
-def _includes(stored: Version, wanted: Version) -> bool:
-    # A higher version from another term may have been written without ever seeing ours.
-    return (stored.epoch, stored.writer) == (wanted.epoch, wanted.writer) and stored.sequence >= wanted.sequence

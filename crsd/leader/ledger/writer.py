@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from crsd.leader.ledger import chains, cooldowns
+from crsd.leader.ledger import chains, cooldowns, order_log
 from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Chain, Move
-from crsd.protocol.ledger import ChainLog, GuestLog, Ledger, Migration, Record, TargetLog
+from crsd.protocol.base import MAX_COUNTER, Term
+from crsd.protocol.ledger import ChainLog, GuestLog, Ledger, Migration, Record, TargetLog, Version
 from crsd.protocol.unknown import unknown_of, with_unknown_of
 from crsd.scheduler.constraints.work import WORK_TABLE
 from crsd.settings.schema import Limits
@@ -58,7 +59,43 @@ class LedgerWriter:
         """The chain whose next move this is. A move on its own is a chain of one."""
         return next((chain for chain in self.ledger.chains.values() if chain.todo[0] == move), ChainLog((move,)))
 
+    def next_version(self, term: Term | None = None) -> Version:
+        """The version that the next write gives it, in this term or else in its own."""
+        epoch, holder = term or self.ledger.version.term
+        return Version(epoch, min(self.ledger.version.sequence + 1, MAX_COUNTER), holder)
+
+    def begin_term(self, term: Term) -> None:
+        self.change(orders=order_log.noted(order_log.log_of(self.ledger), [self.next_version(term)]))
+
+    def _enter_order(self, *subjects: str) -> None:
+        self.change(orders=order_log.ordered(order_log.log_of(self.ledger), subjects, self.next_version()))
+
+    @property
+    def missed(self) -> str:
+        """The sign of missed orders for which it is paused, if it is."""
+        return self.ledger.orders.missed if self.ledger.orders else ""
+
+    def pause_for(self, sign: str) -> None:
+        """This is a pause like an operator's, so that a leader of the first release keeps it too."""
+        self.change(paused=True, orders=replace(order_log.log_of(self.ledger), missed=sign))
+
+    def pause(self) -> None:
+        self._enter_order(order_log.PAUSE)
+        self.change(paused=True)
+
+    def resume(self) -> None:
+        """End the pause, and waive any orders that were missed."""
+        if self.missed:
+            self.change(orders=replace(order_log.log_of(self.ledger), missed="", settled=self.next_version()))
+        self._enter_order(order_log.PAUSE)
+        self.change(paused=False)
+
+    def drain(self, nodes: Collection[str], ceiling: float | None) -> None:
+        self._enter_order(*nodes)
+        self.change(draining=self.ledger.draining | dict.fromkeys(nodes, ceiling))
+
     def undrain(self, nodes: Collection[str]) -> None:
+        self._enter_order(*nodes)
         self.change(
             draining={node: ceiling for node, ceiling in self.ledger.draining.items() if node not in nodes},
             guests={
@@ -86,7 +123,7 @@ class LedgerWriter:
     def close(
         self, migration: Migration, outcome: Outcome, now_s: float, *, node: str, run: str, blame: bool
     ) -> Record:
-        """Enter a migration's end. `node` and `run` say where the guest is now; a refusal without `blame` is free."""
+        """Enter a migration's end. `node` and `run` say where the guest is; a refusal without `blame` is free."""
         clock_s = self.clock(now_s)
         move = migration.move
         log = self.log_of(move.sid)
@@ -96,7 +133,7 @@ class LedgerWriter:
             target = TargetLog() if unknown_of(target) else None
             log = log if move.source in self.ledger.draining else replace(log, drained_from="", returns=0)
         elif outcome.result == "refused":
-            log = cooldowns.after_refusal(log, outcome.detail, clock_s) if blame else log
+            log = cooldowns.after_refusal(log, move, outcome, clock_s) if blame else log
             self.change(spent_s=_with(self.ledger.spent_s, migration.id, None))
         else:
             log = cooldowns.after_failure(log, move, outcome.detail, self.limits, clock_s)

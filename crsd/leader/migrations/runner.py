@@ -30,6 +30,12 @@ class _Exchange:
     token: str | None = None
     """What `commit` sends. Only `phase` says how far the migration is."""
 
+    @property
+    def asked(self) -> str:
+        """The node whose answer this phase waits for; none while the leader stores it."""
+        move = self.migration.move
+        return {Phase.STORING: "", Phase.ADMITTING: move.target}.get(self.phase, move.source)
+
     def answers(self, node: str, step: CommandStep) -> bool:
         """Whether a result from this node for this step answers what the phase sends."""
         move = self.migration.move
@@ -78,6 +84,8 @@ class MigrationRunner:
         if phase is None:
             return
         key = exchange.migration.id
+        if refusal and (phase is Phase.CLOSED or event is Event.REFUSED):
+            self._balancer.tracker.refused_by(key, exchange.asked)
         if refusal and phase is Phase.CLOSED:
             self._balancer.tracker.cancel(key, refusal, now_s, blame=event is not Event.WITHDRAWN)
         elif refusal and event is Event.REFUSED:
@@ -183,6 +191,4 @@ class MigrationRunner:
 def _why_timed_out(exchange: _Exchange) -> Refusal:
     if exchange.phase is Phase.STORING:
         return Refusal(Reason.STORAGE, "the leader cannot store its ledger")
-    move = exchange.migration.move
-    silent = move.target if exchange.phase is Phase.ADMITTING else move.source
-    return Refusal(Reason.NO_ANSWER, f"the agent on {silent} did not answer")
+    return Refusal(Reason.NO_ANSWER, f"the agent on {exchange.asked} did not answer")

@@ -7,11 +7,13 @@ from crsd.actions import Outbox
 from crsd.leader.cluster.reports import NodeReports
 from crsd.leader.ledger.parking import attention
 from crsd.leader.ledger.writer import LedgerWriter
+from crsd.leader.migrations import blame as blaming
 from crsd.leader.migrations.outcome import MigrationEnd, judge
 from crsd.leader.round_log import RoundLog
 from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Refusal
 from crsd.protocol.ledger import Migration
+from crsd.protocol.timing import SILENT_INTERVALS
 
 
 class MigrationTracker:
@@ -27,6 +29,8 @@ class MigrationTracker:
         """That of our latest term."""
         self.outcomes = Counter[tuple[str, str]]()
         """Migrations by outcome and work."""
+        self.node_waits = blaming.NodeWaits()
+        self._refusers: dict[str, str] = {}
         self._round_log = round_log
         self._out = out
         self._ends: dict[str, MigrationEnd] = {}
@@ -40,8 +44,17 @@ class MigrationTracker:
                 duration_s = max(self.writer.clock(now_s) - migration.started_s, 0.0)
             self.writer.set_migration(replace(migration, outcome=outcome, duration_s=duration_s))
 
+    def refused_by(self, migration_id: str, node: str) -> None:
+        """The refusal that ends this migration is that node's agent's own; the leader's, if `node` is empty."""
+        if (migration := self.writer.ledger.flights.get(migration_id)) and migration.outcome is None:
+            self._refusers[migration_id] = node
+
+    def has_brief_wait(self, now_s: float) -> bool:
+        """Whether a node is left out for a fault that may well pass."""
+        return any(wait.refusals <= blaming.BRIEF_REFUSALS for wait in self.node_waits.current(now_s).values())
+
     def cancel(self, migration_id: str, refusal: Refusal, now_s: float, *, blame: bool = True) -> None:
-        """A migration has certainly not been tried. With `blame`, its guest waits a backoff."""
+        """A migration has certainly not been tried. With `blame`, whoever was at fault waits."""
         if migration := self.writer.ledger.flights.get(migration_id):
             self.close(migration, Outcome("refused", refusal.detail, refusal.reason), now_s, blame=blame)
 
@@ -54,6 +67,7 @@ class MigrationTracker:
             if outcome := judge(migration, end, self.reports, now_s, self.silence_s):
                 # A command that a failover cut short is nobody's fault.
                 self.close(migration, outcome, now_s, blame=migration.epoch == self.epoch)
+        self._refusers = {key: node for key, node in self._refusers.items() if key in self.writer.ledger.flights}
         if self._ends:
             self._ends = {key: end for key, end in self._ends.items() if key in self.writer.ledger.flights}
         for sid in [sid for sid, log in self.writer.ledger.guests.items() if log.parked]:
@@ -84,6 +98,12 @@ class MigrationTracker:
         record = self.writer.close(
             migration, outcome, now_s, node=node, run=self.reports.run_of(node, move.sid), blame=blame
         )
+        at_fault = self._refusers.pop(migration.id, blaming.node_at_fault(move, outcome.reason))
+        if outcome.result == "succeeded":
+            self.node_waits.succeeded(move, now_s)
+        elif blame and at_fault and outcome.result == "refused" and outcome.reason in blaming.NODE_REASONS:
+            first_s = blaming.FIRST_WAIT_INTERVALS * self.silence_s / SILENT_INTERVALS
+            self.node_waits.refused(at_fault, outcome.detail, first_s, self.writer.limits.backoff, now_s)
         self.outcomes[outcome.result, move.work] += 1
         self._round_log.on_close(record, outcome, self.writer.log_of(move.sid))
 

@@ -9,12 +9,12 @@ from crsd.protocol.operator import Request
 
 
 def _pause(_order: Request, balancer: Balancer, _now_s: float, _wall_s: float) -> str:
-    balancer.writer.change(paused=True)
+    balancer.writer.pause()
     return "Paused: no new migration starts."
 
 
 def _resume(_order: Request, balancer: Balancer, _now_s: float, _wall_s: float) -> str:
-    balancer.writer.change(paused=False)
+    balancer.writer.resume()
     return "Resumed."
 
 
@@ -27,13 +27,13 @@ def _retry(order: Request, balancer: Balancer, now_s: float, wall_s: float) -> s
 
 def _drain(order: Request, balancer: Balancer, _now_s: float, _wall_s: float) -> str:
     _require_nodes(order, balancer)
-    balancer.writer.change(draining=balancer.writer.ledger.draining | dict.fromkeys(order.nodes, order.ceiling))
+    balancer.writer.drain(order.nodes, order.ceiling)
     return f"Draining {', '.join(order.nodes)}."
 
 
 def _undrain(order: Request, balancer: Balancer, _now_s: float, _wall_s: float) -> str:
     _require_nodes(order, balancer)
-    balancer.writer.undrain(set(order.nodes))
+    balancer.writer.undrain(dict.fromkeys(order.nodes))
     return f"Back in service: {', '.join(order.nodes)}."
 
 

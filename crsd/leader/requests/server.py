@@ -106,7 +106,7 @@ class RequestServer:
         self._tickets = {key: void_s for key, void_s in self._tickets.items() if now_s < void_s}
         if len(self._tickets) + len(self._accepted) >= MAX_REMEMBERED:
             return Reply(id=request.id, state="later", text="the leader is busy with other orders")
-        ticket = nonce(self._rng)
+        ticket = f"{self._term.epoch}-{nonce(self._rng)}"
         self._tickets[incoming.operator, ticket] = now_s + TICKET_S
         return Reply(id=request.id, ticket=ticket, verbs=VERBS)
 
@@ -114,6 +114,9 @@ class RequestServer:
         operator = incoming.operator
         order = incoming.request
         now_s = incoming.now_s
+        if order.ticket and not order.ticket.startswith(f"{self._term.epoch}-"):
+            text = "the leader has changed, and the former one may have taken the order: see `crsd status`"
+            return Reply(id=order.id, state="failed", text=text)
         if now_s >= self._tickets.pop((operator, order.ticket), now_s):
             return Reply(id=order.id, state="failed", text="the order came too late, and has no effect")
         if self._replica.error:

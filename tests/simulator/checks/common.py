@@ -19,6 +19,11 @@ OUTCOME = "5. the hypervisor decides the outcome"
 FAILOVER = "6. failover forgets nothing"
 BROKER = "7. no broker, no moves"
 RULES, COOLDOWN, RETRIES, BUDGET, ORDERS = "strict rules", "cooldown", "bounded retries", "budget", "orders"
+MISSED = "missed orders"
+TWINS = "twins"
+RETAINED = "retained messages"
+ODD = "odd guests"
+REFUSALS = "refusals"
 
 LONG, SHORT = 1 + 2 * MAX_DRIFT, 1 - 2 * MAX_DRIFT
 """The most and the least true time in one second of a process's clock."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from crsd.model.moves import Move
 from crsd.protocol.agent import Info
 from crsd.protocol.base import Term
-from crsd.protocol.ledger import Version
+from crsd.protocol.ledger import Ledger, Version
 
 
 def term_of(version: Version) -> Term:
@@ -47,6 +47,19 @@ class Receipt:
     """By candidate: when it sent the newest presence that has got here."""
     round_s: float = 0.0
     """When its latest round began."""
+    told: dict[Term, int] = field(default_factory=dict)
+    """By term: the highest sequence number that any report, heartbeat, presence or ledger has shown it."""
+    ledgers: dict[Term, int] = field(default_factory=dict)
+    """Likewise, of the ledgers themselves."""
+    written: Ledger | None = None
+    order: Version = Version()  # noqa: RUF009
+    """For an agent, the newest order in a heartbeat; for a leader, the newest in its own."""
+    lives: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict)
+    """By node and boot: when its first report was handed over, and when its newest was measured."""
+    at_fault_s: dict[str, float] = field(default_factory=dict)
+    """By node: when it last recorded a refusal that was this node's fault, and that began a wait."""
+    refused_s: float = -math.inf
+    has_info: bool = False
 
 
 @dataclass(slots=True, eq=False)

@@ -3,16 +3,19 @@
 from typing import TYPE_CHECKING
 
 from crsd.model.moves import Work
+from crsd.protocol.agent import Stats
 from crsd.protocol.base import Term
-from crsd.protocol.ledger import Ledger
-from tests.simulator.checks.common import FAILOVER, ORDERS, SHORT, Findings
-from tests.simulator.checks.facts import Attempt, term_of
+from crsd.protocol.ledger import Ledger, Version
+from tests.simulator.checks.common import FAILOVER, MISSED, ORDERS, SHORT, Findings
+from tests.simulator.checks.facts import Attempt, Receipt, term_of
 from tests.simulator.world.operator import OperatorRun
 from tests.simulator.world.process import Process
 
 if TYPE_CHECKING:
     from tests.simulator.world.whole import World
 
+UNAWARE = "limit: a leader moves a guest without an acknowledged order, and has no sign of that"
+WAIVED = "limit: a leader moves a guest without an acknowledged order, after `crsd resume`"
 _PAUSE = ""
 """Stands for the pause where a node's name stands for its drain."""
 
@@ -33,26 +36,76 @@ def starts_from_newest_ledger(world: "World", leader: Process, term: Term) -> Fi
             yield FAILOVER, f"{term} starts without ledger {receipts[other].version} of {other.seat.identity}"
 
 
-def _in_force(world: "World", term: Term) -> dict[str, bool]:
-    """The pause and the drains, where the last order on each was acknowledged and has been handed down to a term."""
-    state: dict[str, bool] = {}
+def _acknowledged(world: "World") -> dict[str, tuple[bool, Version]]:
+    """For the pause and each drain, if the last order on it was acknowledged: whether it is on, and since when."""
+    state: dict[str, tuple[bool, Version]] = {}
     for order in world.operator.orders():
-        verb, version = order.request.verb, order.version
+        verb = order.request.verb
         for key in order.request.nodes or ((_PAUSE,) if verb in ("pause", "resume") else ()):
             state.pop(key, None)
-            if order.reply and version and world.witness.inherits(term, term_of(version), version.sequence):
-                state[key] = verb in ("pause", "drain")
+            if order.reply and order.version:
+                state[key] = verb in ("pause", "drain"), order.version
     return state
 
 
-def keeps_orders(world: "World", ledger: Ledger) -> Findings:
-    for key, wanted in _in_force(world, term_of(ledger.version)).items():
-        if (key in ledger.draining if key else ledger.paused) != wanted:
+def _in_force(world: "World", term: Term, leader: Receipt) -> dict[str, bool]:
+    """Those of them that have been handed down to a term, or are in any other ledger that its leader was handed."""
+    return {
+        key: wanted
+        for key, (wanted, version) in _acknowledged(world).items()
+        if world.witness.inherits(term, term_of(version), version.sequence)
+        or leader.ledgers.get(term_of(version), -1) >= version.sequence
+    }
+
+
+def _is_on(ledger: Ledger, key: str) -> bool:
+    return key in ledger.draining if key else ledger.paused
+
+
+def heeds_signs(world: "World", attempt: Attempt) -> Findings:
+    """A leader may act without an acknowledged order only if nothing has told it of that, or at an operator's word."""
+    ledger = attempt.leader.written
+    assert ledger
+    resumes = [order.version for order in world.operator.orders() if order.request.verb == "resume" and order.version]
+    for key, (wanted, version) in _acknowledged(world).items():
+        if _is_on(ledger, key) == wanted:
+            continue
+        if any(resumed > version for resumed in resumes):
+            world.witness.count_once(attempt.term, WAIVED)
+        elif attempt.leader.told.get(term_of(version), -1) >= version.sequence:
+            yield MISSED, f"{attempt.id} is committed without the order on {key or 'the pause'}, despite a sign of it"
+        else:
+            world.witness.count_once(attempt.term, UNAWARE)
+
+
+def pauses_for_cause(world: "World", leader: Process, ledger: Ledger) -> Findings:
+    """Asked when a ledger first says that orders were missed."""
+    term = term_of(ledger.version)
+    lost_any = any(not world.witness.inherits(term, term_of(own), own.sequence) for own in world.witness.written)
+    if not (lost_any or leader.seat.disk.damage):
+        yield MISSED, f"{term} pauses itself, although it descends from every ledger that was ever written"
+
+
+def doubts_lost_state(world: "World", leader: Process, ledger: Ledger) -> Findings:
+    """Asked when a term that was handed no ledger writes its first."""
+    if leader.seat.disk.damage and not ledger.paused:
+        yield MISSED, f"{term_of(ledger.version)} takes its emptied state for a first start"
+
+
+def remembers_orders(world: "World", agent: Receipt, stats: Stats) -> Findings:
+    if agent.order.epoch and agent.order not in (stats.orders or ()):
+        yield MISSED, f"an agent does not tell of the order {agent.order}, which a heartbeat has shown it"
+
+
+def keeps_orders(world: "World", leader: Receipt, ledger: Ledger) -> Findings:
+    paused_itself = ledger.orders is not None and ledger.orders.missed
+    for key, wanted in _in_force(world, term_of(ledger.version), leader).items():
+        if _is_on(ledger, key) != wanted and not (key == _PAUSE and not wanted and paused_itself):
             yield FAILOVER, f"ledger {ledger.version} has lost the last order on {key or 'the pause'}"
 
 
 def obeys_orders(world: "World", attempt: Attempt) -> Findings:
-    state, move = _in_force(world, attempt.term), attempt.move
+    state, move = _in_force(world, attempt.term, attempt.leader), attempt.move
     if state.get(_PAUSE):
         yield ORDERS, f"{attempt.id} is committed during a pause"
     if state.get(move.target) and not attempt.undoing:
@@ -71,6 +124,8 @@ def order_is_stored(world: "World", leader: Process, run: OperatorRun) -> Findin
         return
     receipt, now_s = world.witness.receipts[leader], world.timeline.now_s
     since_s = now_s - world.setup.settings.leader.lease * SHORT
+    if run.version and run.request.verb != "retry" and receipt.order < run.version:
+        yield MISSED, f"{run.request.id} is acknowledged, and no heartbeat has told the agents of it"
     for seat in world.candidates:
         disk = seat.disk
         live = seat is leader.seat or receipt.presences_s.get(seat.identity, since_s) > since_s

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
+from tests.simulator.world.twin import TwinMachine
 from crsd.model.cluster import Guest
 from crsd.model.units import GIB
 from tests.simulator.world.network import LATENCY_S, Link
@@ -42,7 +44,57 @@ def freeze(world: World, blow: Blow) -> None:
 def lost_disk(world: World, blow: Blow) -> None:
     crash(world, blow)
     blow.seat.disk.document = None
+    blow.seat.disk.damage = ""
     blow.seat.disk.losses_s.append(world.timeline.now_s)
+
+
+def emptied_state(world: World, blow: Blow) -> None:
+    """The state file is cut to nothing, in a crash that may take the brokers' retained messages too."""
+    lost_disk(world, blow)
+    blow.seat.disk.damage = "leader.db was damaged or empty"
+    if world.rng.random() < 0.5:
+        lost_retained(world, blow)
+
+
+def lost_retained(world: World, blow: Blow) -> None:
+    """The brokers restart within a lease, and have kept nothing."""
+    for link in _some_links(world, blow.seat):
+        link.broker.crash(world.timeline.now_s + 0.01, forget=True)
+
+
+def lost_leader(world: World, blow: Blow) -> None:
+    """An order is given while the standbys are down. Then the power fails, and they are back first."""
+    leader = world.witness.leader
+    cut_s = min(world.timeline.now_s + 1.2 * world.timing.lease_s + 3, world.setup.storm_s)
+    if leader is None or cut_s >= world.setup.storm_s:
+        return
+    for seat in world.candidates:
+        if seat is not leader:
+            world.crash(seat, cut_s + 0.1)
+    order = world.rng.choice(({"verb": "pause"}, {"verb": "drain", "nodes": (blow.node,)}))
+    world.timeline.at(cut_s - 3, lambda: world.operator.ask(**order))
+    world.timeline.at(cut_s, world.crash, leader, min(cut_s + world.rng.uniform(30, 120), world.setup.storm_s))
+    for broker in world.network.brokers:
+        world.timeline.at(cut_s, partial(broker.crash, cut_s, forget=True))
+
+
+def twin_machine(world: World, blow: Blow) -> None:
+    TwinMachine(world, blow.node, blow.until_s)
+    world.timeline.at(blow.until_s, world.operator.ask, "status")
+
+
+def odd_guest(world: World, blow: Blow) -> None:
+    def rename(name: str) -> None:
+        world.hypervisors.guests[blow.sid] = replace(world.hypervisors.guests[blow.sid], name=name)
+
+    rename(world.rng.choice(("x" * 300, "\udc80")))
+    world.timeline.at(blow.until_s, rename, "")
+
+
+def unreachable_target(world: World, blow: Blow) -> None:
+    """Its agent is well, but no other hypervisor reaches it."""
+    unreachable = world.hypervisors.unreachable_until_s
+    unreachable[blow.node] = max(unreachable[blow.node], blow.until_s)
 
 
 def full_disk(world: World, blow: Blow) -> None:
@@ -186,6 +238,12 @@ FAULTS: tuple[Fault, ...] = (
     crash,
     freeze,
     lost_disk,
+    emptied_state,
+    lost_retained,
+    lost_leader,
+    twin_machine,
+    odd_guest,
+    unreachable_target,
     full_disk,
     slow_disk,
     clock_jump,

@@ -7,6 +7,13 @@ from crsd.agent import departures
 from crsd.agent import machine as agent
 from crsd.agent.admission import Admission
 from crsd.agent.machine import Agent
+from crsd.agent import reporter
+from crsd.agent.journal import Journal
+from crsd.leader.cluster.twins import Boots
+from crsd.leader.election import Election
+from crsd.leader.ledger import replica
+from crsd.leader.ledger.signs import Signs
+from crsd.leader.migrations.blame import NodeWaits
 from crsd.leader import balancer
 from crsd.leader.cluster.reports import NodeReports
 from crsd.leader.ledger import cooldowns
@@ -106,3 +113,64 @@ def a_pause_stops_nothing(patch):
 @caught_by("progress", kinds.clock_jump)
 def agents_never_try_another_broker(patch):
     patch(Agent, "tick", lambda self, now_s: self._out.take())
+
+
+@caught_by(common.MISSED, kinds.lost_leader)
+def signs_of_missed_orders_are_ignored(patch):
+    patch(Signs, "missed", lambda *_: "")
+
+
+@caught_by(common.MISSED, kinds.crash)
+def every_new_leader_pauses(patch):
+    patch(Signs, "missed", lambda *_: "it is new")
+
+
+@caught_by(common.MISSED, kinds.emptied_state)
+def emptied_state_passes_for_a_first_start(patch):
+    begin = Signs.__init__
+    patch(Signs, "__init__", lambda self, holder, damage: begin(self, holder, ""))
+
+
+@caught_by(common.MISSED, kinds.clock_jump)
+def agents_forget_orders(patch):
+    patch(Journal, "with_order", lambda self, version: self)
+
+
+@caught_by(common.MISSED, kinds.clock_jump)
+def heartbeats_tell_of_no_order(patch):
+    patch(Election, "announce", lambda *_: None)
+
+
+@caught_by(common.FAILOVER, kinds.lost_leader)
+def a_ledger_that_turns_up_counts_for_nothing(patch):
+    patch(replica, "joined", lambda ledger, other: ledger)
+
+
+@caught_by(common.RETAINED, kinds.lost_retained)
+def the_ledger_is_not_retained_again(patch):
+    patch(Replica, "broker_joined", lambda *_: None)
+
+
+@caught_by(common.RETAINED, kinds.lost_retained)
+def facts_are_not_retained_again(patch):
+    patch(reporter.Reporter, "publish_info", lambda *_: None)
+
+
+@caught_by(common.TWINS, kinds.twin_machine)
+def twins_pass_for_restarts(patch):
+    patch(Boots, "are_twins", lambda *_: False)
+
+
+@caught_by(common.ODD, kinds.odd_guest)
+def odd_guests_are_not_fitted(patch):
+    patch(reporter, "fitted", lambda sample: (sample, {}))
+
+
+@caught_by(common.REFUSALS, kinds.unreachable_target)
+def every_refusal_is_the_guests_fault(patch):
+    patch(cooldowns, "NODE_REASONS", frozenset())
+
+
+@caught_by(common.REFUSALS, kinds.unreachable_target)
+def a_node_at_fault_is_asked_again_at_once(patch):
+    patch(NodeWaits, "refused", lambda *_: None)

@@ -12,6 +12,7 @@ from crsd.model.hypervisor import MigrationSpec, Outcome, Sample
 from crsd.protocol.ledger import Ledger
 from crsd.protocol.topics import Envelope
 from crsd.scheduler.state.history import History
+from tests.simulator.world.hypervisors import NO_ANSWER
 from tests.simulator.world.network import Link
 from tests.simulator.world.process import Process, Seat
 
@@ -32,7 +33,9 @@ class AgentProcess(Process):
         self.later(world.rng.uniform(0.1, 3), self._measure)
 
     def connected(self, link: Link) -> None:
+        self.world.witness.connected(self, link)
         self.post(lambda: self._machine.connected(self.now_s))
+        self.post(lambda: self._machine.broker_joined(self.now_s))
 
     def reload(self) -> None:
         self._machine.reconfigure(self.settings)
@@ -45,7 +48,7 @@ class AgentProcess(Process):
         self.later(self.settings.agent.interval, self._measure)
         hypervisors, node = self.world.hypervisors, self.seat.node
         if self.timeline.now_s < hypervisors.down_until_s[node]:
-            return self._machine.not_sampled("the hypervisor does not answer", self.now_s)
+            return self._machine.not_sampled(NO_ANSWER, self.now_s)
         took_s = self.rng.choice((0.05, 0.05, 0.3, 2))
         self.later(took_s, self._measured, hypervisors.sample(node), self.now_s, self.timeline.now_s)
         return []
@@ -90,7 +93,8 @@ class LeaderProcess(Process):
         topics = world.network.topics
         self.filters = (*topics.for_candidate(), topics.from_sender("node"), topics.from_sender("operator"))
         self.loaded = Ledger.from_json(seat.disk.read())
-        self._machine = Leader(self.settings, self.loaded, History(), self.rng, self.now_s)
+        damage = "" if seat.disk.document else seat.disk.damage
+        self._machine = Leader(self.settings, self.loaded, History(), self.rng, self.now_s, damage)
         self._jobs: deque[Job] = deque()
         for link in seat.links:
             link.attach(self)
@@ -99,6 +103,8 @@ class LeaderProcess(Process):
     def connected(self, link: Link) -> None:
         if all(other is link or other.connected_s is None for other in self.seat.links):
             self.post(lambda: self._machine.connected(self.now_s))
+        self.world.witness.connected(self, link)
+        self.post(lambda: self._machine.broker_joined(self.now_s))
 
     def reload(self) -> None:
         self._machine.reconfigure(self.settings.model_copy())

@@ -13,6 +13,7 @@ from tests.simulator.world.setup import HOST_MEMORY, Setup
 from tests.simulator.world.timeline import Timeline
 
 Fate = Literal["arrives", "fails", "splits"]
+NO_ANSWER = "the hypervisor does not answer"
 Listener = Callable[[Outcome], object]
 
 
@@ -48,6 +49,7 @@ class Hypervisors:
         self.added: list[tuple[float, str, int]] = []
         """When and where others took memory, and how much."""
         self.down_until_s = dict.fromkeys(self.nodes, 0.0)
+        self.unreachable_until_s = dict.fromkeys(self.nodes, 0.0)
         self.failure_rate = self.misreport_rate = 0.0
         self.doomed: set[str] = set()
         self._rules, self._timeline, self._rng = setup.rules, timeline, rng
@@ -83,7 +85,9 @@ class Hypervisors:
         """The driver's last check."""
         guest = self.guests[migration.sid]
         if self._timeline.now_s < self.down_until_s[node]:
-            return Outcome("refused", "the hypervisor does not answer")
+            return Outcome("refused", NO_ANSWER)
+        if self._timeline.now_s < self.unreachable_until_s[migration.target]:
+            return Outcome("refused", f"{migration.target} cannot be reached", Reason.NODE_UNAVAILABLE)
         if guest.node != node or guest.state != migration.state:
             return Outcome("refused", f"it is not {migration.state} here", Reason.ABSENT)
         if guest.lock or guest.sid in self.moving:

@@ -30,6 +30,8 @@ class Disk:
     slow_until_s: float = 0.0
     behind: bool = False
     """Whether the last write failed."""
+    damage: str = ""
+    """What a daemon finds of a state file that was emptied."""
     losses_s: list[float] = field(default_factory=list)
 
     def read(self) -> bytes:

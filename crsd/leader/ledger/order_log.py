@@ -1,0 +1,69 @@
+"""Which orders a ledger holds, and how those of another line of ledgers are joined to it.
+
+A ledger with a higher version need not descend from a lower one: its leader may have started from an old copy. So the
+pause and each drain carry the version in which they were last ordered, and the later order on each wins.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from crsd.model.text import listed
+from crsd.protocol.ledger import Ledger, OrderLog, Version, with_newest
+
+PAUSE = ""
+"""The subject of `pause` and `resume`. That of `drain` and `undrain` is the node's name."""
+MAX_TERMS = 64
+
+
+def log_of(ledger: Ledger) -> OrderLog:
+    """The first release keeps no log, so its ledger is taken to hold every order up to its version."""
+    return ledger.orders or OrderLog(since=ledger.version, settled=ledger.version)
+
+
+def covers(log: OrderLog, version: Version) -> bool:
+    """Whether all that was ordered in this version's term, up to it, is in the ledger or has been waived."""
+    return version <= log.settled or any(own.includes(version) for own in log.terms)
+
+
+def noted(log: OrderLog, versions: Iterable[Version]) -> OrderLog:
+    """The log of a ledger that also holds what was ordered up to these versions."""
+    terms = with_newest(log.terms, versions)
+    return replace(log, terms=terms[-MAX_TERMS:], settled=max([log.settled, *terms[:-MAX_TERMS]]))
+
+
+def ordered(log: OrderLog, subjects: Iterable[str], version: Version) -> OrderLog:
+    return noted(replace(log, given=log.given | dict.fromkeys(subjects, version)), [version])
+
+
+def joined(ledger: Ledger, other: Ledger) -> Ledger:
+    """The ledger with the other's later orders; the same object if there are none."""
+    ours = log_of(ledger)
+    theirs = log_of(other)
+    later = _later_orders(ledger, other)
+    unknown = [version for version in theirs.terms if not covers(ours, version)]
+    if not (later or unknown):
+        return ledger
+    log = noted(replace(ours, given=ours.given | later), unknown)
+    changed = sorted(subject for subject in later if _state(ledger, subject) != _state(other, subject))
+    # Guests may have been moved against these orders, or an operator may have given up on them.
+    last_word = ours.given.get(PAUSE, ours.since)
+    if not log.missed and any(later[key] > last_word and not covers(ours, later[key]) for key in changed):
+        about = listed([f"the drain of {subject}" if subject else "the pause" for subject in changed])
+        log = replace(log, missed=f"an earlier leader's ledger has turned up, and its orders on {about} count again")
+    draining = {node: ceiling for node, ceiling in ledger.draining.items() if node not in later}
+    draining |= {node: ceiling for node, ceiling in other.draining.items() if node in later}
+    paused = (other if PAUSE in later else ledger).paused or bool(log.missed)
+    return ledger.model_copy(update={"orders": log, "paused": paused, "draining": draining})
+
+
+def _later_orders(ledger: Ledger, other: Ledger) -> dict[str, Version]:
+    """The other's orders that are later than ours. Where it has no entry, only a pause or a drain counts."""
+    ours = log_of(ledger)
+    theirs = log_of(other)
+    in_force = [*other.draining, PAUSE] if other.paused else list(other.draining)
+    given = {key: theirs.since for key in in_force if _state(ledger, key) != _state(other, key)} | theirs.given
+    return {key: version for key, version in given.items() if version > ours.given.get(key, ours.since)}
+
+
+def _state(ledger: Ledger, subject: str) -> object:
+    return ledger.paused if subject == PAUSE else ledger.draining.get(subject, False)

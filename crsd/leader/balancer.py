@@ -140,7 +140,7 @@ class Balancer:
         for node in (move.source, move.target):
             if not self.reports.is_fresh(node, now_s):
                 return Refusal(Reason.NODE_UNAVAILABLE, f"{node} has no fresh stats")
-        if sum(guest.state == "running" for guest in self.reports.sightings(move.sid, now_s)) > 1:
+        if self.reports.may_run_twice(move.sid, now_s):
             return Refusal(Reason.FROZEN, f"two nodes report {move.sid} as running")
         # A bundle that is half moved breaks its rule until it is whole again.
         if chain.undoing or chains.gone_ahead(chain):

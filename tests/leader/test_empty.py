@@ -63,6 +63,17 @@ def test_a_leader_that_has_not_yet_seen_the_slow_twin_knows_of_it():
     assert "done" not in drain_states(rig.ready(), 120)
 
 
+def test_a_guest_that_a_twin_runs_too_is_not_moved():
+    rig = Rig([vm(1, "a")], balancer=ADVISE).ready()
+    report = twin_of(rig, "c", vm(1, "c"))
+    for turn in range(12):
+        report()
+        rig.run(10)
+        if turn == 3:
+            rig.ask("drain", nodes=("a",))
+    assert not rig.started
+
+
 def test_restarts_are_no_twins():
     rig = Rig([vm(1, "c")], balancer=ADVISE).ready()
     for _ in range(4):

@@ -91,6 +91,10 @@ class ReportReceiver:
             self._reports.doubt(node, f"two machines call themselves {node}")
         elif agent.boots.may_be_twins(now_s):
             self._reports.doubt(node, "its agent has restarted, or a second machine has its name")
+        else:
+            self._reports.of_twins.pop(node, None)
+            return
+        self._reports.of_twins[node] = {sid for boot in agent.boots.others("", now_s) for sid in boot.sids}
 
     def has_twin(self, node: str, now_s: float) -> bool:
         return node in self.agents and self.agents[node].boots.are_twins(now_s)
@@ -149,7 +153,9 @@ class ReportReceiver:
                 self._reports.observe(_sample(info, stats), agent.sampled_s, info.interval_s, info.driver)
 
     def forget_silent(self, now_s: float) -> None:
-        """Drop the nodes that have been silent for a week."""
+        """Drop the nodes that have been silent for a week, and the guests of twins that both have fallen silent."""
+        for node in [node for node in self._reports.of_twins if not any(self.agents[node].boots.others("", now_s))]:
+            del self._reports.of_twins[node]
         for node in [node for node, agent in self.agents.items() if now_s > agent.received_s + FORGET_NODE_S]:
             info = self.agents.pop(node).info
             self._guests -= len(info.guests) if info else 0

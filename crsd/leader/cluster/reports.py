@@ -44,6 +44,8 @@ class NodeReports:
 
     def __init__(self) -> None:
         self.latest: dict[str, NodeReport] = {}
+        self.of_twins: dict[str, set[str]] = {}
+        """For each name that two machines may use: the guests that either has reported."""
         self._host_use: dict[str, Use] = {}
         """For each disturbed node, its use without its guests from before the migration."""
         self._migrating_cpu: dict[str, float] = {}
@@ -82,6 +84,7 @@ class NodeReports:
 
     def forget(self, node: str) -> None:
         self.latest.pop(node, None)
+        self.of_twins.pop(node, None)
         self._snapshot = None
 
     def is_fresh(self, node: str, now_s: float) -> bool:
@@ -92,6 +95,10 @@ class NodeReports:
         """A guest, as each fresh node that lists it reports it."""
         listing = (name for name, report in self.latest.items() if sid in report.guests)
         return [self.latest[name].guests[sid] for name in listing if self.is_fresh(name, now_s)]
+
+    def may_run_twice(self, sid: str, now_s: float) -> bool:
+        running = {guest.node for guest in self.sightings(sid, now_s) if guest.state == "running"}
+        return len(running | {node for node, sids in self.of_twins.items() if sid in sids}) > 1
 
     def run_of(self, node: str, sid: str) -> str:
         """The mark that changes when a guest is restarted; empty if the driver cannot tell."""

@@ -6,7 +6,7 @@ from crsd.model.moves import Work
 from crsd.protocol.agent import Stats
 from crsd.protocol.base import Term
 from crsd.protocol.ledger import Ledger, Version
-from tests.simulator.checks.common import FAILOVER, MISSED, ORDERS, SHORT, Findings
+from tests.simulator.checks.common import EMPTIED, FAILOVER, MISSED, ORDERS, SHORT, Findings
 from tests.simulator.checks.facts import Attempt, Receipt, term_of
 from tests.simulator.world.operator import OperatorRun
 from tests.simulator.world.process import Process
@@ -89,7 +89,7 @@ def pauses_for_cause(world: "World", leader: Process, ledger: Ledger) -> Finding
 def doubts_lost_state(world: "World", leader: Process, ledger: Ledger) -> Findings:
     """Asked when a term that was handed no ledger writes its first."""
     if leader.seat.disk.damage and not ledger.paused:
-        yield MISSED, f"{term_of(ledger.version)} takes its emptied state for a first start"
+        yield EMPTIED, f"{term_of(ledger.version)} takes its emptied state for a first start"
 
 
 def remembers_orders(world: "World", agent: Receipt, stats: Stats) -> Findings:

@@ -1,4 +1,4 @@
-"""Nothing untrue is said, and no one is blamed for another's fault: twins, odd guests, refusals and what is retained."""
+"""Nothing untrue is said, and no one is blamed unfairly: twins, odd guests, refusals and what is retained."""
 
 import re
 from itertools import combinations

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tests.simulator.world.twin import TwinMachine
 from crsd.model.cluster import Guest
 from crsd.model.units import GIB
 from tests.simulator.world.network import LATENCY_S, Link
 from tests.simulator.world.process import Seat
+from tests.simulator.world.twin import TwinMachine
 from tests.simulator.world.whole import World
 
 

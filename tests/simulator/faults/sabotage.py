@@ -3,22 +3,20 @@
 import math
 from dataclasses import replace
 
-from crsd.agent import departures
+from crsd.agent import departures, reporter
 from crsd.agent import machine as agent
 from crsd.agent.admission import Admission
-from crsd.agent.machine import Agent
-from crsd.agent import reporter
 from crsd.agent.journal import Journal
-from crsd.leader.cluster.twins import Boots
-from crsd.leader.election import Election
-from crsd.leader.ledger import replica
-from crsd.leader.ledger.signs import Signs
-from crsd.leader.migrations.blame import NodeWaits
+from crsd.agent.machine import Agent
 from crsd.leader import balancer
 from crsd.leader.cluster.reports import NodeReports
-from crsd.leader.ledger import cooldowns
+from crsd.leader.cluster.twins import Boots
+from crsd.leader.election import Election
+from crsd.leader.ledger import cooldowns, replica
 from crsd.leader.ledger.replica import Replica
+from crsd.leader.ledger.signs import Signs
 from crsd.leader.migrations import tracker
+from crsd.leader.migrations.blame import NodeWaits
 from crsd.protocol.timing import Timing
 from crsd.scheduler.constraints.gate import Gate
 from tests.simulator.checks import common
@@ -125,8 +123,10 @@ def every_new_leader_pauses(patch):
     patch(Signs, "missed", lambda *_: "it is new")
 
 
-@caught_by(common.MISSED, kinds.emptied_state)
+@caught_by(common.EMPTIED, kinds.emptied_state)
 def emptied_state_passes_for_a_first_start(patch):
+    """What the agents remember would give it away too, so both signs go."""
+    patch(Signs, "receive_stats", lambda *_: None)
     begin = Signs.__init__
     patch(Signs, "__init__", lambda self, holder, damage: begin(self, holder, ""))
 

@@ -129,10 +129,10 @@ def _tags(tags: object) -> object:
 
 def _with_targets_split(guest: Guest, nodes: Collection[str]) -> Guest:
     """Read 'a, b' in `allowed_nodes` as two nodes, unless a node has that name."""
-    if all(name in nodes for name in guest.allowed_nodes or ()):
+    if not guest.allowed_nodes or all(name in nodes for name in guest.allowed_nodes):
         return guest
     names = list[str]()
-    for name in guest.allowed_nodes or ():
+    for name in guest.allowed_nodes:
         parts = split_list(name)
         names += parts if name not in nodes and any(part in nodes for part in parts) else [name]
     return replace(guest, allowed_nodes=tuple(names))

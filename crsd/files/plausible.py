@@ -67,7 +67,8 @@ def doubt_cluster(cluster: Cluster, doubts: Doubts, *, numbered: bool = True) ->
     for index, guest in enumerate(cluster.guests):
         if guest.state == "running":
             busy[guest.node] += guest.cpu or 0
-        for slip in (*_guest_sizes(guest, largest), *_guest_words(guest), *_targets(guest, nodes, unknown)):
+        targets = _targets(guest, nodes, unknown) if guest.allowed_nodes or guest.objections else ()
+        for slip in (*_guest_sizes(guest, largest), *_guest_words(guest), *targets):
             note("guests", index, guest.sid, slip)
     spellings = dict[tuple[str, str], str]()
     for index, node in enumerate(cluster.nodes):
@@ -96,14 +97,16 @@ def _node_sizes(node: Node, guests_cpu: float) -> Iterator[Slip]:
 
 
 def _guest_sizes(guest: Guest, largest_node: int) -> Iterator[Slip]:
-    if 0 < guest.maxmem < SURELY_BYTES * (1 if guest.is_container else min(max(guest.maxcpu, 1), 8)):
+    # Most guests are settled by the first comparison of each check, which keeps a large file quick to read.
+    if 0 < guest.maxmem < 8 * SURELY_BYTES and guest.maxmem < SURELY_BYTES * (
+        1 if guest.is_container else min(max(guest.maxcpu, 1), 8)
+    ):
         yield "maxmem", too_few_bytes(guest.maxmem)
-    elif guest.migrates_live and guest.maxmem > 16 * largest_node >= 16 * GIB:
+    elif guest.maxmem > 16 * largest_node >= 16 * GIB and guest.migrates_live:
         yield "maxmem", f"{show_size(guest.maxmem)} is far more than any node has: check the unit"
     most_cores, most_bytes = most_in_use(guest)
-    least = least_in_use(guest)
     for key, size in (("mem", guest.mem or 0), ("memhost", guest.memhost), ("preallocated", guest.preallocated)):
-        if 0 < size < least:
+        if 0 < size < SURELY_BYTES and size < least_in_use(guest):
             yield key, too_few_bytes(size)
         elif size > most_bytes:
             yield key, f"{show_size(size)} is far more than its maxmem of {show_size(guest.maxmem)}: check the units"
@@ -111,13 +114,13 @@ def _guest_sizes(guest: Guest, largest_node: int) -> Iterator[Slip]:
         yield "maxcpu", f"{guest.maxcpu:g} is read as cores: write cores, not MHz, CPU shares or millicores"
     if guest.cpu is not None and guest.cpu > most_cores:
         yield "cpu", f"{guest.cpu:g} is read as cores, of which it has {guest.maxcpu:g}: write cores, not percent"
-    for size in (guest.takes or {}).values():
+    for size in guest.takes.values() if guest.takes else ():
         if 0 < size < 64 * KIB:
             yield "takes", too_few_bytes(size)
 
 
 def _guest_words(guest: Guest) -> Iterator[Slip]:
-    if not guest.is_container and _CONTAINER_LIKE.fullmatch(guest.sid):
+    if not guest.sid.startswith(("vm:", "ct:")) and _CONTAINER_LIKE.fullmatch(guest.sid):
         yield "sid", f'{guest.sid!r} is read as a VM: a container\'s sid begins with "ct:"'
     elif slip := space_slip(guest.sid):
         yield "sid", slip
@@ -125,7 +128,8 @@ def _guest_words(guest: Guest) -> Iterator[Slip]:
         yield "pool", slip
     if guest.cpu_model and _HOST_CPU_LIKE.fullmatch(guest.cpu_model) and not _HOST_CPU.fullmatch(guest.cpu_model):
         yield "cpu_model", f'{guest.cpu_model!r} is read as a named model, which may change vendor: write "host"'
-    yield from _labels("needs", guest.needs)
+    if guest.needs:
+        yield from _labels("needs", guest.needs)
     for objection in guest.objections:
         if objection.risk and objection.risk not in RISKS:
             yield "objections", f"nothing accepts the unknown risk {objection.risk!r}: use one of {', '.join(RISKS)}"

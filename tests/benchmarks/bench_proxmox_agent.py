@@ -8,6 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from crsd.drivers.proxmox.inventory.cpu import VISIBLE
 from crsd.model.units import GIB
 from tests.drivers.proxmox.fake.proxmox import FakeProxmox
 from tests.drivers.proxmox.helpers import affinity
@@ -22,16 +23,20 @@ AGENTS = {"pve1": ("Default settings", {}), "pve2": ("Facts read five times as o
 
 
 def populate(fake):
-    """Half of the guests are under HA, and a tenth of those in rules."""
+    """Half of the guests are under HA, and a tenth of those in rules. All are in pools, and one job backs them up."""
     rng = random.Random(1)
     for number in range(len(NODES) * GUESTS_EACH):
         ha = {"state": "started"} if number % 2 else None
         fake.add(
             f"vm:{100 + number}", NODES[number % len(NODES)], cpu=rng.random(), mem=2 * GIB, ha=ha, tags="prod;web"
         )
+        fake.guests[f"vm:{100 + number}"].pool = f"team{number % 7}"
         if number % 40 == 3:
             fake.rules.append(affinity(f"pair{number}", "negative", f"vm:{98 + number}", f"vm:{100 + number}"))
+    fake.backups = [{"id": "nightly", "all": 1, "storage": "ceph"}]
     for node in fake.nodes.values():
+        node.flags = " ".join(["lm", *VISIBLE])
+        node.machines = tuple(f"{major}.{minor}" for major in range(2, 12) for minor in range(3))
         node.maxcpu, node.maxmem = 256, 1024 * GIB
 
 

@@ -11,7 +11,7 @@ import httpx
 
 from crsd.drivers.base import DriverError
 from crsd.drivers.proxmox.access import ApiToken, tls_context, token_path
-from crsd.drivers.proxmox.values import table
+from crsd.drivers.proxmox.values import Row, rows, table
 from crsd.model.errors import InputError
 from crsd.model.text import printable
 from crsd.settings.schema import Settings
@@ -77,6 +77,10 @@ class Api:
         """The `data` of a reply."""
         return self._request("GET", path, params=parameters)
 
+    def scan(self, path: str, shrink: Callable[[Row], object], /, **parameters: str | int) -> Any:
+        """Like `get`, but `shrink` replaces each object of the reply as soon as it is parsed."""
+        return self._request("GET", path, shrink, params=parameters)
+
     def post(self, path: str, form: dict[str, str | int]) -> Any:
         """The `data` of a reply. Never repeated: see `ApiError.may_have_run`."""
         return self._request("POST", path, data=form)
@@ -118,7 +122,7 @@ class Api:
         except InputError as error:
             raise ApiError(str(error)) from None
 
-    def _request(self, method: str, path: str, **options: Any) -> Any:
+    def _request(self, method: str, path: str, shrink: Callable[[Row], object] | None = None, **options: Any) -> Any:
         client, token = self._opened()
 
         def harmless(message: object) -> str:
@@ -136,7 +140,8 @@ class Api:
             # httpx raises RuntimeError if `close` has come in between.
             raise ApiError(f"{method} {path}: no reply: {harmless(error)}", may_have_run=True) from None
 
-        body, status = _body(reply), reply.status_code
+        body = _body(reply, shrink)
+        status = reply.status_code
         if status == 200 and "data" in body:
             return body["data"]
         if status == 401:
@@ -166,9 +171,19 @@ class GentleApi:
 ReadApi = Api | GentleApi
 
 
-def _body(reply: httpx.Response) -> Any:
+def optional_rows(api: ReadApi, path: str, /, **parameters: str | int) -> list[Row] | None:
+    """A list that crsd can do without; None if this version or this token does not give it."""
     try:
-        return table(reply.json())
+        return rows(api.get(path, **parameters))
+    except ApiError as error:
+        if not error.concerns_one_guest:
+            raise
+        return None
+
+
+def _body(reply: httpx.Response, shrink: Callable[[Row], object] | None) -> Any:
+    try:
+        return table(reply.json(object_hook=shrink))
     except (ValueError, RecursionError):
         return {}
 

@@ -11,8 +11,10 @@ from crsd.drivers.proxmox.access import CONFIG_DIRECTORY, TOKEN_NAME, ApiToken, 
 from crsd.drivers.proxmox.api import Api, ApiError, TlsError
 from crsd.drivers.proxmox.files import PveFiles
 from crsd.drivers.proxmox.migration.precheck import NO_QUORUM
-from crsd.drivers.proxmox.privileges import TO_MIGRATE, grant_commands, missing_privileges
+from crsd.drivers.proxmox.migration.stranded import stranded_among
+from crsd.drivers.proxmox.privileges import FOR_POOLS, OF_ROLE, grant_commands, missing_privileges, names_pools
 from crsd.drivers.proxmox.stats.readings import StatsReader
+from crsd.drivers.proxmox.stats.run_state import RunStatus, read_locks
 from crsd.drivers.proxmox.values import number, table, text
 from crsd.model.errors import InputError
 from crsd.model.hypervisor import Finding
@@ -27,7 +29,30 @@ _OLDEST, _NEWEST = 8, 9
 
 def diagnose(api: Api, files: PveFiles, settings: Settings) -> list[Finding]:
     """What is right and wrong with this node's access to Proxmox. Only reads."""
-    return [*_files(files, settings), *_api(api, settings)]
+    findings = [*_files(files, settings), *_api(api, settings)]
+    broken = any(finding.level == "error" for finding in findings)
+    return findings if broken else [*findings, *_stranded(api, files, settings.node)]
+
+
+def _stranded(api: Api, files: PveFiles, node: str) -> Iterator[Finding]:
+    try:
+        members = files.members()
+        ha = files.ha(members.nodes)
+        sids = [sid for sid, listing in files.listings().items() if listing.node == node and not ha.is_moving(sid)]
+        lines = files.stats([], sids)
+        locks = read_locks(api, node)
+        states = {sid: RunStatus(lines.get(sid, {}).get("status", ""), locks.get(sid, "")) for sid in sids}
+        for sid, found in stranded_among(api, node, states, members.online).items():
+            yield Finding(
+                "Proxmox guests",
+                "error",
+                f"after a failed migration of {sid}, {found.problem}",
+                "\n".join(found.commands),
+            )
+    except DriverError as error:
+        yield Finding(
+            "Proxmox guests", "warning", f"cannot look for stranded guests: {error}", "systemctl restart pveproxy"
+        )
 
 
 def _files(files: PveFiles, settings: Settings) -> Iterator[Finding]:
@@ -80,7 +105,7 @@ def _api(api: Api, settings: Settings) -> Iterator[Finding]:
     try:
         api.open()
         version = check_version(api)
-        missing = missing_privileges(api, TO_MIGRATE)
+        missing = missing_privileges(api, OF_ROLE)
     except (InputError, TlsError) as error:
         fix = "systemctl restart pveproxy\nor set agent.proxmox.url to a name in the certificate, and ca_file to its CA"
         yield Finding("Proxmox TLS", "error", str(error), fix)
@@ -94,11 +119,13 @@ def _api(api: Api, settings: Settings) -> Iterator[Finding]:
     yield Finding("Proxmox TLS", "ok", f"the certificate of {api.url} is verified")
     yield version
     if missing:
-        lacks = ", ".join(f"{privilege} (for {TO_MIGRATE[privilege]})" for privilege in missing)
+        lacks = "; ".join(f"without {privilege}, crsd cannot see {OF_ROLE[privilege]}" for privilege in missing)
         fix = f"{_role()}\n{grant_commands(token.id, _ROLE)}"
-        yield Finding("Proxmox privileges", "error", f"{token.id} lacks {lacks} on /", fix)
+        can_work = set(missing) <= FOR_POOLS.keys() and not names_pools(settings)
+        detail = f"{token.id} lacks {', '.join(missing)} on /: {lacks}"
+        yield Finding("Proxmox privileges", "warning" if can_work else "error", detail, fix)
     else:
-        yield Finding("Proxmox privileges", "ok", f"{token.id} holds {', '.join(TO_MIGRATE)}")
+        yield Finding("Proxmox privileges", "ok", f"{token.id} holds {', '.join(OF_ROLE)}")
 
 
 def check_version(api: Api) -> Finding:
@@ -114,7 +141,7 @@ def check_version(api: Api) -> Finding:
 
 
 def _role() -> str:
-    role = f"{_ROLE} --privs {','.join(TO_MIGRATE)}"
+    role = f"{_ROLE} --privs {','.join(OF_ROLE)}"
     return f"pveum role add {role} || pveum role modify {role}"
 
 

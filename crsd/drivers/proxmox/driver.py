@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from crsd.drivers.base import DriverError
@@ -12,18 +12,23 @@ from crsd.drivers.proxmox.files import GuestListing, Members, PveFiles
 from crsd.drivers.proxmox.inventory.cache import GuestVersion, InventoryCache
 from crsd.drivers.proxmox.inventory.mobility import Mobility
 from crsd.drivers.proxmox.inventory.nodes import Inventory
+from crsd.drivers.proxmox.migration.activity import leaving
 from crsd.drivers.proxmox.migration.follow import MigrationWatch
-from crsd.drivers.proxmox.migration.precheck import NO_QUORUM, Precheck, RefusedError, refusal_from
+from crsd.drivers.proxmox.migration.precheck import NO_QUORUM, Precheck, RefusedError, refusal_after
 from crsd.drivers.proxmox.migration.tasks import list_migrations
+from crsd.drivers.proxmox.migration.watch import TaskWatch
+from crsd.drivers.proxmox.stats.entries import with_resident
 from crsd.drivers.proxmox.stats.history import guests_history
-from crsd.drivers.proxmox.stats.readings import StatsReader
-from crsd.drivers.proxmox.values import guest_path, is_sid
+from crsd.drivers.proxmox.stats.readings import NodeStats, StatsReader
+from crsd.drivers.proxmox.stats.run_state import RunStatus
+from crsd.drivers.proxmox.values import blocker, guest_path, is_sid, vmid_of
 from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Finding, MigrationSpec, Outcome, Sample
 from crsd.model.series import Series
 from crsd.settings.schema import Settings
 
 _LONGEST_WAIT_S = 1.0
+_UNREAD_INVENTORY = blocker("storage and bridges that have not been read", "run crsd doctor")
 
 
 class ProxmoxDriver:
@@ -35,42 +40,55 @@ class ProxmoxDriver:
         self._api = Api.of_agent(settings)
         self._files = PveFiles(own.root)
         self._stats = StatsReader(self._files, self._node, own.stale_after)
-        self._cache = InventoryCache(self._api, self._node, max(own.refresh, settings.agent.interval))
+        refresh_s = max(own.refresh, settings.agent.interval)
+        self._cache = InventoryCache(self._api, self._node, refresh_s)
+        self._tasks = TaskWatch(self._api, self._node, settings.agent.interval, refresh_s)
         self._closed = threading.Event()
 
     def sample(self) -> Sample:
         members = self._members()
         listings = self._own_listings()
         stats = self._stats.read(listings)
-        present = {
-            guest.sid: GuestVersion(listings[guest.sid].version, guest.state == "running") for guest in stats.guests
-        }
-        wait_s = min(_LONGEST_WAIT_S, self._settings.agent.interval / 4)
-        self._cache.refresh(present, stats.starts, members.online, wait_s)
-
-        ha = self._files.ha(members.nodes)
-        inventory = self._cache.inventory()
-        mobility = Mobility(inventory or Inventory(), ha, self._settings.agent)
-        host = mobility.inventory.hosts.get(self._node)
-        in_maintenance = ha.status.nodes.get(self._node) == "maintenance"
-
-        def described(guest: Guest) -> Guest:
-            needs, doubt = self._cache.needs(guest.sid, present[guest.sid])
-            guest = mobility.describe(guest, needs, members.online)
-            doubt = doubt if inventory else "storage and bridges that have not been read"
-            return replace(guest, blockers=(doubt,), allowed_nodes=None) if doubt else guest
+        until_s = time.monotonic() + min(_LONGEST_WAIT_S, self._settings.agent.interval / 4)
+        self._tasks.refresh_activity(until_s)
+        self._cache.refresh(self._versions(listings, stats), stats.starts, members.online, until_s)
 
         # The obstacle is asked for first: facts that arrive in between must not lift it from guests that lack them.
         obstacle = self._cache.obstacle(listings) if members.quorate else NO_QUORUM
+        ha = self._files.ha(members.nodes)
+        inventory = self._cache.inventory()
+        runs = self._cache.runs(stats.starts)
+        guests = [
+            with_resident(guest, runs[guest.sid].resident) if guest.sid in runs else guest for guest in stats.guests
+        ]
+        needs = {sid: self._cache.needs(sid, present) for sid, present in self._versions(listings, stats).items()}
+        mobility = Mobility(
+            inventory or Inventory(), ha, self._settings.agent, self._node, (own for own, _ in needs.values())
+        )
+        activity = self._tasks.activity()
+        states = {
+            sid: (listing.version, RunStatus(stats.run_states[sid], needs[sid][0].lock))
+            for sid, listing in listings.items()
+            if not (ha.is_moving(sid) or activity.is_moving(sid))
+        }
+        # Without quorum, this node may not know of a migration that goes on elsewhere.
+        stranded = self._tasks.stranded(states, members.online if members.quorate else None, until_s)
+
+        def described(guest: Guest) -> Guest:
+            own, doubt = needs[guest.sid]
+            doubt = doubt if inventory else _UNREAD_INVENTORY
+            guest = mobility.describe(guest, own, members.online)
+            guest = replace(guest, blockers=(doubt,)) if doubt else mobility.confine(guest, members.online)
+            guest = activity.locked(guest, mobility.inventory.pool_of(vmid_of(guest.sid)))
+            return replace(guest, stranded=stranded[guest.sid]) if guest.sid in stranded else guest
+
+        in_maintenance = ha.status.nodes.get(self._node) == "maintenance"
         return Sample(
-            replace(
-                stats.node,
-                cpu_vendor=host.vendor if host else "",
-                state="maintenance" if in_maintenance else "online",
-            ),
-            tuple(map(described, stats.guests)),
+            mobility.inventory.describe(replace(stats.node, state="maintenance" if in_maintenance else "online")),
+            tuple(map(described, guests)),
             rules=ha.config.rules_for(dict.fromkeys(listings, self._node)),
-            runs=self._cache.marks(stats.starts),
+            runs={sid: run.mark for sid, run in runs.items()},
+            leaving=leaving(listings, self._node, ha, activity, members.nodes),
             obstacle=obstacle,
             other_balancer=self._files.other_balancer(),
         )
@@ -84,13 +102,13 @@ class ProxmoxDriver:
         except RefusedError as error:
             return error.outcome
         except DriverError as error:
-            return refusal_from(str(error))
+            return refusal_after(error)
         watch = MigrationWatch(self._api, self._files, self._settings, migration, since=since, earlier=earlier)
         try:
             upid = self._api.post(f"{guest_path(self._node, migration.sid)}/migrate", form)
         except ApiError as error:
             if not error.may_have_run:
-                return refusal_from(str(error))
+                return refusal_after(error)
             watch.unanswered(error)
         else:
             watch.started(upid)
@@ -123,6 +141,15 @@ class ProxmoxDriver:
         if members.own != self._node:
             raise DriverError(f'Proxmox calls this node {members.own}, not {self._node}: set node = "{members.own}"')
         return members
+
+    def _versions(self, listings: Mapping[str, GuestListing], stats: NodeStats) -> dict[str, GuestVersion]:
+        inventory = self._cache.inventory()
+        runs = self._cache.runs(stats.starts) if inventory and inventory.machines_differ else None
+        versions = {}
+        for guest in stats.guests:
+            run = None if runs is None or not guest.migrates_live else runs[guest.sid].mark if guest.sid in runs else ""
+            versions[guest.sid] = GuestVersion(listings[guest.sid].version, guest.state == "running", run)
+        return versions
 
     def _own_listings(self) -> dict[str, GuestListing]:
         listings = self._files.listings().items()

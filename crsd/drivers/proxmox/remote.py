@@ -13,13 +13,19 @@ from crsd.drivers.base import DriverError
 from crsd.drivers.proxmox.access import TOKEN_VARIABLE, ApiToken, token_path
 from crsd.drivers.proxmox.api import Api, ApiError, GentleApi, TlsError
 from crsd.drivers.proxmox.ha.manager import Ha, HaConfig, HaStatus, other_balancer
-from crsd.drivers.proxmox.inventory.guests import read_needs
-from crsd.drivers.proxmox.inventory.mobility import Mobility
-from crsd.drivers.proxmox.inventory.nodes import Inventory, PveNode, read_host, read_replicas, storages_from
-from crsd.drivers.proxmox.privileges import TO_READ, grant_commands, missing_privileges
+from crsd.drivers.proxmox.inventory.nodes import (
+    Inventory,
+    PveNode,
+    complete_inventory,
+    pools_from,
+    read_host,
+    storages_from,
+)
+from crsd.drivers.proxmox.privileges import FOR_POOLS, TO_READ, grant_commands, missing_privileges, names_pools
+from crsd.drivers.proxmox.remote_guests import GuestReader
 from crsd.drivers.proxmox.stats.entries import size
 from crsd.drivers.proxmox.stats.history import Points, guests_history, node_history, series
-from crsd.drivers.proxmox.stats.resources import read_resources
+from crsd.drivers.proxmox.stats.resources import memory_gap, read_resources
 from crsd.drivers.proxmox.values import Row, flag, rows, table
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.errors import InputError
@@ -46,8 +52,7 @@ class RemoteCluster:
     def snapshot(self) -> tuple[Cluster, list[str]]:
         """The cluster now, and a sentence for each thing that could not be read or would keep crsd from acting."""
         try:
-            self._check_access()
-            return self._snapshot()
+            return self._snapshot(sees_pools=self._check_access())
         finally:
             self._connection.close()
 
@@ -69,20 +74,23 @@ class RemoteCluster:
         finally:
             self._connection.close()
 
-    def _check_access(self) -> None:
+    def _check_access(self) -> bool:
+        """Whether the token sees pools. It must see all else."""
         try:
-            missing = missing_privileges(self._api, TO_READ)
+            missing = missing_privileges(self._api, TO_READ | FOR_POOLS)
         except TlsError as error:
             raise DriverError(
                 f"{error}. Give a copy of the cluster's /etc/pve/pve-root-ca.pem with --ca-file,"
                 " and a name or address that the node's certificate holds"
             ) from None
-        if missing:
+        wanted = TO_READ | FOR_POOLS if names_pools(self._settings) else TO_READ
+        if lacking := [privilege for privilege in missing if privilege in wanted]:
             commands = grant_commands(self._token.id, "PVEAuditor").replace("\n", " && ")
-            hidden = "; ".join(TO_READ[privilege] for privilege in missing)
-            raise DriverError(f"the token lacks {', '.join(missing)} on /, which hides {hidden}. Run: {commands}")
+            hidden = "; ".join(wanted[privilege] for privilege in lacking)
+            raise DriverError(f"the token lacks {', '.join(lacking)} on /, which hides {hidden}. Run: {commands}")
+        return not missing
 
-    def _snapshot(self) -> tuple[Cluster, list[str]]:
+    def _snapshot(self, *, sees_pools: bool) -> tuple[Cluster, list[str]]:
         resources = self._api.get("/cluster/resources")
         try:
             cluster, notes = read_resources(resources, "")
@@ -90,18 +98,17 @@ class RemoteCluster:
             raise DriverError(f"{self._connection.url} has stats for no node: is pvestatd running?") from None
         online = [node.name for node in cluster.nodes if node.state != "offline"]
         ha = self._ha([node.name for node in cluster.nodes], notes)
-        hosts = self._hosts(online, notes)
-        mobility = Mobility(
-            Inventory(hosts, storages_from(resources), read_replicas(self._api)), ha, self._settings.agent
-        )
-        nodes = tuple(self._node(node, hosts.get(node.name)) for node in cluster.nodes)
-        uses_zfs = any(storage.type == "zfspool" and storage.free for storage in mobility.inventory.storages.values())
-        if uses_zfs and any(host.release < 9 for host in hosts.values()):
-            notes.append("the API of Proxmox VE 8 does not give the ZFS cache: it counts as used memory here")
-        guests = tuple(self._guest(guest, mobility, online, notes) for guest in cluster.guests)
+        pools = pools_from(resources) if sees_pools else None
+        inventory = Inventory(self._hosts(online, notes), storages_from(resources), pools=pools)
+        inventory = complete_inventory(self._api, inventory)
+        notes += _unseen(inventory)
+        nodes = tuple(inventory.describe(self._node(node, inventory.hosts.get(node.name))) for node in cluster.nodes)
+        reader = GuestReader(self._api, inventory, ha, self._settings.agent, online, notes)
+        guests = reader.read(cluster.guests, resources)
         if balancer := other_balancer(table(self._api.get("/cluster/options")).get("crs")):
             notes.append(balancer)
-        return Cluster(nodes, guests, ha.config.rules_for({guest.sid: guest.node for guest in guests})), notes
+        cluster = Cluster(nodes, guests, ha.config.rules_for({guest.sid: guest.node for guest in guests}))
+        return cluster, notes + memory_gap(cluster)
 
     def _ha(self, nodes: list[str], notes: list[str]) -> Ha:
         status = table(self._api.get("/cluster/ha/status/manager_status"))
@@ -146,19 +153,17 @@ class RemoteCluster:
             record = []
         # The API gives the ZFS cache nowhere else, and only from version 9 on.
         arcsize = next((found for row in reversed(record) if (found := size(row.get("arcsize"))) is not None), 0)
-        return replace(node, cpu_vendor=host.vendor, arcsize=min(arcsize, node.mem or 0))
+        return replace(node, arcsize=min(arcsize, node.mem or 0))
 
-    def _guest(self, guest: Guest, mobility: Mobility, online: list[str], notes: list[str]) -> Guest:
-        if guest.node in mobility.inventory.hosts:
-            try:
-                needs = read_needs(self._api, guest.node, guest.sid, guest.state == "running")
-            except ApiError as error:
-                if not error.concerns_one_node:
-                    raise
-                notes.append(f"{guest.sid} is left in place: {error}")
-            else:
-                return mobility.describe(guest, needs, online)
-        return replace(guest, blockers=("a configuration that could not be read",))
+
+def _unseen(inventory: Inventory) -> Iterator[str]:
+    uses_zfs = any(storage.type == "zfspool" and storage.free for storage in inventory.storages.values())
+    if uses_zfs and any(host.release < 9 for host in inventory.hosts.values()):
+        yield "the API of Proxmox VE 8 does not give the ZFS cache: it counts as used memory here"
+    if inventory.backups is None:
+        yield "the backup jobs cannot be read: a move might take a guest out of its backup"
+    if inventory.pools is None:
+        yield f"the token lacks Pool.Audit on /, which hides {FOR_POOLS['Pool.Audit']}"
 
 
 def _base_url(written: str) -> str:

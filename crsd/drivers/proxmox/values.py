@@ -2,10 +2,12 @@
 
 import math
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
+from functools import lru_cache
+from typing import Any, TypeVar, cast
 
 Row = Mapping[str, Any]
+Value = TypeVar("Value", bound=Hashable)
 
 LABEL_LENGTH = 255
 _PREFIXES = {"qemu": "vm", "lxc": "ct"}
@@ -38,6 +40,27 @@ def words(value: object) -> tuple[str, ...]:
     """The distinct members of a list such as 'a;b' or 'a, b', in order."""
     parts = re.split(r"[;,\s]+", str(value)) if isinstance(value, str | int) else ()
     return tuple(dict.fromkeys(text(part) for part in parts if part))
+
+
+def ranges(value: object) -> tuple[tuple[int, int], ...]:
+    """The first and last number of each member of a list such as '0-3,8'."""
+    found = (re.fullmatch(r"([0-9]{1,6})(?:-([0-9]{1,6}))?", word) for word in words(value))
+    return tuple((int(match[1]), int(match[2] or match[1])) for match in found if match)
+
+
+def blocker(cause: str, way_out: str) -> str:
+    """What ties a guest to its node, with the way out in parentheses. A long cause is cut so that both fit a label."""
+    return f"{cause[: LABEL_LENGTH - len(way_out) - 3]} ({way_out})"
+
+
+def shared(value: Value) -> Value:
+    """An equal value that has been seen lately, or else this one: most guests and nodes are alike."""
+    return cast("Value", _first_seen(value))
+
+
+@lru_cache(maxsize=256, typed=True)
+def _first_seen(value: Hashable) -> Hashable:
+    return value
 
 
 def table(value: object) -> Row:

@@ -99,8 +99,8 @@ def test_each_gap_is_named():
     cluster, lacks = cluster_from_resources(rows)
     assert [node.state for node in cluster.nodes] == ["maintenance", "offline"]
     assert [guest.state for guest in cluster.guests] == ["running", "unknown", "unknown", "running", "running"]
-    assert guests_of(cluster)["vm:103"].blockers == ("the HA state error",)
-    assert guests_of(cluster)["vm:104"].blockers == ("the run state io-error",)
+    assert guests_of(cluster)["vm:103"].blockers == ("the HA state error (see ha-manager status)",)
+    assert guests_of(cluster)["vm:104"].blockers == ("the run state io-error (resume or stop it)",)
     for words in (
         "stats for b",
         "stats for 2 guests",
@@ -118,7 +118,8 @@ WORDS = st.sampled_from(["x" * 300, "1e400", "a:b,size=9Z", "vm:1,vm:2", "a:1e30
 VALUES = st.recursive(SCALARS | WORDS, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("a"), inner))
 KEYS = """type node vmid id status maxcpu maxmem cpu mem memhost uptime name tags lock template hastate time scsi0 net0
 usb0 lxc vga cores sockets hookscript local_resources local_disks mapped-resources not_allowed_nodes cpuinfo pveversion
-rule resources nodes affinity sid group service_status node_status node_request disarm storage shared"""
+rule resources nodes affinity sid group service_status node_status node_request disarm storage shared
+cpu args affinity numa0 cicustom machine rng0 bridge_vids mtu"""
 DAMAGE = st.dictionaries(st.sampled_from(KEYS.split()), VALUES, max_size=5)
 
 
@@ -131,7 +132,7 @@ def test_no_value_in_a_reply_causes_a_crash_or_an_invalid_cluster(damage):
     recorded = series("vm:100", guest_points([GUEST | {"time": 5} | damage]))
     assert SERIES.validate_python(SERIES.dump_python(recorded)) == recorded
     needs = with_preconditions(needs_from_config("vm:100", damage, running=True), damage)
-    assert all(len(label) <= 255 for label in (*needs.tags, *needs.devices, needs.lock, needs.cpu_model))
+    assert all(len(label) <= 255 for label in (*needs.tags, *needs.devices, needs.lock, needs.cpu.model))
     host_from(damage, [damage])
     storages_from([{"type": "storage"} | damage])
     HaStatus.parse(damage)

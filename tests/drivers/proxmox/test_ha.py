@@ -12,7 +12,7 @@ from tests.drivers.proxmox.helpers import affinity, node_affinity
 from tests.support import shared
 
 NODES = ("node1", "node2", "node3")
-SWITCHING = ("HA, which is being armed or disarmed",)
+SWITCHING = ("HA, which is being armed or disarmed (wait for that)",)
 CASES = [
     "defaults-for-node-affinity",
     "defaults-for-resource-affinity",
@@ -119,15 +119,19 @@ def test_failback_confines_a_guest_to_the_best_nodes_that_are_online_to_ha(nodes
     ("found", "blockers", "moving"),
     [
         (status(), (), False),
-        (status(services={"vm:1": {"state": "error"}}), ("the HA state error",), False),
+        (status(services={"vm:1": {"state": "error"}}), ("the HA state error (see ha-manager status)",), False),
         (status(services={"vm:1": {"state": "relocate"}}), (), True),
         (status(services={"vm:1": {"state": "started", "cmd": ["migrate", "node2"]}}), (), True),
         (HaStatus.parse({}, "migrate vm:1 node2\nstop vm:2 60\n"), (), True),
-        (status(services={"vm:1": {"state": "started", "cmd": ["stop", 60]}}), ("the HA state request_stop",), False),
-        (status(commands="stop vm:1 0\n"), ("the HA state request_stop",), False),
+        (
+            status(services={"vm:1": {"state": "started", "cmd": ["stop", 60]}}),
+            ("the HA state request_stop (see ha-manager status)",),
+            False,
+        ),
+        (status(commands="stop vm:1 0\n"), ("the HA state request_stop (see ha-manager status)",), False),
         (status(services={"vm:1": {"state": "migrate"}}, commands="stop vm:1 0\n"), (), True),
-        (HaStatus.parse({"node_status": {}}), ("the HA state queued",), False),
-        (status(disarm={"mode": "freeze"}), ("HA, which is disarmed",), False),
+        (HaStatus.parse({"node_status": {}}), ("the HA state queued (see ha-manager status)",), False),
+        (status(disarm={"mode": "freeze"}), ("HA, which is disarmed (arm it again)",), False),
         (status(disarm={"mode": "ignore"}, services={"vm:1": {"state": "freeze"}}), (), False),
         (status(commands="disarm-ha freeze\n"), SWITCHING, False),
         (status(commands="arm-ha\n"), (), False),

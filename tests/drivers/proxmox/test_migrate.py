@@ -68,7 +68,13 @@ def test_a_paused_vm_arrives_paused(fake, connect):
         ("vm:100", "false-ok", "failed", "the task reported success, but vm:100 is still on pve1"),
         ("vm:100", "aborts", "failed", "online migrate failure - not enough memory"),
         ("ct:100", "lock-timeout", "failed", "can't lock file '/run/lock/storage' - got timeout"),
-        ("vm:100", "not-resumed", "failed", "vm:100 is paused on pve2; tunnel replied 'ERR: resume failed'"),
+        (
+            "vm:100",
+            "not-resumed",
+            "failed",
+            "vm:100 is paused on pve2; tunnel replied 'ERR: resume failed'; "
+            "it is frozen (paused): run `qm resume 100` on pve2",
+        ),
         (
             "vm:100",
             "dies",
@@ -106,7 +112,10 @@ def test_the_outcome_waits_for_stats_from_after_the_move(fake, connect, pool):
     assert not outcome.done()
     fake.stats_run = True
     assert outcome.result().result == "succeeded"
-    assert target.sample().node.mem == fake.node_use(fake.nodes["pve2"])[1]
+    # The fake writes one node's files after another's.
+    with fake.lock:
+        mem = fake.node_use(fake.nodes["pve2"])[1]
+    assert target.sample().node.mem == mem
 
 
 @both_versions
@@ -265,7 +274,7 @@ CHANGES = [
     (setting("guests/vm:100/preconditions", {"dependent-ha-resources": ["vm:7"]}), Reason.RULE, "also move vm:7"),
     (setting("nodes/pve2/online", False), Reason.NODE_UNAVAILABLE, "not another online node"),
     (setting("nodes/pve2/ha_state", "maintenance"), Reason.NODE_UNAVAILABLE, "in maintenance"),
-    (setting("nodes/pve2/bridges", ("vmbr1",)), Reason.NOT_ALLOWED, "lacks the bridge vmbr0"),
+    (setting("nodes/pve2/bridges", ("vmbr1",)), Reason.NOT_ALLOWED, "lacks the network vmbr0"),
     (setting("nodes/pve2/storages", {}), Reason.NOT_ALLOWED, "lacks the storage ceph"),
     (with_preferred_node, Reason.NOT_ALLOWED, "failback"),
     (with_partner("negative", "pve2"), Reason.RULE, "apart from vm:101"),
@@ -291,6 +300,24 @@ def test_facts_are_checked_again_just_before_a_migration(fake, connect, change, 
     outcome = driver.migrate(order())
     assert (outcome.result, outcome.reason, fake.posts()) == ("refused", reason, [])
     assert detail in outcome.detail
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda fake: fake.trap("GET /nodes/pve2/", 595, "No route to host"), Reason.NODE_UNAVAILABLE),
+        (lambda fake: fake.trap("GET", 0), Reason.NO_ANSWER),
+        (lambda fake: fake.trap("GET", 401, "invalid token value!"), Reason.NO_ANSWER),
+        (lambda fake: fake.trap(POST, 500, "unable to create output file - No space left on device"), Reason.STORAGE),
+        (setting("nodes/pve2/storages", {"local-lvm": 1}), Reason.STORAGE),
+        (setting("guests/vm:100/script", ["unreachable"]), Reason.NODE_UNAVAILABLE),
+    ],
+)
+def test_a_refusal_that_is_not_the_guests_doing_says_so(fake, connect, change, reason):
+    fake.add("vm:100", "pve1", scsi0="local-lvm:vm-100-disk-0,size=8G")
+    change(fake)
+    outcome = connect(migration={"local_disks": True}).migrate(order())
+    assert (outcome.result, outcome.reason) == ("refused", reason)
 
 
 @pytest.mark.parametrize(("sid", "target"), [("vm:../../access", "pve2"), ("vm:100", "pve2/../x"), ("vm:100", "pve1")])
@@ -433,5 +460,5 @@ def test_recovery_finds_the_cause_of_an_earlier_failure(fake, connect):
 
 def test_recovery_starts_nothing(fake, connect):
     fake.add("vm:100", "pve1")
-    assert connect(patience="0.2s").recover(order()) == Outcome("refused", "no migration was started")
+    assert connect(patience="0.2s").recover(order()) == Outcome("refused", "no migration was started", Reason.NO_ANSWER)
     assert fake.posts() == []

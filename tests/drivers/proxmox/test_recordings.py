@@ -1,20 +1,23 @@
 """Replies and files recorded on real clusters. Each test names what it covers, and the last two look for gaps."""
 
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from crsd.drivers.proxmox.diagnose import check_version
 from crsd.drivers.proxmox.ha.manager import Ha, HaConfig, HaStatus
+from crsd.drivers.proxmox.inventory.cpu import VirtualCpu
 from crsd.drivers.proxmox.inventory.guests import (
     Needs,
-    Volume,
     needs_from_config,
     read_preconditions,
     with_preconditions,
 )
-from crsd.drivers.proxmox.inventory.nodes import PveStorage, host_from, storages_from
+from crsd.drivers.proxmox.inventory.networks import Nic
+from crsd.drivers.proxmox.inventory.nodes import host_from, read_pools, storages_from
+from crsd.drivers.proxmox.inventory.volumes import PveStorage, Volume
 from crsd.drivers.proxmox.migration.precheck import verdict_of_ha
 from crsd.drivers.proxmox.migration.tasks import Task, exit_status, is_success, list_migrations
 from crsd.drivers.proxmox.stats.entries import guest_from, node_from
@@ -33,8 +36,7 @@ NEVER_CALLED = {
     "older/cluster-status-4-nodes.json": "/cluster/status",
     "pve9.2-single-node/cluster-status.json": "/cluster/status",
     "pve9.2-single-node/nodes.json": "/nodes",
-    "pve9.2-single-node/pool-members.json": "/pools",
-    "pve9.2-single-node/pools.json": "/pools",
+    "pve9.2-single-node/pool-members.json": "/pools/lab",
     "pve9.2-single-node/storage.json": "/nodes/pve/storage",
 }
 COVERED = set()
@@ -119,7 +121,7 @@ def test_resources_of_a_single_node():
     }
     cpu = 0.00247162766488327 * 2
     assert guests_of(cluster)["vm:211"] == Guest(
-        "vm:211", "pve", 2, 2 * GIB, cpu, 442601472, 587669504, "lab-app-01", ("lab",)
+        "vm:211", "pve", 2, 2 * GIB, cpu, 442601472, 587669504, "lab-app-01", ("lab",), pool="lab"
     )
     assert guests_of(cluster)["ct:120"].tags == ("lab", "lxc", "pvectl")
     assert storages_from(single("cluster-resources-full"))["local-lvm"] == PveStorage(
@@ -217,8 +219,8 @@ def test_ha_as_it_is_disarmed_and_armed_again():
             seen.append(step)
     assert seen == [
         ("", ()),
-        ("freeze", ("HA, which is being armed or disarmed",)),
-        ("freeze", ("HA, which is disarmed",)),
+        ("freeze", ("HA, which is being armed or disarmed (wait for that)",)),
+        ("freeze", ("HA, which is disarmed (arm it again)",)),
         ("", ()),
     ]
 
@@ -255,7 +257,9 @@ def test_the_status_of_guests():
 def test_a_vms_process(monkeypatch):
     monkeypatch.setattr(time, "time", lambda: 1000.0)
     lists = {"/nodes/pve/qemu": single("qemu"), "/nodes/pve/lxc": [single("lxc-status-managed")]}
-    assert read_runs(SimpleNamespace(get=lists.get), "pve") == {"vm:211": (945, "pid 32749")}
+    assert read_runs(SimpleNamespace(get=lists.get), "pve") == {
+        "vm:211": (945, "pid 32749", int(lists["/nodes/pve/qemu"][0]["mem"]))
+    }
 
 
 @covers_single("migrate-precheck-lxc")
@@ -281,20 +285,36 @@ def test_every_recorded_task():
     assert list_migrations(answering(listed), "pve", "vm:211") == []
 
 
+@covers_single("pools")
+def test_the_guests_are_listed_only_if_there_is_a_pool():
+    def pools_with(listed):
+        replies = {"/access/permissions": {"/": {"Pool.Audit": 1}}, "/pools": listed}
+        row = {"vmid": 211, "pool": "lab"}
+        return read_pools(
+            SimpleNamespace(get=lambda path, /, **_: replies[path], scan=lambda path, note, **_: note(row))
+        )
+
+    assert (pools_with(single("pools")), pools_with([])) == ({211: "lab"}, {})
+
+
 @covers_single("node-status", "network")
 def test_a_host():
     host = host_from(single("node-status"), single("network"))
-    assert (host.vendor, host.threads, host.bridges, host.release) == ("AuthenticAMD", 16, {"vmbr0"}, 9)
-    assert {"avx2", "lm"} < host.flags
+    assert (host.vendor, host.threads, set(host.bridges), host.release) == ("AuthenticAMD", 16, {"vmbr0"}, 9)
+    assert {"avx2", "svm"} < host.flags
+    assert (host.arch, host.bridges["vmbr0"].has_port) == ("x86_64", True)
 
 
 @covers_single("qemu-config", "migrate-precheck-qemu")
 def test_a_vms_configuration_and_preconditions_agree():
     needs = needs_from_config("vm:211", single("qemu-config"), running=True)
-    volumes = (Volume("ide2", "local-lvm", "cloud-init drive"), Volume("scsi0", "local-lvm", "disk", 3 * GIB))
-    assert needs == Needs(("lab",), cpu_model="kvm64", threads=2, volumes=volumes, bridges=("vmbr0",))
+    disk = Volume("scsi0", "local-lvm", name="vm-211-disk-0")
+    volumes = (Volume("ide2", "local-lvm", "cloud-init drive"), replace(disk, size=3 * GIB))
+    assert needs == Needs(
+        ("lab",), cpu=VirtualCpu("kvm64"), threads=2, volumes=volumes, nics=(Nic("vmbr0", virtio=True),)
+    )
     assert with_preconditions(needs, single("migrate-precheck-qemu")) == needs
-    assert with_preconditions(Needs(), single("migrate-precheck-qemu")).volumes == (Volume("scsi0", "local-lvm"),)
+    assert with_preconditions(Needs(), single("migrate-precheck-qemu")).volumes == (disk,)
 
 
 @covers("older/qemu-rrddata-hour-stopped.json")

@@ -56,6 +56,7 @@ def test_a_snapshot_shows_what_the_agents_would_report(fake, connect, remote, ve
     assert cluster.nodes == tuple(sample.node for sample in samples)
     assert set(cluster.rules) == {rule for sample in samples for rule in sample.rules} != set()
     facts = ("node", "state", "maxcpu", "cpu", "footprint", "tags", "blockers", "allowed_nodes", "automation")
+    facts += ("needs", "takes", "objections", "pool", "preallocated", "stranded", "lock", "cpu_model")
     for guest in (guest for sample in samples for guest in sample.guests):
         assert [getattr(guests_of(cluster)[guest.sid], name) for name in facts] == [
             getattr(guest, name) for name in facts
@@ -178,5 +179,5 @@ def test_a_snapshot_says_that_ha_is_disarmed(fake, remote):
     fake.add("vm:100", "pve1", ha={})
     fake.disarm = "freeze"
     cluster, notes = remote.snapshot()
-    assert cluster.guests[0].blockers == ("HA, which is disarmed",)
+    assert cluster.guests[0].blockers == ("HA, which is disarmed (arm it again)",)
     assert notes == ["HA is disarmed in freeze mode, so none of its guests can move"]

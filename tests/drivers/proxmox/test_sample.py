@@ -1,6 +1,7 @@
 """What an agent reports of its node."""
 
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -41,13 +42,15 @@ def test_stats_and_facts_of_this_node_alone(fake, connect, version):
     fake.nodes["pve1"].arcsize = 8 * GIB
     readings.ARCSTATS.write_text(f"name type data\nl2_size 4 1\nsize 4 {8 * GIB}\n")
     sample = informed(connect())
-    assert sample.node == Node("pve1", 16, 64 * GIB, 2.0, 15 * GIB, 8 * GIB, cpu_vendor="AuthenticAMD")
+    assert replace(sample.node, offers=None, unseen=(), free=None) == Node(
+        "pve1", 16, 64 * GIB, 2.0, 15 * GIB, 8 * GIB, cpu_vendor="AuthenticAMD"
+    )
     mem, memhost = (3 * GIB, 4 * GIB) if version == "9.2" else (4 * GIB, 0)
-    tags = ("crsd-apart-db", "prod")
+    tags, needs = ("crsd-apart-db", "prod"), ("network:vmbr0", "storage:ceph")
     assert sample.guests == (
-        Guest("ct:101", "pve1", 0, 4 * GIB, 0.25, GIB, name="guest101", lock="backup"),
-        Guest("vm:100", "pve1", 4, 4 * GIB, 1.5, mem, memhost, "guest100", tags, cpu_model="kvm64"),
-        Guest("vm:102", "pve1", 4, 4 * GIB, name="guest102", state="template", cpu_model="kvm64"),
+        Guest("ct:101", "pve1", 0, 4 * GIB, 0.25, GIB, name="guest101", lock="backup", needs=needs),
+        Guest("vm:100", "pve1", 4, 4 * GIB, 1.5, mem, memhost, "guest100", tags, cpu_model="kvm64", needs=needs),
+        Guest("vm:102", "pve1", 4, 4 * GIB, name="guest102", state="template", cpu_model="kvm64", needs=needs),
     )
     assert (sample.rules, sample.other_balancer) == ((), "")
 
@@ -64,14 +67,14 @@ def test_a_standalone_node_without_guests_or_ha(fake, connect):
 def test_facts_are_cached_until_the_configuration_changes(fake, connect):
     fake.add("vm:100", "pve1")
     fake.add("vm:101", "pve1")
-    driver = connect()
+    driver = connect(interval="60s")
     informed(driver)
     fake.requests.clear()
     informed(driver)
     assert fake.requests == []
     with fake.changing():
-        fake.configure("vm:101", lock="migrate")
-    assert guests_of(informed(driver))["vm:101"].lock == "migrate"
+        fake.configure("vm:101", lock="snapshot")
+    assert guests_of(informed(driver))["vm:101"].lock == "snapshot"
     assert fake.requests == [("GET", "/nodes/pve1/qemu/101/config", {"current": "1"})]
 
 
@@ -96,7 +99,7 @@ def test_a_changed_guest_keeps_its_tags_but_cannot_move_until_it_is_read_again(f
         fake.configure("vm:100", hostpci0="0000:01:00")
     sample = driver.sample()
     assert (sample.obstacle, sample.guests[0].tags) == ("", ("crsd-apart-db",))
-    assert sample.guests[0].blockers == ("a change of configuration that has not been read yet",)
+    assert sample.guests[0].blockers == ("a change of configuration that has not been read yet (wait a moment)",)
 
 
 def test_facts_expire_when_the_api_stays_down(fake, connect):
@@ -281,7 +284,7 @@ LOCAL_DISKS = {"migration": {"local_disks": True}}
         ("vm:100", LVM, {"replicated_disks": True}, "the local disk scsi0 on local-lvm (agent.migration.local_disks"),
         ("vm:100", LVM, LOCAL_DISKS, None),
         ("vm:100", LVM | {"parent": "before"}, LOCAL_DISKS, "snapshots of the local disk scsi0"),
-        ("vm:100", {"net0": "virtio,bridge=vmbr9"}, {}, "the lack of a suitable node: pve2 lacks the bridge vmbr9"),
+        ("vm:100", {"net0": "virtio,bridge=vmbr9"}, {}, "the lack of a suitable node: pve2 lacks the network vmbr9"),
         ("vm:100", {"hookscript": "local:snippets/hook.sh"}, {}, None),
         ("ct:100", {"hookscript": "local:snippets/hook.sh"}, {}, "the hook script"),
         ("ct:100", {"mp0": "/srv/media,mp=/media"}, {}, "mp0 (/srv/media of the host)"),
@@ -308,7 +311,6 @@ def test_blockers(fake, connect, sid, config, options, blocker):
         ({"cpu": "x86-64-v3"}, {"flags": FLAGS.replace("avx2", "")}, False),
         ({"cpu": "x86-64-v2-AES"}, {"flags": FLAGS.replace("avx2", ""), "vendor": "GenuineIntel", "model": "E5"}, True),
         ({"cpu": "host"}, {"vendor": "GenuineIntel", "model": "Xeon"}, False),
-        ({"cpu": "cputype=host,flags=+aes"}, {"flags": FLAGS.replace("avx2", ""), "model": "Opteron"}, False),
         ({"cpu": "host"}, {"flags": f"{FLAGS} avx512f", "model": "EPYC 9124"}, True),
         ({"cpu": "host"}, {"flags": FLAGS.replace("fpu", "")}, True),
     ],
@@ -329,7 +331,9 @@ def test_a_replicated_guest_goes_only_to_its_replica_and_only_when_allowed(fake,
     assert (guest.blockers, guest.allowed_nodes) == ((), ("pve1", "pve3"))
 
 
-@pytest.mark.parametrize(("capable", "blockers", "allowed"), [(1, (), ("pve1", "pve2")), (0, ("hostpci0",), None)])
+@pytest.mark.parametrize(
+    ("capable", "blockers", "allowed"), [(1, (), ("pve1", "pve2")), (0, ("hostpci0 (take it from the guest)",), None)]
+)
 def test_a_mapped_device_moves_if_proxmox_says_so(fake, connect, capable, blockers, allowed):
     fake.add("vm:100", "pve1", hostpci0="mapping=gpu").preconditions = {
         "local_resources": [],

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from crsd.drivers.proxmox.ha.rules import HaRule, resolve
-from crsd.drivers.proxmox.values import Row, flag, items, properties, table, text
-from crsd.model.cluster import Rule
+from crsd.drivers.proxmox.values import Row, blocker, flag, items, properties, table, text
+from crsd.model.cluster import Objection, Rule
 
 MOVING = ("migrate", "relocate")
 _AT_REST = ("started", "stopped", "ignored")
@@ -13,7 +13,7 @@ _AT_REST = ("started", "stopped", "ignored")
 
 def state_blocker(state: str) -> tuple[str, ...]:
     """What an HA state holds against a move: HA takes commands for guests at rest, and loses the others."""
-    return () if state in _AT_REST + MOVING else (text(f"the HA state {state}"),)
+    return () if state in _AT_REST + MOVING else (blocker(f"the HA state {state}", "see ha-manager status"),)
 
 
 def other_balancer(crs: object) -> str:
@@ -163,14 +163,14 @@ class Ha:
     def blockers(self, sid: str) -> tuple[str, ...]:
         """Why HA would move this guest nowhere."""
         if sid in self.config.resources and self.status.switching:
-            return ("HA, which is being armed or disarmed",)
+            return (blocker("HA, which is being armed or disarmed", "wait for that"),)
         if not self.manages(sid):
             return ()
         if self.status.disarmed:
-            return ("HA, which is disarmed",)
+            return (blocker("HA, which is disarmed", "arm it again"),)
         return state_blocker(self.status.services.get(sid, "queued"))
 
-    def objections(self, sid: str, nodes: Collection[str]) -> dict[str, str]:
+    def objections(self, sid: str, nodes: Collection[str]) -> dict[str, Objection]:
         """Those of the nodes to which HA would not move the guest, or from which it would take it back, and why."""
         if sid not in self.config.resources:
             return {}
@@ -182,9 +182,11 @@ class Ha:
             best = max((rank for node, rank in priorities.items() if states.get(node) == "online"), default=0)
             for node in nodes:
                 if node not in priorities:
-                    found[node] = f"is not in the HA rule {rule.name}"
+                    found[node] = Objection(text(f"the target is not in the HA rule {rule.name}"), "add it to the rule")
                 elif priorities[node] < best and sid not in self.config.no_failback:
-                    found[node] = f"would lose it again to HA's failback (rule {rule.name})"
+                    cause = text(f"the target would lose it again to HA's failback (rule {rule.name})")
+                    found[node] = Objection(cause, "turn the guest's failback off, or change the rule's priorities")
         if self.manages(sid):
-            found |= {node: "is not online to HA" for node in nodes if states.get(node) != "online"}
+            offline = Objection("the target is not online to HA", "see ha-manager status")
+            found |= {node: offline for node in nodes if states.get(node) != "online"}
         return found

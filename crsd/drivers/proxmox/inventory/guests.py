@@ -3,50 +3,88 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
-from crsd.drivers.proxmox.api import ApiError, ReadApi
-from crsd.drivers.proxmox.values import Row, flag, guest_path, items, number, properties, rows, table, text, words
-from crsd.model.units import parse_size
+from crsd.drivers.proxmox.api import ApiError, ReadApi, optional_rows
+from crsd.drivers.proxmox.inventory.cpu import VirtualCpu
+from crsd.drivers.proxmox.inventory.networks import Nic
+from crsd.drivers.proxmox.inventory.options import Tie, keys_of, raw_lxc, unjudged
+from crsd.drivers.proxmox.inventory.volumes import Volume, source_of, volume_from
+from crsd.drivers.proxmox.stats.run_state import read_status
+from crsd.drivers.proxmox.values import (
+    Row,
+    flag,
+    guest_path,
+    items,
+    number,
+    properties,
+    ranges,
+    rows,
+    shared,
+    table,
+    text,
+    words,
+)
 
-_DRIVE = re.compile(r"(ide|sata|scsi|virtio|efidisk|tpmstate|unused|mp)\d+|rootfs|vmstate")
-_NET = re.compile(r"net\d+")
-_DEVICE = re.compile(r"(hostpci|usb|serial|parallel|virtiofs|dev)\d+|ivshmem|amd-sev|intel-tdx")
-_ONLY_WHILE_RUNNING = ("amd-sev", "intel-tdx")
 _CLIPBOARD = "clipboard=vnc"
-# Every host has these, so a container that is handed one starts anywhere.
-_COMMON_DEVICES = ("/dev/net/tun", "/dev/net", "/dev/fuse")
-
-
-@dataclass(frozen=True, slots=True)
-class Volume:
-    drive: str
-    storage: str
-    kind: Literal["disk", "ISO image", "cloud-init drive", "hook script"] = "disk"
-    size: int = 0
-    replicate: bool = True
+# Every host has these, so a guest that is handed one starts anywhere.
+_COMMON_DEVICES = ("/dev/net/tun", "/dev/net", "/dev/fuse", "/dev/random", "/dev/urandom")
+_HARDWARE_RNG = "/dev/hwrng"
+_CPU_IN_ARGS = re.compile(r"(?:^|\s)-cpu\s+['\"]?([\w.-]+)")
 
 
 @dataclass(frozen=True, slots=True)
 class Needs:
     tags: tuple[str, ...] = ()
     lock: str = ""
-    cpu_model: str = ""
+    is_template: bool = False
+    cpu: VirtualCpu = field(default_factory=VirtualCpu)
+    emulated: bool = False
+    """Whether QEMU emulates its CPU, which then needs nothing of the host's."""
     threads: int = 0
     """The threads that a host must have to start it."""
+    pinned_threads: int = 0
+    numa_nodes: int = 0
+    """How many the host must have for all of those that the guest is bound to."""
     unlimited: bool = False
     """Whether it is a container that may use all of its host's CPU."""
+    hugepages: str = ""
+    pins_memory: bool = False
+    machine: str = ""
+    """The machine version that it runs, or else the one in its configuration."""
     devices: tuple[str, ...] = ()
     """What ties it to its node."""
+    live_devices: tuple[str, ...] = ()
+    """What ties it to its node while it runs."""
+    hardware: tuple[str, ...] = ()
+    """What another host may have too, though the API does not show it."""
     volumes: tuple[Volume, ...] = ()
-    bridges: tuple[str, ...] = ()
+    nics: tuple[Nic, ...] = ()
     has_snapshots: bool = False
-    unfit_nodes: Mapping[str, str] = field(default_factory=dict)
-    """By node: what Proxmox's preconditions say that it lacks."""
+    unjudged: tuple[str, ...] = ()
+    unfit_nodes: tuple[tuple[str, str], ...] = ()
+    """Nodes, each with what Proxmox's preconditions say that it lacks."""
 
 
-def read_needs(api: ReadApi, node: str, sid: str, running: bool) -> Needs:
-    """A guest's needs by its present configuration, pending changes left out. VM.Audit is enough for this."""
+def read_needs(api: ReadApi, node: str, sid: str, running: bool, *, with_machine: bool = False) -> Needs:
+    """A guest's needs, with as few requests as its configuration allows. VM.Audit is enough for this."""
+    needs = read_config(api, node, sid, running)
+    if sid.startswith("ct:"):
+        return needs
+    if running and with_machine:
+        needs = replace(needs, machine=read_status(api, node, sid).machine or needs.machine)
+    # The preconditions are costly, tell more only of devices and snapshots, and are refused for a locked guest.
+    if needs.lock or not (needs.devices or needs.live_devices or needs.has_snapshots):
+        return needs
+    try:
+        return with_preconditions(needs, read_preconditions(api, node, sid))
+    except ApiError as error:
+        if error.status != 403:
+            raise
+    return with_snapshots(api, node, sid, needs) if needs.has_snapshots else needs
+
+
+def read_config(api: ReadApi, node: str, sid: str, running: bool) -> Needs:
+    """A guest's needs by its present configuration, pending changes left out."""
     return needs_from_config(sid, table(api.get(f"{guest_path(node, sid)}/config", current=1)), running)
 
 
@@ -61,26 +99,36 @@ def read_preconditions(api: ReadApi, node: str, sid: str) -> Row:
         raise
 
 
+def with_snapshots(api: ReadApi, node: str, sid: str, needs: Needs) -> Needs:
+    """A guest's needs with the volumes of its snapshots, at one request for each."""
+    path = guest_path(node, sid)
+    for name in (text(row.get("name")) for row in optional_rows(api, f"{path}/snapshot") or ()):
+        if name != "current":
+            drives = _drives(table(api.get(f"{path}/config", snapshot=name)))
+            needs = _with_volumes(needs, [volume_from(key, drive, name) for key, drive in drives.items()])
+            needs = replace(needs, has_snapshots=True)
+    return needs
+
+
 def needs_from_config(sid: str, config: Row, running: bool) -> Needs:
     """A guest's needs by its configuration alone."""
-    drives = {key: properties(config[key], "volume") for key in sorted(config) if _DRIVE.fullmatch(key)}
-    bridges = {text(properties(config[key]).get("bridge")) for key in config if _NET.fullmatch(key)}
-    volumes = [volume for key, drive in drives.items() if (volume := _volume(key, drive))]
-    if script := _storage_of(config.get("hookscript")):
-        volumes.append(Volume("hookscript", script, "hook script"))
+    drives = _drives(config)
+    snippets = [("cicustom", volid) for volid in properties(config.get("cicustom")).values()]
+    volumes = [volume_from(key, drive) for key, drive in drives.items()]
+    volumes += [
+        volume_from(key, {"file": volid}) for key, volid in (("hookscript", config.get("hookscript")), *snippets)
+    ]
     needs = Needs(
-        tags=words(config.get("tags")),
+        tags=shared(words(config.get("tags"))),
         lock=text(config.get("lock")),
-        devices=(*_devices(config, running), *_host_paths(config, drives)),
-        volumes=tuple(volumes),
-        bridges=tuple(sorted(bridges - {""})),
+        is_template=flag(config.get("template")),
+        devices=(*_devices(config), *_host_paths(config, drives)),
+        volumes=tuple(filter(None, volumes)),
+        nics=shared(tuple(dict.fromkeys(Nic.parse(config[key]) for key in keys_of(config, Tie.NETWORK)))),
         has_snapshots="parent" in config,
+        unjudged=tuple(dict.fromkeys(unjudged(config))),
     )
-    if sid.startswith("ct:"):
-        return replace(needs, unlimited=not (number(config.get("cores")) or number(config.get("cpulimit"))))
-    model = text(properties(config.get("cpu"), "cputype").get("cputype")) or "kvm64"
-    threads = min(number(config.get("sockets")) or 1, 1e3) * min(number(config.get("cores")) or 1, 1e6)
-    return replace(needs, cpu_model=model, threads=int(threads))
+    return _of_container(needs, config) if sid.startswith("ct:") else _of_vm(needs, config, drives, running)
 
 
 def with_preconditions(needs: Needs, reply: Row) -> Needs:
@@ -92,69 +140,100 @@ def with_preconditions(needs: Needs, reply: Row) -> Needs:
         if running and not flag(table(mapped.get(device)).get("live-migration")):
             named.add(device)
     # Proxmox has the last word on the clipboard and on mapped PCI devices, which some versions can move.
-    named |= set(needs.devices) - {_CLIPBOARD, *(device for device in mapped if device.startswith("hostpci"))}
+    live = tuple(device for device in needs.live_devices if device != _CLIPBOARD or device in named)
+    named |= set(needs.devices) - {device for device in mapped if device.startswith("hostpci")}
 
-    known = {volume.storage for volume in needs.volumes if volume.kind != "cloud-init drive"}
-    more = (
-        _volume(
-            text(disk.get("drivename")) or "snapshot",
-            {"volume": disk.get("volid"), "media": "cdrom" if flag(disk.get("cdrom")) else ""},
-        )
-        for disk in rows(reply.get("local_disks"))
-        if not flag(disk.get("is_cloudinit"))
-    )
-    volumes = tuple(volume for volume in more if volume and volume.storage not in known)
-
-    unfit = {}
+    unfit = []
     for node, lacks in table(reply.get("not_allowed_nodes")).items():
         if storages := items(table(lacks).get("unavailable_storages")):
-            unfit[node] = f"lacks the storage {text(storages[0])}"
+            unfit.append((text(node), f"lacks the storage {text(storages[0])}"))
         elif devices := items(table(lacks).get("unavailable-resources")):
-            unfit[node] = f"has no mapping for {text(devices[0])}"
-    return replace(needs, devices=tuple(sorted(named - {""})), volumes=needs.volumes + volumes, unfit_nodes=unfit)
+            unfit.append((text(node), f"has no mapping for {text(devices[0])}"))
+    disks = [_local_disk(disk) for disk in rows(reply.get("local_disks")) if not flag(disk.get("is_cloudinit"))]
+    return replace(
+        _with_volumes(needs, disks),
+        devices=tuple(sorted(named - {"", *live})),
+        live_devices=live,
+        unfit_nodes=tuple(unfit),
+    )
 
 
-def _source(drive: Row) -> str:
-    return text(drive.get("volume") or drive.get("file"))
+def _local_disk(disk: Row) -> Volume | None:
+    drive = {"volume": disk.get("volid"), "media": "cdrom" if flag(disk.get("cdrom")) else ""}
+    in_use = flag(disk.get("is_attached")) or flag(disk.get("is_unused"))
+    snapshots = "" if in_use else text(", ".join(sorted(table(disk.get("referenced_in_snapshot")))))
+    return volume_from(text(disk.get("drivename")) or "snapshot", drive, snapshots)
 
 
-def _storage_of(volid: object) -> str:
-    storage, colon, _ = text(volid).partition(":")
-    return storage if colon and not storage.startswith("/") else ""
+def _with_volumes(needs: Needs, more: list[Volume | None]) -> Needs:
+    known = {(volume.storage, volume.kind, volume.name) for volume in needs.volumes}
+    added = (volume for volume in more if volume and (volume.storage, volume.kind, volume.name) not in known)
+    return replace(needs, volumes=(*needs.volumes, *added))
 
 
-def _volume(key: str, drive: Row) -> Volume | None:
-    if not (storage := _storage_of(_source(drive))):
-        return None
-    if re.search(r"vm-\d+-cloudinit|:cloudinit$", _source(drive)):
-        return Volume(key, storage, "cloud-init drive")
-    if drive.get("media") == "cdrom":
-        return Volume(key, storage, "ISO image")
-    try:
-        size = int(number(drive.get("size", 0)) or parse_size(drive.get("size")))
-    except ValueError:
-        size = 0
-    return Volume(key, storage, "disk", size, flag(drive.get("replicate"), True))
+def _of_container(needs: Needs, config: Row) -> Needs:
+    cpusets = {key.rpartition(".cpuset.")[2]: value for key, value in raw_lxc(config)}
+    return replace(
+        needs,
+        unlimited=not (number(config.get("cores")) or number(config.get("cpulimit"))),
+        pinned_threads=_enough_for(cpusets.get("cpus")),
+        numa_nodes=_enough_for(cpusets.get("mems")),
+    )
 
 
-def _devices(config: Row, running: bool) -> Iterator[str]:
-    for key in sorted(filter(_DEVICE.fullmatch, config)):
+def _of_vm(needs: Needs, config: Row, drives: Mapping[str, Row], running: bool) -> Needs:
+    cpu = VirtualCpu.parse(config.get("cpu"))
+    if overridden := _CPU_IN_ARGS.findall(str(config.get("args", ""))):
+        cpu = VirtualCpu(text(overridden[-1]))
+    sockets = number(config.get("sockets")) or number(config.get("smp")) or 1
+    bound = (properties(config[key]).get("hostnodes") for key in keys_of(config, Tie.THREADS))
+    display = properties(config.get("vga"), "type")
+    special = [key for key in ("amd-sev", "intel-tdx") if key in config]
+    special += ["virtio-gl"] if display.get("type") == "virtio-gl" else []
+    # The writes to such a drive are in a temporary file on the host.
+    live = [*special, *(f"snapshot=1 of {key}" for key, drive in drives.items() if flag(drive.get("snapshot")))]
+    live += [_CLIPBOARD] if display.get("clipboard") == "vnc" else []
+    hardware = [f"for {name}" for name in special]
+    offloads = (flag(properties(config[key]).get("host-tunnel")) for key in keys_of(config, Tie.NETWORK))
+    hardware += ["for host-tunnel"] if any(offloads) else []
+    hardware += [_HARDWARE_RNG] if properties(config.get("rng0"), "source").get("source") == _HARDWARE_RNG else []
+    return replace(
+        needs,
+        cpu=shared(cpu),
+        emulated=not flag(config.get("kvm"), True),
+        threads=int(min(sockets, 1e3) * min(number(config.get("cores")) or 1, 1e6)),
+        pinned_threads=_enough_for(config.get("affinity")),
+        numa_nodes=max(map(_enough_for, bound), default=0),
+        hugepages=text(config.get("hugepages")),
+        pins_memory=any(key.startswith("hostpci") for key in config),
+        machine=text(properties(config.get("machine"), "type").get("type")),
+        live_devices=tuple(live) if running else (),
+        hardware=tuple(hardware),
+    )
+
+
+def _enough_for(numbers: object) -> int:
+    return max((last + 1 for _, last in ranges(numbers)), default=0)
+
+
+def _drives(config: Row) -> dict[str, Row]:
+    return {key: properties(config[key], "volume") for key in keys_of(config, Tie.VOLUME)}
+
+
+def _devices(config: Row) -> Iterator[str]:
+    for key in keys_of(config, Tie.DEVICE):
         device = properties(config[key], "host")
         source = text(device.get("host") or device.get("path"))
-        virtual = source.lower() in ("spice", "socket") or source in _COMMON_DEVICES
-        if not virtual and (running or key not in _ONLY_WHILE_RUNNING):
-            yield key
-    if running and properties(config.get("vga")).get("clipboard") == "vnc":
-        yield _CLIPBOARD
+        if not (key.startswith("rng") or source.lower() in ("spice", "socket") or source in _COMMON_DEVICES):
+            yield text(key)
 
 
 def _host_paths(config: Row, drives: Mapping[str, Row]) -> Iterator[str]:
     for key, drive in drives.items():
-        if _source(drive) == "cdrom" or (_source(drive).startswith("/") and not flag(drive.get("shared"))):
-            yield text(f"{key} ({_source(drive)} of the host)")
+        if source_of(drive) == "cdrom" or (source_of(drive).startswith("/") and not flag(drive.get("shared"))):
+            yield text(f"{key} ({source_of(drive)} of the host)")
     # Proxmox does not look at raw LXC options: it would move the container, which then could not start.
-    for entry in map(items, items(config.get("lxc"))):
-        if len(entry) == 2 and entry[0] == "lxc.mount.entry":
-            source = text(entry[1]).partition(" ")[0]
-            if source.startswith("/") and source not in _COMMON_DEVICES:
-                yield text(f"lxc.mount.entry ({source} of the host)")
+    for key, value in raw_lxc(config):
+        source = value.partition(" ")[0]
+        if key == "lxc.mount.entry" and source.startswith("/") and source not in _COMMON_DEVICES:
+            yield text(f"lxc.mount.entry ({source} of the host)")

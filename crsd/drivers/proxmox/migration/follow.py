@@ -7,12 +7,13 @@ that we start only queues a command, which the manager may carry out later under
 import contextlib
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from crsd.drivers.base import DriverError
 from crsd.drivers.proxmox.api import Api, ApiError
 from crsd.drivers.proxmox.files import PveFiles
 from crsd.drivers.proxmox.migration.precheck import NO_QUORUM, refusal_from
+from crsd.drivers.proxmox.migration.stranded import advice, read_stranding
 from crsd.drivers.proxmox.migration.tasks import (
     Task,
     cause_of_failure,
@@ -31,6 +32,7 @@ from crsd.settings.schema import Settings
 _POLLS_PER_PATIENCE = 45
 _LONGEST_POLL_S = 2.0
 _HA_USER = "root@pam"
+_NOT_THE_GUEST = (Reason.LOCKED, Reason.NODE_UNAVAILABLE, Reason.STORAGE)
 
 
 class MigrationWatch:
@@ -65,7 +67,7 @@ class MigrationWatch:
         self._verdict: str | None = None
         self._ha_took_it = False
         self._overdue = ""
-        self._untraced = Outcome("refused", "no migration was started")
+        self._untraced = Outcome("refused", "no migration was started", Reason.NO_ANSWER)
 
     def started(self, upid: object) -> None:
         """Note the reply to the request."""
@@ -77,7 +79,7 @@ class MigrationWatch:
     def unanswered(self, error: ApiError) -> None:
         """Note that the request may or may not have run."""
         self._active_s = time.monotonic()
-        self._untraced = Outcome("failed", f"no migration started after this: {error}")
+        self._untraced = Outcome("failed", f"no migration started after this: {error}", Reason.NO_ANSWER)
 
     def follow(self, closed: threading.Event) -> Outcome:
         """Wait for the end. Raises DriverError if Proxmox stays out of reach, or once `closed` is set."""
@@ -130,7 +132,7 @@ class MigrationWatch:
             return None if self._is_patient() else Outcome("unknown", f"{self._sid} is on {home}, which is offline")
         if self._task is None and home == self._source:
             return self._without_task()
-        return self._judge(home, may_yet_start=ha.manages(self._sid))
+        return self._judge(home, members.online, may_yet_start=ha.manages(self._sid))
 
     def _home(self) -> str | None:
         listing = self._files.listings().get(self._sid)
@@ -177,7 +179,7 @@ class MigrationWatch:
             return Outcome("failed", "HA started no migration: the journal of pve-ha-crm on its master says why")
         return self._untraced
 
-    def _judge(self, home: str, *, may_yet_start: bool) -> Outcome | None:
+    def _judge(self, home: str, online: Collection[str], *, may_yet_start: bool) -> Outcome | None:
         sid, target = self._sid, self._migration.target
         status = read_status(self._api, home, sid)
         state = status.state
@@ -192,27 +194,33 @@ class MigrationWatch:
         if (not as_before or left_locked) and (may_yet_start or self._verdict is None) and self._is_patient():
             return None
 
-        tool = "pct" if sid.startswith("ct:") else "qm"
-        remarks = [self._overdue]
-        if self._task and self._verdict and not reported_success:
-            remarks.append(cause_of_failure(self._api, self._task, self._verdict))
-        if home not in (self._source, target):
-            remarks.append(f"{sid} has gone to {home} instead")
-        elif home == self._source and reported_success:
-            remarks.append(f"the task reported success, but {sid} is still on {home}")
-        if left_locked:
-            remarks.append(f"it is still locked: run `{tool} unlock {vmid_of(sid)}` on {home}")
+        stranding = None
+        if left_locked or not (as_before and reported_success):
+            stranding = read_stranding(self._api, sid, home, online)
+        remarks = [self._overdue, *self._remarks(home, reported_success), advice(stranding) if stranding else ""]
         if not as_before:
-            fix = f": run `{tool} start {vmid_of(sid)}` there" if state == "stopped" else ""
+            tool = "pct" if sid.startswith("ct:") else "qm"
+            starts = stranding and any(" start " in command for command in stranding.commands)
+            fix = f": run `{tool} start {vmid_of(sid)}` there" if state == "stopped" and not starts else ""
             remarks.insert(0, f"{sid} is {state} on {home}{fix}")
         detail = "; ".join(filter(None, remarks))
         if home == target and as_before:
             return Outcome("succeeded", detail)
-        # A container's lock shows only once its task runs, and nothing has been tried then. A lock that is met later
-        # must cost an attempt, or a container could be restarted again and again.
+        return self._failure(detail, unharmed=home == self._source and as_before and not (left_locked or stranding))
+
+    def _remarks(self, home: str, reported_success: bool) -> Iterator[str]:
+        if self._task and self._verdict and not reported_success:
+            yield cause_of_failure(self._api, self._task, self._verdict)
+        if home not in (self._source, self._migration.target):
+            yield f"{self._sid} has gone to {home} instead"
+        elif home == self._source and reported_success:
+            yield f"the task reported success, but {self._sid} is still on {home}"
+
+    def _failure(self, detail: str, *, unharmed: bool) -> Outcome:
+        # A container's lock or a dead target shows only once the task runs, and nothing has been tried then. One that
+        # is met later must cost an attempt, or a container could be restarted again and again.
         refusal = refusal_from(detail)
-        met_lock = home == self._source and as_before and not left_locked and refusal.reason is Reason.LOCKED
-        if met_lock and self._task and not has_begun(self._api, self._task):
+        if unharmed and refusal.reason in _NOT_THE_GUEST and self._task and not has_begun(self._api, self._task):
             return refusal
         return Outcome("failed", detail)
 

@@ -1,6 +1,8 @@
 """Nodes and guests from their stats, named as in /cluster/resources. Lines of .rrd are given the same names."""
 
-from crsd.drivers.proxmox.values import Row, flag, number, text, words
+from dataclasses import replace
+
+from crsd.drivers.proxmox.values import Row, blocker, flag, number, text, words
 from crsd.model.cluster import Guest, GuestState, Node
 from crsd.model.units import MAX_BYTES
 
@@ -30,6 +32,18 @@ def cores_used(row: Row) -> float | None:
     share = amount(row.get("cpu"), _MAX_SHARE)
     cores = amount(row.get("maxcpu"), MAX_CORES)
     return None if share is None or not cores else share * cores
+
+
+def run_state_blocker(state: str) -> str:
+    """What a run state that is not among the movable ones holds against a move."""
+    return blocker(f"the run state {state}", "resume or stop it")
+
+
+def with_resident(guest: Guest, resident: int | None) -> Guest:
+    """A VM of version 8, which has no `memhost`. Its own view leaves out the pages that it has used and freed."""
+    if guest.memhost or guest.state != "running" or not resident:
+        return guest
+    return replace(guest, memhost=max(resident, guest.mem or 0))
 
 
 def node_from(name: str, row: Row) -> Node | None:
@@ -73,5 +87,5 @@ def guest_from(sid: str, node: str, row: Row, *, trust_zero: bool = True) -> Gue
         tags=words(row.get("tags")),
         state=state,
         lock=text(row.get("lock")),
-        blockers=(text(f"the run state {status}"),) if running and status not in MOVABLE_RUN_STATES else (),
+        blockers=(run_state_blocker(status),) if running and status not in MOVABLE_RUN_STATES else (),
     )

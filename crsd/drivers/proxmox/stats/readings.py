@@ -22,6 +22,7 @@ class NodeStats:
     guests: list[Guest]
     starts: dict[str, float]
     """When each running guest was started, give or take some seconds."""
+    run_states: dict[str, str]
 
 
 class StatsReader:
@@ -47,7 +48,7 @@ class StatsReader:
             guests.append(guest)
             if guest.state == "running" and line["uptime"] is not None:
                 starts[sid] = line["ctime"] - line["uptime"]
-        return NodeStats(node, guests, starts)
+        return NodeStats(node, guests, starts, {sid: self._lines.get(sid, {}).get("status", "") for sid in sids})
 
     def _remember(self, sids: Collection[str]) -> None:
         before = self._lines
@@ -69,11 +70,15 @@ class StatsReader:
         line = self._lines.get(self._node, {})
         node = node_from(self._node, line)
         if node is None:
-            raise DriverError(f"{self._files.root / '.rrd'} has no stats for {self._node}: is pvestatd running?")
+            raise DriverError(
+                f"{self._node} is up, but {self._files.root / '.rrd'} has no stats for it: is pvestatd running?"
+            )
         if not self._is_fresh(line):
             age = time.time() - line["ctime"]
             when = f"{show_duration(age)} old" if age > 0 else "dated in the future"
-            raise DriverError(f"the stats of {self._node} are {when}: pvestatd has stopped, or hangs on a storage")
+            raise DriverError(
+                f"{self._node} is up, but its stats are {when}: pvestatd has stopped, or hangs on a storage"
+            )
         return node if "arcsize" in line else replace(node, arcsize=min(_zfs_cache(), node.mem or 0))
 
 

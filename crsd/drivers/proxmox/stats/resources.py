@@ -14,6 +14,7 @@ _NEVER_THERE = (
     "HA rules, groups and auto-rebalance are not in this reply: HA might refuse or undo a move",
     "local disks and passed-through devices are not in this reply: a guest that has them looks movable",
     "guests' storage, bridges, replication targets and CPU models are not in this reply: every node looks suitable",
+    "backup jobs are not in this reply: a move might take a guest out of its backup",
     "the ZFS cache is not in this reply: it counts as used memory",
 )
 
@@ -21,7 +22,7 @@ _NEVER_THERE = (
 def cluster_from_resources(data: object, file: object = "") -> tuple[Cluster, list[str]]:
     """The cluster in a saved reply, and a sentence for each kind of fact that the reply lacks."""
     cluster, notes = read_resources(data.get("data") if isinstance(data, dict) else data, file)
-    return cluster, [*notes, *_NEVER_THERE]
+    return cluster, [*notes, *memory_gap(cluster), *_NEVER_THERE]
 
 
 def read_resources(reply: object, file: object) -> tuple[Cluster, list[str]]:
@@ -52,6 +53,13 @@ def read_resources(reply: object, file: object) -> tuple[Cluster, list[str]]:
     return cluster, _gaps(cluster, skipped)
 
 
+def memory_gap(cluster: Cluster) -> list[str]:
+    """A sentence on the VMs whose cost to their hosts is not known, if there are any."""
+    inside = sum(guest.migrates_live and not guest.memhost for guest in cluster.guests)
+    sentence = f"memhost is missing for {count(inside, 'VM')}, as on Proxmox VE 8: the guest's own view is used"
+    return [sentence] if inside else []
+
+
 def _home(row: Row) -> str:
     return node_name(row.get("node"))
 
@@ -66,6 +74,7 @@ def _node(name: str, row: Row) -> Node:
 def _guest(sid: str, node: Node, row: Row) -> Guest:
     # The guests of a dead node go on looking alive for five minutes.
     guest = guest_from(sid, node.name, {**row, "status": "unknown"} if node.state == "offline" else row)
+    guest = replace(guest, pool=text(row.get("pool")))
     ha_state = text(row.get("hastate"))
     if ha_state in MOVING:
         return replace(guest, lock=guest.lock or "migrate")
@@ -75,12 +84,10 @@ def _guest(sid: str, node: Node, row: Row) -> Guest:
 def _gaps(cluster: Cluster, skipped: int) -> list[str]:
     silent = [node.name for node in cluster.nodes if node.state == "offline"]
     unknown = sum(guest.state == "unknown" for guest in cluster.guests)
-    inside = sum(guest.state == "running" and not (guest.memhost or guest.is_container) for guest in cluster.guests)
     gaps = (
         (silent, f"there are no stats for {', '.join(silent)}: taken as offline"),
         (not cluster.guests, "no guest is listed, as when the privilege VM.Audit is missing"),
         (unknown, f"there are no stats for {count(unknown, 'guest')}: left in place"),
         (skipped, f"skipped {count(skipped, 'guest row')} with no id, no node, or an id already listed"),
-        (inside, f"memhost is missing for {count(inside, 'VM')}, as on Proxmox VE 8: the guest's own view is used"),
     )
     return [sentence for applies, sentence in gaps if applies]

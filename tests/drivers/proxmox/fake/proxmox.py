@@ -18,7 +18,7 @@ from tests.drivers.proxmox.fake.state import State
 from tests.drivers.proxmox.fake.workers import Workers
 
 SECRET = "5ec2e700-0000-4000-8000-0123456789ab"
-AUDITOR = frozenset({"Sys.Audit", "VM.Audit", "Datastore.Audit", "SDN.Audit"})
+AUDITOR = frozenset({"Sys.Audit", "VM.Audit", "Datastore.Audit", "SDN.Audit", "Pool.Audit"})
 
 
 @dataclass

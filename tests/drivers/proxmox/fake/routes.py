@@ -85,6 +85,42 @@ def replication(fake, p):
     return [{"id": f"{vmid}-0", "guest": vmid, "target": target, "type": "local"} for vmid, target in fake.replication]
 
 
+@route("GET /cluster/backup")
+def backup_jobs(fake, p):
+    return fake.backups
+
+
+@route("GET /cluster/sdn/{list}")
+def sdn(fake, p):
+    return {"zones": fake.zones, "vnets": fake.vnets}[p["list"]]
+
+
+@route("GET /cluster/qemu/custom-cpu-models")
+def custom_cpu_models(fake, p):
+    return fake.cpu_models
+
+
+@route("GET /pools")
+def pools(fake, p):
+    names = {guest.pool for guest in fake.guests.values() if guest.pool and "Pool.Audit" in fake.privileges}
+    return [{"poolid": name} for name in sorted(names)]
+
+
+@route("GET /cluster/tasks")
+def cluster_tasks(fake, p):
+    return [_task_row(task) for task in reversed(fake.workers.tasks)]
+
+
+@route("GET /nodes/{node}/capabilities/qemu/machines")
+def machines(fake, p):
+    return [{"id": f"pc-{kind}-{version}"} for version in fake.nodes[p["node"]].machines for kind in ("i440fx", "q35")]
+
+
+@route("GET /nodes/{node}/{kind}/{vmid}/snapshot")
+def snapshots(fake, p):
+    return [{"name": name} for name in (*_guest(fake, p).snapshots, "current")]
+
+
 @route("GET /cluster/ha/resources")
 def ha_resources(fake, p):
     return fake.ha_resources()
@@ -132,20 +168,23 @@ def _resource_row(fake, guest):
     row |= {"cpu": guest.cpu / guest.cores * guest.running, "mem": guest.mem * guest.running}
     row |= {key: guest.config[key] for key in ("name", "tags", "lock", "template") if key in guest.config}
     row |= {"memhost": row["mem"] if guest.kind == "qemu" else 0} if fake.release >= 9 else {}
+    row |= {"pool": guest.pool} if guest.pool and "Pool.Audit" in fake.privileges else {}
     return row | ({"hastate": guest.ha_state} if fake.is_managed(guest) else {})
 
 
 @route("GET /nodes/{node}/status")
 def node_status(fake, p):
     node = fake.nodes[p["node"]]
-    cpu = {"cpus": node.maxcpu, "model": node.model, "flags": node.flags, "mhz": "3000.0"}
+    cpu = {"cpus": node.maxcpu, "model": node.model, "flags": node.flags, "mhz": "3000.0", "sockets": node.sockets}
     cpu |= {"vendor": node.vendor} if node.release >= 9 else {}
-    return {"cpuinfo": cpu, "pveversion": f"pve-manager/{node.release}.2.2/b9984c6d90a4bd80"}
+    return {"cpuinfo": cpu, "uptime": node.uptime, "pveversion": f"pve-manager/{node.release}.2.2/b9984c6d90a4bd80"}
 
 
 @route("GET /nodes/{node}/network")
 def network(fake, p):
-    bridges = [{"iface": name, "type": "bridge", "active": 1} for name in fake.nodes[p["node"]].bridges]
+    node, usual = fake.nodes[p["node"]], {"type": "bridge", "active": 1, "bridge_ports": "eno1"}
+    bridges = [{"iface": name} | usual | node.bridge_options.get(name, {}) for name in node.bridges]
+    bridges += [{"iface": vnet["vnet"], "type": "vnet"} for vnet in fake.vnets]
     return [*bridges, {"iface": "vmbr9", "type": "bridge"}] if "SDN.Audit" in fake.privileges else []
 
 
@@ -165,15 +204,20 @@ def node_past(fake, p):
     return _past(fake, p, lambda t: row | {"cpu": (OWN_CPU + cores * daily_rhythm(t)) / node.maxcpu})
 
 
+def _task_row(task):
+    row = {"upid": task.upid, "type": task.type, "starttime": task.started}
+    return row | ({"status": task.verdict, "endtime": task.started} if task.verdict else {"status": "RUNNING"})
+
+
 @route("GET /nodes/{node}/tasks")
 def tasks(fake, p):
     wanted = {"archive": (True,), "active": (False,), "all": (True, False)}[p.get("source", "archive")]
     return [
-        {"upid": task.upid, "type": task.type, "starttime": task.started}
-        | ({"status": task.verdict, "endtime": task.started} if task.verdict else {"status": "RUNNING"})
+        _task_row(task)
         for task in reversed(fake.workers.tasks)
         if task.node == p["node"] and task.sid[3:] == p.get("vmid", task.sid[3:])
         if bool(task.verdict) in wanted and task.started >= int(p.get("since", 0))
+        if task.type == p.get("typefilter", task.type) and not (p.get("errors") and task.verdict == "OK")
     ][: int(p.get("limit", 50))]
 
 
@@ -187,7 +231,8 @@ def task_status(fake, p):
 
 @route("GET /nodes/{node}/tasks/{upid}/log")
 def task_log(fake, p):
-    return [{"n": n, "t": line} for n, line in enumerate(_task(fake, p).log, 1)][: int(p.get("limit", 50))]
+    lines = [{"n": n, "t": line} for n, line in enumerate(_task(fake, p).log, 1)]
+    return lines[int(p.get("start", 0)) :][: int(p.get("limit", 50))]
 
 
 @route("DELETE /nodes/{node}/tasks/{upid}")
@@ -201,7 +246,7 @@ def stop_task(fake, p):
 
 def _status(guest):
     status = {"vmid": guest.vmid, "status": "running" if guest.running else "stopped", "uptime": guest.uptime}
-    status |= {"pid": guest.pid} if guest.running else {}
+    status |= {"pid": guest.pid, "mem": guest.resident} if guest.running else {}
     return status | ({"lock": guest.config["lock"]} if "lock" in guest.config else {})
 
 
@@ -214,12 +259,15 @@ def guest_list(fake, p):
 @route("GET /nodes/{node}/{kind}/{vmid}/status/current")
 def guest_status(fake, p):
     guest = _guest(fake, p)
-    return _status(guest) | ({"qmpstatus": guest.status} if guest.kind == "qemu" else {})
+    return _status(guest) | (
+        {"qmpstatus": guest.status, "running-machine": guest.machine} if guest.kind == "qemu" else {}
+    )
 
 
 @route("GET /nodes/{node}/{kind}/{vmid}/config")
 def config(fake, p):
-    return _guest(fake, p).config
+    guest = _guest(fake, p)
+    return guest.config | (guest.snapshots[p["snapshot"]] if "snapshot" in p else {})
 
 
 @route("GET /nodes/{node}/{kind}/{vmid}/rrddata")

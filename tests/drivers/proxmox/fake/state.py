@@ -27,6 +27,10 @@ class FakeNode:
     bridges: tuple = ("vmbr0",)
     storages: dict = field(default_factory=lambda: dict.fromkeys(("ceph", "local", "local-lvm", "tank"), TIB))
     """Free bytes on each active storage."""
+    sockets: int = 1
+    bridge_options: dict = field(default_factory=dict)
+    machines: tuple = ("9.2", "9.2+pve1", "10.0", "10.0+pve1")
+    uptime: int = 86400
 
 
 @dataclass
@@ -47,6 +51,11 @@ class FakeGuest:
     script: list = field(default_factory=list)
     """How its next migrations go: see `workers.py`."""
     preconditions: dict = field(default_factory=dict)
+    pool: str = ""
+    machine: str = "pc-i440fx-9.2+pve1"
+    resident: int = 0
+    snapshots: dict = field(default_factory=dict)
+    """By name: how its configuration differs."""
 
     @property
     def vmid(self):
@@ -81,6 +90,7 @@ class State:
         self.rules, self.groups, self.replication = [], [], []
         self.ha_commands, self.disarm, self.crs = [], None, ""
         self.disarm_state, self.other_commands = "disarmed", ""
+        self.backups, self.zones, self.vnets, self.cpu_models = [], [], [], []
         self.counter = itertools.count(1000)
 
     def add(self, sid, node, *, cpu=0.5, mem=2 * GIB, status="running", ha=None, **config):

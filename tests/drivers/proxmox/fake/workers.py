@@ -10,6 +10,8 @@ A guest's `script` names how each of its next migrations goes:
     aborts           it stays, and the cause is far down in the log
     lock-timeout     it stays, since a lock cannot be had in mid-migration
     dies             it stays locked, and the task has no verdict
+    no-quorum        the memory is copied, but it stays: locked, frozen, and with a second QEMU on the target
+    unreachable      the target does not answer before anything has begun
     hangs            it goes on until it is stopped, or `release` is set
     ha-drops         HA takes the command and does nothing
 """
@@ -67,6 +69,13 @@ class Workers:
             self._thread(self._manage, guest, target)
         return task.upid
 
+    def record(self, node, kind, sid="", log=(), verdict=None, user="root@pam"):
+        """A task that only shows in the lists. It runs until it is given a verdict."""
+        pid, now = next(self.state.counter), int(time.time())
+        upid = f"UPID:{node}:{pid:08X}:{pid * 7:08X}:{now:08X}:{kind}:{sid[3:]}:{user}:"
+        self.tasks.append(FakeTask(upid, node, kind, sid, user, now, verdict, list(log)))
+        return self.tasks[-1]
+
     def stop(self):
         self.ha_runs.set()
         for thread in self._threads:
@@ -81,10 +90,7 @@ class Workers:
         self._threads.append(thread)
 
     def _task(self, guest, kind, user):
-        pid, now = next(self.state.counter), int(time.time())
-        upid = f"UPID:{guest.node}:{pid:08X}:{pid * 7:08X}:{now:08X}:{kind}:{guest.vmid}:{user}:"
-        self.tasks.append(FakeTask(upid, guest.node, kind, guest.sid, user, now))
-        return self.tasks[-1]
+        return self.record(guest.node, kind, guest.sid, user=user)
 
     def _spawn(self, guest, target, user):
         task = self._task(guest, "qmigrate" if guest.kind == "qemu" else "vzmigrate", user)
@@ -125,12 +131,20 @@ class Workers:
                 "migration aborted", f"ERROR: migration aborted (duration 00:00:00): CT is locked ({lock})"
             )
         story, was = guest.script.pop(0) if guest.script else "ok", guest.status
+        if story == "unreachable":
+            cause = "Can't connect to destination address using public key"
+            return task.finish("migration aborted", f"ERROR: migration aborted (duration 00:00:03): {cause}")
         restarts = guest.kind == "lxc" and guest.running
         guest.status = "stopped" if restarts else was
         self._change(guest, lock="migrate")
         task.log.append(f"{STAMP} starting migration of {guest.sid[:2].upper()} {guest.vmid} to node '{target}'")
         task.log += [f"{STAMP} migration active, transferred {n}.0 MiB" for n in range(80)]
         task.release.wait(None if story == "hangs" else self.duration_s)
+        if story == "no-quorum":
+            self.record(target, "qmstart", guest.sid, verdict="OK")
+            guest.status = "postmigrate"
+            self.publish(stats=True)
+            return task.finish("migration problems", "migration status: completed", "ERROR: unable to open file")
         if story == "dies":
             return task.finish("unexpected status")
         if task.cancelled or story in ("aborts", "false-ok", "lock-timeout"):

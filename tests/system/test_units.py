@@ -24,6 +24,14 @@ def test_systemd_accepts_every_line(name, tmp_path):
     assert (result.returncode, result.stdout + result.stderr) == (0, "")
 
 
+def test_the_keys_in_etc_pve_are_covered(name):
+    lines = (ROOT / "systemd" / name).read_text().splitlines()
+    covered = {line.rpartition(":")[2] for line in lines if line.startswith("BindReadOnlyPaths=")}
+    assert covered == {"/etc/pve/nodes" if "agent" in name else "/etc/pve"}
+    # A cover inside /etc/pve pins the old mount, so such a service must restart with each new one.
+    assert ("PartOf=pve-cluster.service" in lines) == (covered != {"/etc/pve"})
+
+
 def test_the_exposure_is_at_most_2(name):
     result = analyze("security", "--offline=true", "--threshold=20", ROOT / "systemd" / name)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -63,7 +63,8 @@ def tls_context(url: str, ca_file: str | Path | None, root: Path) -> ssl.SSLCont
         _trust(context, Path(ca_file))
         return context
     cluster_ca = root / "pve-root-ca.pem"
-    custom = root / "local/pveproxy-ssl.pem"
+    # The agent's unit shows this node's own folder in place of nodes/, which leaves the link local/ dangling.
+    custom = root / ("local" if os.access(root / "local", os.F_OK) else "nodes") / "pveproxy-ssl.pem"
     if os.access(cluster_ca, os.R_OK):
         _trust(context, cluster_ca)
     if not is_loopback(urlsplit(url).hostname or ""):

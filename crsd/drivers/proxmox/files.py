@@ -129,7 +129,9 @@ class PveFiles:
             if optional and isinstance(error, FileNotFoundError):
                 return b""
             denied = isinstance(error, PermissionError)
-            hint = "crsd must be in the group www-data" if denied else "is pve-cluster running?"
+            hint = (
+                "crsd must be in the group www-data" if denied else "is pve-cluster running? If so, restart crsd-agent"
+            )
             raise DriverError(f"cannot read {path}: {error.strerror}; {hint}") from None
 
 

@@ -79,6 +79,8 @@ class LibvirtSettings(Section):
     peers: dict[Name, str] = Field(default_factory=dict)
     encrypt: bool = False
     shared_paths: tuple[Path, ...] = ()
+    force_shared_paths: bool = False
+    max_throttle: Duration = 300.0
 
 
 class ProxmoxSettings(Section):

@@ -6,9 +6,11 @@ import pytest
 
 pytest.register_assert_rewrite("tests.system.deployment", "tests.system.faults", "tests.system.lab")
 
+from crsd.drivers.libvirt.driver import LibvirtDriver  # noqa: E402
+from tests.support import settings  # noqa: E402
 from tests.system import faults  # noqa: E402
 from tests.system.lab import Lab  # noqa: E402
-from tests.system.site import Site  # noqa: E402
+from tests.system.site import Site, merged  # noqa: E402
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -55,3 +57,19 @@ def lab_site(lab, tmp_path):
     """An empty installation in the lab."""
     with contextlib.closing(Site(tmp_path, lab.switch.address)) as made:
         yield made
+
+
+@pytest.fixture
+def driver(lab, tmp_path, capfd):
+    """Makes drivers for the lab's nodes, and checks afterwards that libvirt has printed nothing."""
+    made = []
+
+    def make(node, **agent):
+        made.append(LibvirtDriver(settings(node=node, state_dir=tmp_path, agent=merged(lab.agent_table(node), agent))))
+        lab[node].domains()
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
+    assert capfd.readouterr().err == ""

@@ -14,6 +14,9 @@ _CODE = {
     # No two boots leave the same memory, and a migration has 32 MiB to copy although the guest uses no CPU.
     "idle": "fa 31c0 8ed8 e492 0c02 e692 0f0116707c 0f20c0 0c01 0f22c0 ea1d7c0800"
     "66b81000 8ed8 0f31 bf00001000 8907 40 81c700100000 81ff00001002 72ef f4 ebfd",
+    # Like "idle", but numbers 4 MiB of pages again and again, so that a slow migration never catches up.
+    "dirty": "fa 31c0 8ed8 e492 0c02 e692 0f0116707c 0f20c0 0c01 0f22c0 ea1d7c0800"
+    "66b81000 8ed8 0f31 bf00001000 8907 40 81c700100000 81ff00005000 72ef ebe6",
     # cli; jmp $
     "spin": "fa ebfe",
     # A legacy virtio balloon driver for PCI slot 5, which answers each poll with the records at 0x7d00.
@@ -26,15 +29,31 @@ _CODE = {
 def write_images(folder):
     for kind, code in _CODE.items():
         sector = bytearray(bytes.fromhex(code).ljust(510, b"\0") + b"\x55\xaa")
-        if kind == "idle":
+        if kind in ("idle", "dirty"):
             sector[0x50:0x68] = bytes.fromhex("0000000000000000 ffff0000009acf00 ffff00000092cf00")
             sector[0x70:0x76] = bytes.fromhex("1700 507c0000")
         sector[0x100:0x11E] = struct.pack("<HQHQHQ", 4, BALLOON_UNUSED, 5, BALLOON_AVAILABLE, 6, 24 * MIB)
         (folder / f"{kind}.img").write_bytes(sector.ljust(MIB, b"\0"))
 
 
-def disk_xml(file, target="vdb", read_only=False):
-    return f"""<disk type='file' device='disk'><driver name='qemu' type='raw'/><source file='{file}'/>
+def write_qcow2(file, backing=""):
+    """An empty image of 1 MiB, in four clusters: the header, two of reference counts, and the first-level table."""
+    cluster = 2**16
+    name = str(backing).encode()
+    header = struct.pack(
+        ">4sIQIIQIIQQIIQ", b"QFI\xfb", 2, 512 if name else 0, len(name), 16, MIB, 0, 1, 3 * cluster, cluster, 1, 0, 0
+    )
+    backing_format = struct.pack(">II8s", 0xE2792ACA, 3, b"raw") if name else b""
+    clusters = [(header + backing_format).ljust(512, b"\0") + name, struct.pack(">Q", 2 * cluster), b"\0\1" * 4, b""]
+    file.write_bytes(b"".join(part.ljust(cluster, b"\0") for part in clusters))
+
+
+def nic_xml(kind, name):
+    return f"<interface type='{kind}'><source {kind}='{name}'/><model type='virtio'/><rom enabled='no'/></interface>"
+
+
+def disk_xml(file, target="vdb", read_only=False, driver="type='raw'"):
+    return f"""<disk type='file' device='disk'><driver name='qemu' {driver}/><source file='{file}'/>
         <target dev='{target}' bus='virtio'/>{"<readonly/>" if read_only else ""}</disk>"""
 
 

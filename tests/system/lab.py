@@ -27,6 +27,7 @@ from tests.system.processes import require
 NODES = ("n1", "n2", "n3")
 CONTROLLERS = ("c1", "c2")
 CORES, MEMORY, BASE_MEMORY, BASE_CPU = 4, 320 * MIB, 32 * MIB, 0.05
+POOL = "/var/lib/libvirt/pool"
 
 _QEMU_CONF = """user = "root"
 group = "root"
@@ -84,6 +85,8 @@ class Node(Machine):
         self.folder, self._libvirt = folder / name, libvirt
         self.uri = f"qemu+unix:///system?socket={self.folder}/sock/libvirt-sock"
         self._connection, self._daemon = None, "stopped"
+        self._links = []
+        self._huge_pages = self.folder / "sys/node/node0/hugepages"
         self._write_files(number)
         namespaces = ["--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"]
         with (self.folder / "libvirtd.log").open("w") as log:
@@ -120,6 +123,11 @@ class Node(Machine):
             (self.folder / f"sys/node/node0/cpu{core}").symlink_to(f"../../cpu/cpu{core}")
         for name in ("lib", "log", "cache", "sock", "pki"):
             (self.folder / name).mkdir()
+
+    @property
+    def run_folder(self):
+        """The node's own /run."""
+        return Path(f"/proc/{_children(self.popen.pid)[0]}/root/run")
 
     def qemu_processes(self):
         """The process id of each guest, with its resident bytes. libvirtd is not asked, as it may be down."""
@@ -217,6 +225,32 @@ class Node(Machine):
         wait_for(emptied, f"{self.name} to be empty")
         for log in self.folder.glob("log/qemu/*.log"):
             log.unlink()
+        for own in (*self.connection.listAllNetworks(), *self.connection.listAllStoragePools()):
+            own.destroy()
+        self.ip(*(f"link del {name}" for name in self._links))
+        self._links.clear()
+        shutil.rmtree(self._huge_pages, ignore_errors=True)
+
+    def bridge(self, name, *, port):
+        """A bridge until the next reset. Its port leads nowhere, but looks like one that does."""
+        self.ip(f"link add {name} up type bridge")
+        self._links.append(name)
+        if port:
+            self.ip(f"link add {name}-port up master {name} type veth peer name {name}-end")
+            self._links.append(f"{name}-port")
+
+    def pool(self):
+        """A storage pool on this node's own disk until the next reset, at the same path on each node."""
+        (self.folder / "lib/pool").mkdir(exist_ok=True)
+        xml = f"<pool type='dir'><name>local</name><target><path>{POOL}</path></target></pool>"
+        return self.connection.storagePoolCreateXML(xml)
+
+    def fake_huge_pages(self, total, free):
+        """Show libvirtd a pool of 2 MiB pages until the next reset. No guest can use it."""
+        folder = self._huge_pages / "hugepages-2048kB"
+        folder.mkdir(parents=True)
+        (folder / "nr_hugepages").write_text(f"{total}\n")
+        (folder / "free_hugepages").write_text(f"{free}\n")
 
     def close(self):
         if self._daemon == "frozen":
@@ -245,7 +279,9 @@ class Lab:
         # The path must be short enough for a socket's, and outside the folders that each node covers with its own.
         self.folder = Path(tempfile.mkdtemp(prefix="crsd-lab-", dir="/tmp"))
         stack.callback(shutil.rmtree, self.folder)
-        guests.write_images(self.folder)
+        self.images = self.folder / "images"
+        self.images.mkdir()
+        guests.write_images(self.images)
         self.switch = stack.enter_context(contextlib.closing(Machine("switch", 254)))
         self.switch.ip("link add br0 type bridge", f"addr add {self.switch.address}/24 dev br0", "link set br0 up")
         self.machines = {}
@@ -293,11 +329,11 @@ class Lab:
         """The `[agent]` settings for one node."""
         peers = {node.name: node.peer_uri for node in self.nodes}
         own = {"uri": self[name].uri, "peers": peers, "peer_uri": f"qemu+unix:///system?socket={self.folder}/{{node}}"}
-        return {"driver": "libvirt", "libvirt": own}
+        return {"driver": "libvirt", "libvirt": own | {"shared_paths": [str(self.images)]}}
 
     def define(self, node, name, kind="idle", **parts):
         """A stopped guest."""
-        return self[node].connection.defineXML(guests.domain_xml(name, self.folder / f"{kind}.img", **parts))
+        return self[node].connection.defineXML(guests.domain_xml(name, self.images / f"{kind}.img", **parts))
 
     def boot(self, node, *names, **parts):
         """Start idle guests, and return a digest of each one's memory."""

@@ -13,6 +13,8 @@ for name in lib log cache; do
 done
 for name in passwd group hosts; do mount --bind "$name" "/etc/$name"; done
 for name in meminfo stat; do mount --bind "$name" "/proc/$name"; done
+# A sysfs shows the network of whoever mounts it.
+mount -t sysfs sysfs /sys
 for name in cpu node; do
     [ ! -d "/sys/devices/system/$name" ] || mount --bind "sys/$name" "/sys/devices/system/$name"
 done

@@ -51,10 +51,11 @@ def test_a_guest_that_cannot_migrate_is_parked_and_no_new_leader_forgets(lab, la
     site.broker().start()
     site.configure(**EAGER)
     site.configure(limits={"cooldown": "1h", "max_attempts": 4})
-    # No other node has this read-only disk, which neither crsd nor libvirt can know beforehand.
+    # No other node has this read-only disk, which crsd cannot see. The guest's tag accepts that risk.
     (lab["n1"].folder / "lib/only-here.img").write_bytes(bytes(512))
     digests = lab.boot("n1", "fixed", extra=guests.tags_xml("crsd-never"))
-    digests |= lab.boot("n1", "bad", devices=guests.disk_xml("/var/lib/libvirt/only-here.img", read_only=True))
+    missing = guests.disk_xml("/var/lib/libvirt/only-here.img", read_only=True)
+    digests |= lab.boot("n1", "bad", devices=missing, extra=guests.tags_xml("crsd-accept-file"))
     digests |= lab.boot("n1", "good")
     deploy(site, lab)
 

@@ -8,7 +8,6 @@ import signal
 import subprocess
 import sys
 import time
-import uuid
 
 import pytest
 import trustme
@@ -16,40 +15,15 @@ import trustme
 from crsd.drivers.base import DriverError
 from crsd.drivers.libvirt import link
 from crsd.drivers.libvirt.definition import TAGS_NAMESPACE
-from crsd.drivers.libvirt.driver import LibvirtDriver
-from crsd.model.hypervisor import MigrationSpec, Outcome
+from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Reason
 from crsd.model.units import MIB
-from tests.support import settings, wait_for
+from tests.support import wait_for
 from tests.system import guests
+from tests.system.drivers import guest, move
 from tests.system.lab import BASE_CPU, BASE_MEMORY, CORES, MEMORY
-from tests.system.site import merged
 
 pytestmark = pytest.mark.system
-
-
-@pytest.fixture
-def driver(lab, tmp_path, capfd):
-    """Makes drivers for the lab's nodes, and checks afterwards that libvirt has printed nothing."""
-    made = []
-
-    def make(node, **agent):
-        made.append(LibvirtDriver(settings(node=node, state_dir=tmp_path, agent=merged(lab.agent_table(node), agent))))
-        lab[node].domains()
-        return made[-1]
-
-    yield make
-    for each in made:
-        each.close()
-    assert capfd.readouterr().err == ""
-
-
-def move(name, target, state="running"):
-    return MigrationSpec(str(uuid.uuid4()), f"vm:{name}", target, state, time.time())
-
-
-def guest(driver, name):
-    return next((guest for guest in driver.sample().guests if guest.name == name), None)
 
 
 def begin(lab, driver, migration):
@@ -88,7 +62,8 @@ def test_a_sample_holds_real_figures_tags_and_run_marks(lab, driver):
     lab["n1"].kill()
     with pytest.raises(DriverError, match="libvirtd at qemu"):
         n1.sample()
-    assert n1.migrate(move("busy", "n2")).result == "refused"
+    refused = n1.migrate(move("busy", "n2"))
+    assert (refused.result, refused.reason) == ("refused", Reason.NODE_UNAVAILABLE)
     with pytest.raises(DriverError):
         n1.recover(move("busy", "n2"))
     assert [finding.level for finding in n1.diagnose()] == ["error"]
@@ -109,6 +84,8 @@ def test_a_guest_in_flight_is_locked_on_the_source_and_arriving_on_the_target(la
     onlooker = driver("n1")
     assert guest(onlooker, "a").lock == "migrate"
     assert onlooker.migrate(move("a", "n3")).reason == n1.migrate(move("a", "n3")).reason == Reason.MIGRATING
+    assert onlooker.sample().leaving == n1.sample().leaving == {"vm:a": "n2"}
+    assert guest(onlooker, "a").stranded is None
     arrival = n2.sample()
     assert (arrival.guests, list(arrival.arriving)) == ((), ["vm:a"])
 
@@ -153,9 +130,10 @@ def test_a_local_disk_ties_a_guest_unless_it_may_be_copied(lab, driver):
     assert "copied only while the guest runs" in copying.migrate(move("a", "n2", "stopped")).detail
 
     lab.boot("n1", "b", devices=local)
-    assert guest(driver("n1"), "a").blockers == ("local disk vdb", "local disk vdc")
+    way_out = "(move it to shared storage, or set agent.migration.local_disks)"
+    assert guest(driver("n1"), "a").blockers == (f"local disk vdb {way_out}", f"local disk vdc {way_out}")
     assert driver("n1").migrate(move("b", "n2")).reason == Reason.BLOCKED
-    assert "vm:b (local disk vdb)" in driver("n1").diagnose()[-1].detail
+    assert f"vm:b: local disk vdb {way_out}" in driver("n1").diagnose()[-1].detail
     assert copying.migrate(move("b", "n2")) == Outcome("succeeded")
     assert (lab["n2"].folder / "lib/data.img").read_bytes() == content
 
@@ -188,9 +166,9 @@ def test_a_slow_migration_is_aborted_at_the_time_limit(lab, driver):
 CRASHING_AGENT = """
 import json, sys
 from crsd.drivers.libvirt.driver import LibvirtDriver
-from crsd.model.hypervisor import Migration
+from crsd.model.hypervisor import MigrationSpec
 from crsd.settings.schema import Settings
-LibvirtDriver(Settings.model_validate_json(sys.argv[1])).migrate(Migration(*json.loads(sys.argv[2])))
+LibvirtDriver(Settings.model_validate_json(sys.argv[1])).migrate(MigrationSpec(*json.loads(sys.argv[2])))
 """
 
 

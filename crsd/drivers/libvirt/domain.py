@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from crsd.drivers.libvirt.definition import MAX_LABEL, Definition
-from crsd.drivers.libvirt.storage import Reach
+from crsd.drivers.libvirt.definition import Definition
+from crsd.drivers.libvirt.domainxml.disks import Disk
+from crsd.drivers.libvirt.host.storage import Place
 from crsd.model.cluster import GuestState
-from crsd.model.text import count
 
 MIGRATE_LOCK = "migrate"
 
@@ -42,6 +42,9 @@ class Operation(IntEnum):
 
 
 STARTING_UP = (DomainState.PAUSED, 11)
+PAUSED_FOR_MIGRATION = (DomainState.PAUSED, 2)
+POST_COPY_FAILED = ((DomainState.PAUSED, 13), (DomainState.RUNNING, 11))
+"""The source's half of the guest, and the target's."""
 SHUT_OFF_MIGRATED = 4
 # A guest that its owner has paused, or that came paused out of a snapshot or at an unknown time, may move as it is.
 _PAUSED_AT_REST = (0, 1, 7)
@@ -71,6 +74,8 @@ class DomainJob:
 
     operation: Operation
     elapsed_s: float = 0.0
+    throttle: int = 0
+    """The percentage of its CPU time that QEMU takes from the guest, so that the migration can end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,8 +93,9 @@ class Domain:
     saved: bool = False
     snapshots: int = 0
     checkpoints: int = 0
-    unshared_disks: Mapping[str, Reach] = field(default_factory=dict)
-    unshared_nvram: bool = False
+    disks: tuple[Disk, ...] = ()
+    """Those of its definition, with the paths of volumes and the backing files that could be found."""
+    places: Mapping[str, Place] = field(default_factory=dict)
     stats: Mapping[str, int] = field(default_factory=dict)
 
     @property
@@ -111,6 +117,8 @@ class Domain:
     @property
     def arriving(self) -> bool:
         """Whether this is the target's copy of a guest that is still on another node."""
+        if self.torn:
+            return False
         if self.job:
             return self.job.operation == Operation.MIGRATION_IN
         return not self.persistent and self.guest_state == "stopped"
@@ -121,13 +129,23 @@ class Domain:
         return not self.active and self.reason == SHUT_OFF_MIGRATED
 
     @property
+    def torn(self) -> bool:
+        """Whether a post-copy migration has broken off, with the guest's memory partly on each node."""
+        return (self.state, self.reason) in POST_COPY_FAILED
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether it is paused for a migration that has ended."""
+        return (self.state, self.reason) == PAUSED_FOR_MIGRATION and self.job is None and not self.unresponsive
+
+    @property
     def leaving(self) -> bool:
         return self.job is not None and self.job.operation == Operation.MIGRATION_OUT
 
     @property
     def lock(self) -> str:
         """What keeps it from moving for the moment."""
-        if self.job and self.job.operation in (Operation.MIGRATION_OUT, Operation.MIGRATION_IN):
+        if self.torn or (self.job and self.job.operation in (Operation.MIGRATION_OUT, Operation.MIGRATION_IN)):
             return MIGRATE_LOCK
         if self.job:
             return self.job.operation.name.lower().replace("_", " ").replace("unknown", "busy")
@@ -135,24 +153,10 @@ class Domain:
             return _PAUSE_LOCKS.get(self.reason, "paused by an error")
         if self.unresponsive:
             return "unresponsive"
+        if self.definition.has_block_job:
+            return "block job"
         return next((lock for state, lock in _STATE_LOCKS.items() if state == self.state), "")
 
-    def blockers(self, copy_local_disks: bool) -> tuple[str, ...]:
-        """What ties it to this node.
-
-        libvirt checks none of this for a stopped guest: it moves the definition and leaves the data behind.
-        """
-        found = list(self.definition.blockers)
-        for target, reach in self.unshared_disks.items():
-            if reach == "unknown":
-                found.append(f"disk {target}, on storage that is not known to be shared")
-            elif not self.active and copy_local_disks:
-                found.append(f"local disk {target}, which is copied only while the guest runs")
-            elif not copy_local_disks:
-                found.append(f"local disk {target}")
-        if self.unshared_nvram and not self.active:
-            found.append("UEFI variables, which move only while the guest runs")
-        if self.saved:
-            found.append("a saved state")
-        found += [count(n, kind) for n, kind in ((self.snapshots, "snapshot"), (self.checkpoints, "checkpoint")) if n]
-        return tuple(blocker[:MAX_LABEL] for blocker in found)
+    def place(self, file: str) -> Place:
+        """Where one of its files is."""
+        return self.places.get(file, Place("unknown"))

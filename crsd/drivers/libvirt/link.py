@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -12,11 +13,24 @@ from urllib.parse import urlsplit
 from crsd.drivers.base import DriverError
 from crsd.drivers.libvirt.library import load_library
 from crsd.model.units import show_duration
+from crsd.settings.schema import LibvirtSettings
 
 T = TypeVar("T")
 
 ANSWER_S = 20.0
+PEER_ANSWER_S = 10.0
 KEEPALIVE_S, KEEPALIVES_MISSED = 5, 3
+
+
+class SilenceError(DriverError):
+    """A libvirtd has neither answered nor refused in time."""
+
+
+def peer_uri(settings: LibvirtSettings, node: str) -> str | None:
+    """How to reach a node's libvirtd. None for a name that would do more to the URI than fill in a host."""
+    if node in settings.peers:
+        return settings.peers[node]
+    return settings.peer_uri.replace("{node}", node) if re.fullmatch(r"\w[\w.-]*", node, re.ASCII) else None
 
 
 def spawn(work: Callable[[], T]) -> Future[T]:
@@ -54,7 +68,7 @@ class LibvirtLink:
         self._opening: Future[Any] | None = None
 
     def __str__(self) -> str:
-        return f"libvirtd at {_without_password(self._uri)}"
+        return f"libvirtd at {without_password(self._uri)}"
 
     def ask(self, question: Callable[[Any], T], within_s: float | None = None) -> T:
         """Call `question` with the connection, and return its answer. Raises DriverError."""
@@ -64,8 +78,10 @@ class LibvirtLink:
             # libvirtd serves only five calls of one connection at a time, and this one may never end.
             self.close()
         answer = call.result() if call.done() else _Failure()
+        if isinstance(answer, _Failure) and answer.text:
+            raise DriverError(f"{self}: {answer.text}")
         if isinstance(answer, _Failure):
-            raise DriverError(f"{self}: {answer.text or f'no answer for {show_duration(within_s)}'}")
+            raise SilenceError(f"{self}: no answer for {show_duration(within_s)}")
         return answer
 
     def _answer(self, opening: Future[Any], question: Callable[[Any], T], within_s: float) -> T | _Failure:
@@ -101,7 +117,8 @@ class LibvirtLink:
         return connection
 
 
-def _without_password(uri: str) -> str:
+def without_password(uri: str) -> str:
+    """A URI that is fit to be shown."""
     try:
         password = urlsplit(uri).password
     except ValueError:

@@ -2,17 +2,23 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from crsd.drivers.libvirt.demands import demands
 from crsd.drivers.libvirt.domain import MIGRATE_LOCK, Domain
-from crsd.files.text import to_text
-from crsd.model.cluster import Guest, Node
+from crsd.drivers.libvirt.host.blocks import kernel_text
+from crsd.drivers.libvirt.host.facts import Host
+from crsd.drivers.libvirt.report import guest_of, node_of
+from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Sample
 from crsd.model.units import KIB
+from crsd.settings.schema import AgentSettings
 
 SHORTEST_SPAN_S = 0.2
 """The kernel counts CPU time in hundredths of a second, so a rate over less than this is mostly rounding."""
+_SWAPPING = 0.02
+"""A host whose swap holds more than this share of its memory may hide parts of its guests there."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,10 +27,11 @@ class Counters:
 
     at_s: float
     cores: int
-    vendor: str
     cpu: Mapping[str, int]
     memory: Mapping[str, int]
     domains: tuple[Domain, ...]
+    host: Host = field(default_factory=Host)
+    free_pages: Mapping[int, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +42,10 @@ class _DomainUse:
     memhost: int
 
 
-def _proc_text(file: Path) -> str:
-    try:
-        return to_text(file.read_bytes())
-    except OSError:
-        return ""
+def _meminfo(memory: Mapping[str, int], proc: Path) -> dict[str, int]:
+    """The kernel's own stats, if they are those of the same machine as libvirt's."""
+    kernel = {key: int(kib) for key, kib in re.findall(r"^(\w+): +(\d+)", kernel_text(proc / "meminfo"), re.M)}
+    return kernel if kernel.get("MemTotal") == memory["total"] else {}
 
 
 def host_memory(memory: Mapping[str, int], proc: Path) -> tuple[int, int]:
@@ -48,11 +54,11 @@ def host_memory(memory: Mapping[str, int], proc: Path) -> tuple[int, int]:
     libvirt's stats count shared memory as cache, although guests may live in it, and know nothing of ZFS. The
     kernel's own are better, if they are those of the same machine.
     """
-    kernel = {key: int(kib) for key, kib in re.findall(r"^(\w+): +(\d+)", _proc_text(proc / "meminfo"), re.M)}
-    if kernel.get("MemTotal") != memory["total"] or "MemAvailable" not in kernel:
+    kernel = _meminfo(memory, proc)
+    if "MemAvailable" not in kernel:
         return max(0, memory["total"] - sum(memory.get(key, 0) for key in ("free", "buffers", "cached"))) * KIB, 0
     used = max(0, memory["total"] - kernel["MemAvailable"]) * KIB
-    arc = re.search(r"^size +\d+ +(\d+)", _proc_text(proc / "spl/kstat/zfs/arcstats"), re.M)
+    arc = re.search(r"^size +\d+ +(\d+)", kernel_text(proc / "spl/kstat/zfs/arcstats"), re.M)
     return used, min(used, int(arc[1])) if arc else 0
 
 
@@ -64,14 +70,21 @@ def _own_memory(stats: Mapping[str, int], memhost: int) -> int | None:
     return min(memhost, stats.get("balloon.current", 0) * KIB) or None
 
 
+def _with_swapped_pages(stats: Mapping[str, int], memhost: int, swapped: int) -> int:
+    """The most that a guest can take once its pages are back from swap, in eighths of its size so that it is steady."""
+    size = stats.get("balloon.current", 0) * KIB
+    step = max(1, size // 8)
+    return min(size, -(-(memhost + swapped) // step) * step) if swapped else 0
+
+
 class LoadMeter:
     """Remembers the last reading, since CPU use is the difference of two."""
 
-    def __init__(self, node: str, copy_local_disks: bool, proc: Path = Path("/proc")) -> None:
+    def __init__(self, node: str, settings: AgentSettings, proc: Path = Path("/proc")) -> None:
         self._node = node
-        self._copy_local_disks = copy_local_disks
+        self._settings = settings
         self._proc = proc
-        self._boot = _proc_text(proc / "sys/kernel/random/boot_id")[:8]
+        self._boot = kernel_text(proc / "sys/kernel/random/boot_id")[:8]
         self._last: Counters | None = None
         self._node_cpu: float | None = None
         self._uses: dict[tuple[str, int], _DomainUse] = {}
@@ -88,10 +101,22 @@ class LoadMeter:
         # Keyed by run, since the counters start again when a guest restarts or comes back from another node.
         self._uses = {(domain.uuid, domain.id): self._use(domain, reading) for domain in here if domain.active}
         mem, arcsize = host_memory(reading.memory, self._proc)
-        maxmem = reading.memory["total"] * KIB
+        # The kernel counts a pool of huge pages as used. It is no ordinary memory at all, and is reported as `free`.
+        pools = sum(reading.host.huge_pages.values())
+        node = replace(
+            node_of(self._node, reading.host, reading.free_pages),
+            maxcpu=reading.cores,
+            maxmem=max(0, reading.memory["total"] * KIB - pools),
+            cpu=self._cpu(reading),
+            mem=max(arcsize, mem - pools),
+            arcsize=arcsize,
+        )
+        kernel = _meminfo(reading.memory, self._proc)
+        swapped = kernel.get("SwapTotal", 0) - kernel.get("SwapFree", 0)
+        swapped = swapped * KIB if swapped > _SWAPPING * reading.memory["total"] else 0
         return Sample(
-            Node(self._node, reading.cores, maxmem, self._cpu(reading), mem, arcsize, cpu_vendor=reading.vendor),
-            tuple(self._guest(domain, domain.sid in leaving) for domain in here),
+            node,
+            tuple(self._guest(domain, reading.host, swapped, leaving=domain.sid in leaving) for domain in here),
             runs={domain.sid: f"{self._boot}:{domain.id}" for domain in here if domain.active},
             arriving={d.sid: d.stats.get("balloon.rss", 0) * KIB for d in reading.domains if d.arriving},
         )
@@ -121,20 +146,20 @@ class LoadMeter:
             return _DomainUse(last.at_s, last.cpu_ns, last.cpu, memhost)
         return _DomainUse(reading.at_s, cpu_ns, min(reading.cores, (cpu_ns - last.cpu_ns) / 1e9 / span_s), memhost)
 
-    def _guest(self, domain: Domain, leaving: bool) -> Guest:
+    def _guest(self, domain: Domain, host: Host, swapped: int, *, leaving: bool) -> Guest:
+        guest = guest_of(domain, self._node, demands(domain, host, self._settings))
+        guest = replace(guest, lock=MIGRATE_LOCK) if leaving else guest
         use = self._uses.get((domain.uuid, domain.id))
-        return Guest(
-            sid=domain.sid,
-            node=self._node,
-            maxcpu=domain.definition.vcpus,
-            maxmem=domain.definition.maxmem,
-            cpu=use.cpu if use else 0.0,
-            mem=_own_memory(domain.stats, use.memhost) if use else 0,
-            memhost=use.memhost if use else 0,
-            name=domain.name,
-            tags=domain.definition.tags,
-            state=domain.guest_state,
-            lock=MIGRATE_LOCK if leaving else domain.lock,
-            blockers=domain.blockers(self._copy_local_disks),
-            cpu_model=domain.definition.cpu_model,
+        if use is None:
+            return replace(guest, cpu=0.0, mem=0)
+        # The resident size counts a page that KSM has merged in full, so it is also the guest's size on arrival.
+        mem = _own_memory(domain.stats, use.memhost)
+        definition = domain.definition
+        whole = (
+            definition.maxmem if definition.preallocated else _with_swapped_pages(domain.stats, use.memhost, swapped)
         )
+        if in_pools := sum(size for label, size in (guest.takes or {}).items() if label.startswith("hugepages:")):
+            # What lies in a pool is in no resident size, and must not be asked of a target's ordinary memory as well.
+            mem = min(mem or 0, max(use.memhost, definition.maxmem - in_pools))
+            whole = min(whole, max(0, definition.maxmem - in_pools))
+        return replace(guest, cpu=use.cpu, mem=mem, memhost=use.memhost, preallocated=whole)

@@ -1,14 +1,24 @@
 """The calls that read domains from libvirtd, chosen so that none waits for a migration or a busy QEMU."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from crsd.drivers.libvirt.definition import Disk, parse_definition
-from crsd.drivers.libvirt.domain import STARTING_UP, Domain, DomainJob, DomainState, Operation
+from crsd.drivers.libvirt.definition import parse_definition
+from crsd.drivers.libvirt.domain import (
+    PAUSED_FOR_MIGRATION,
+    STARTING_UP,
+    Domain,
+    DomainJob,
+    DomainState,
+    Operation,
+)
+from crsd.drivers.libvirt.domainxml.disks import Disk
+from crsd.drivers.libvirt.host.storage import Mounts
+from crsd.drivers.libvirt.host.watch import Chains
 from crsd.drivers.libvirt.library import load_library
-from crsd.drivers.libvirt.storage import Mounts, Reach
 
 _STUCK_MS = 5000
 
@@ -40,6 +50,12 @@ class DomainReader:
             return self._read(handle, {"state.state": state, "state.reason": reason})
         return None
 
+    def job(self, name: str) -> DomainJob | None:
+        """The job of the domain of this name, and nothing else about it."""
+        with self._unless_gone():
+            return self._work(self._connection.lookupByName(name))[0]
+        return None
+
     @contextlib.contextmanager
     def _unless_gone(self) -> Iterator[None]:
         try:
@@ -59,10 +75,16 @@ class DomainReader:
             job, unresponsive = self._work(handle)
             # Asked after the job, so that a migration which ends in between is not taken for one that is stuck.
             state, reason = handle.state()
+        if job is None and (state, reason) == PAUSED_FOR_MIGRATION:
+            # Nor is one that has begun in between.
+            job, unresponsive = self._work(handle)
+            state, reason = handle.state()
         active = state != DomainState.SHUT_OFF
         persistent = bool(handle.isPersistent())
         stored_xml = handle.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE) if active and persistent else ""
         definition = parse_definition(handle.XMLDesc(), stored_xml, active=active)
+        disks = tuple(map(self._with_path, definition.disks))
+        files = [*definition.files, definition.nvram, *(file for disk in disks for file in (disk.path, *disk.backing))]
         return Domain(
             name=handle.name(),
             uuid=handle.UUIDString(),
@@ -76,10 +98,8 @@ class DomainReader:
             saved=not active and bool(handle.hasManagedSaveImage()),
             snapshots=handle.snapshotNum(),
             checkpoints=len(handle.listAllCheckpoints()),
-            unshared_disks={
-                disk.target: reach for disk in definition.disks if (reach := self._reach(disk)) != "shared"
-            },
-            unshared_nvram=bool(definition.nvram) and self._storage.reach(definition.nvram) != "shared",
+            disks=disks,
+            places={file: self._storage.place(file) for file in files if file},
             stats=stats,
         )
 
@@ -99,14 +119,42 @@ class DomainReader:
             return None, error.get_error_code() != libvirt.VIR_ERR_OPERATION_INVALID
         if job["type"] == libvirt.VIR_DOMAIN_JOB_NONE:
             return None, False
-        return DomainJob(Operation(job.get("operation", 0)), job.get("time_elapsed", 0) / 1000), False
+        elapsed_s = job.get("time_elapsed", 0) / 1000
+        return DomainJob(Operation(job.get("operation", 0)), elapsed_s, job.get("auto_converge_throttle", 0)), False
 
-    def _reach(self, disk: Disk) -> Reach:
-        if disk.path:
-            return self._storage.reach(disk.path)
+    def _with_path(self, disk: Disk) -> Disk:
+        if not disk.pool:
+            return disk
         try:
             path = self._connection.storagePoolLookupByName(disk.pool).storageVolLookupByName(disk.volume).path()
         except self._libvirt.libvirtError:
-            return "unknown"
+            return disk
         # The volumes of Ceph, Gluster and direct iSCSI pools have names instead of paths.
-        return self._storage.reach(path) if path.startswith("/") else "shared"
+        return replace(disk, volume="", path=path if path.startswith("/") else "")
+
+
+def unread_images(domains: Iterable[Domain]) -> frozenset[str]:
+    """The images that may have a backing file which no XML shows. Only a running guest's has the whole chain."""
+    return frozenset(_last_file(disk) for domain in domains for disk in domain.disks if disk.open_ended) - {""}
+
+
+def with_chains(domains: Sequence[Domain], chains: Chains, shared_paths: Iterable[Path]) -> tuple[Domain, ...]:
+    """The domains, with the backing files that were found below their images."""
+    if not chains:
+        return tuple(domains)
+    mounts = Mounts(shared_paths)
+
+    def completed(disk: Disk) -> Disk:
+        below = chains.get(_last_file(disk)) if disk.open_ended else None
+        return disk if below is None else replace(disk, backing=disk.backing + below, open_ended=False)
+
+    found = []
+    for domain in domains:
+        disks = tuple(map(completed, domain.disks))
+        places = {file: mounts.place(file) for disk in disks for file in disk.backing}
+        found.append(replace(domain, disks=disks, places={**domain.places, **places}))
+    return tuple(found)
+
+
+def _last_file(disk: Disk) -> str:
+    return disk.backing[-1] if disk.backing else disk.path

@@ -1,20 +1,24 @@
+from dataclasses import replace
+
 import pytest
 
 from crsd.drivers.libvirt.domain import DomainJob, DomainState, Operation
+from crsd.drivers.libvirt.host.facts import Host, pages_label
 from crsd.drivers.libvirt.load import Counters, LoadMeter, host_memory
-from crsd.model.units import KIB
+from crsd.model.units import GIB, KIB, MIB
 from tests.drivers.libvirt.domains import domain
+from tests.support import settings
 
 MEMORY = {"total": 1000, "free": 100, "buffers": 50, "cached": 250}
 
 
 def reading(at_s, *domains, busy=0, idle=0):
-    return Counters(at_s, 8, "AMD", {"user": busy, "kernel": 0, "idle": idle, "iowait": 0}, MEMORY, domains)
+    return Counters(at_s, 8, {"user": busy, "kernel": 0, "idle": idle, "iowait": 0}, MEMORY, domains)
 
 
 @pytest.fixture
 def meter(tmp_path):
-    return LoadMeter("n1", False, tmp_path)
+    return LoadMeter("n1", settings().agent, tmp_path)
 
 
 def test_the_node_cpu_is_the_busy_share_since_the_last_reading(meter):
@@ -74,3 +78,33 @@ def test_the_kernel_stats_count_only_on_the_same_machine(tmp_path, total, expect
     (tmp_path / "spl/kstat/zfs").mkdir(parents=True)
     (tmp_path / "spl/kstat/zfs/arcstats").write_text("name type data\ndata_size   4    1\nsize   4    4096\n")
     assert host_memory(MEMORY, tmp_path) == expected
+
+
+def test_a_pool_of_huge_pages_is_neither_used_nor_free_memory(meter):
+    stats = {"balloon.rss": 50 * KIB, "balloon.maximum": 4 * MIB, "balloon.available": 4 * MIB, "balloon.unused": MIB}
+    huge = domain(body="<memoryBacking><hugepages/><locked/></memoryBacking>", stats=stats)
+    memory = {"total": 64 * MIB, "free": 12 * MIB}
+    host = Host(huge_pages={2 * MIB: 48 * GIB})
+    sample = meter.sample(replace(reading(0, huge), memory=memory, host=host, free_pages={2 * MIB: 44 * GIB}))
+    assert (sample.node.maxmem, sample.node.mem) == (16 * GIB, 4 * GIB)
+    assert sample.node.free == {pages_label(2 * MIB): 44 * GIB}
+    assert (sample.guests[0].takes, sample.guests[0].arrival_size) == ({pages_label(2 * MIB): 4 * GIB}, 50 * MIB)
+
+
+def test_guests_whose_pages_are_merged_arrive_at_their_whole_resident_size(meter):
+    twins = [domain(name=name, uuid=name, stats={"balloon.rss": 500, "balloon.current": 600}) for name in "abc"]
+    sample = meter.sample(reading(0, *twins))
+    assert sample.node.mem == 600 * KIB
+    assert [guest.arrival_size for guest in sample.guests] == [500 * KIB] * 3
+
+
+@pytest.mark.parametrize(("swapped", "size"), [(0, 210), (10, 210), (100, 400), (900, 800)])
+def test_pages_in_swap_arrive_too(meter, tmp_path, swapped, size):
+    (tmp_path / "meminfo").write_text(f"MemTotal: 1000 kB\nSwapTotal: 900 kB\nSwapFree: {900 - swapped} kB\n")
+    (guest,) = meter.sample(reading(0, domain(stats={"balloon.rss": 210, "balloon.current": 800}))).guests
+    assert guest.arrival_size == size * KIB
+
+
+def test_locked_memory_arrives_in_full(meter):
+    locked = domain(body="<memoryBacking><locked/></memoryBacking>", stats={"balloon.rss": 1})
+    assert meter.sample(reading(0, locked)).guests[0].arrival_size == 4 * GIB

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from crsd.drivers.libvirt.storage import Mounts
+from crsd.drivers.libvirt.host.storage import Mounts, Place
 
 MOUNTS = r"""/dev/sda1 / ext4 rw 0 0
 udev /dev devtmpfs rw 0 0
@@ -22,6 +22,21 @@ DEVICES = {
     "dm-1": ("virtual/block/dm-1", ["sdb"]),
     "dm-2": ("virtual/block/dm-2", ["drbd0"]),
     "drbd0": ("virtual/block/drbd0", ["sda"]),
+    "sdc": ("pci0000:00/0000:03:00.0/host0/target0:2:0/0:2:0:0/block/sdc", []),
+    "sdb1": ("platform/host3/session1/block/sdb/sdb1", []),
+    "sdd": ("pci0000:00/0000:04:00.0/host5/rport-5:0-1/target5:0:0/block/sdd", []),
+    "dm-3": ("virtual/block/dm-3", ["sda"]),
+    "dm-4": ("virtual/block/dm-4", ["sdb1", "sdd"]),
+    "dm-5": ("virtual/block/dm-5", ["sdb", "sdc"]),
+}
+FILES = {
+    "sys/class/block/dm-3/dm/name": "my--vg-vm--1",
+    "sys/class/block/dm-4/dm/name": "fabric-vm",
+    "sys/class/block/dm-5/dm/name": "mixed-vm",
+    "sys/class/block/sdb1/partition": "1",
+    "sys/class/block/sdd/dev": "8:48",
+    "sys/class/block/sdd/device/wwid": "naa.6001",
+    "run/udev/data/b8:48": "S:disk/by-id/wwn-0x6001\nE:ID_BUS=scsi",
 }
 LINKS = {
     "var/images": "/mnt/nfs/images",
@@ -46,7 +61,9 @@ def storage(tmp_path):
             at(f"sys/devices/{place}/slaves/{part}").touch()
     for path, target in LINKS.items():
         at(path).symlink_to(target)
-    return Mounts([Path("/mnt/lustre")], tmp_path)
+    for path, text in FILES.items():
+        at(path).write_text(text)
+    return Mounts([Path("/srv/exported"), Path("/mnt/lustre")], tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -70,11 +87,47 @@ def storage(tmp_path):
         ("/dev/zvol/tank/a", "local"),
         ("/dev/san/a", "shared"),
         ("/dev/dm-2", "shared"),
+        # These have no link in /dev, as under PrivateDevices=yes.
+        ("/dev/my-vg/vm-1", "local"),
+        ("/dev/mapper/my--vg-vm--1", "local"),
+        ("/dev/fabric/vm", "shared"),
+        ("/dev/disk/by-id/wwn-0x6001", "shared"),
+        ("/dev/mixed/vm", "unknown"),
+        ("/dev/inactive/vm", "unknown"),
+        ("/dev/sdc", "unknown"),
     ],
 )
 def test_reach(storage, disk, reach):
-    assert storage.reach(disk) == reach
+    assert storage.place(disk).reach == reach
 
 
 def test_without_a_mount_table_no_file_is_taken_for_shared(tmp_path):
-    assert Mounts(root=tmp_path).reach("/mnt/nfs/a") == "unknown"
+    assert Mounts(root=tmp_path).place("/mnt/nfs/a").reach == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("disk", "place"),
+    [
+        ("/var/images/a", Place("shared", "/mnt/nfs")),
+        ("/mnt/two words/a", Place("shared", "/mnt/two words")),
+        ("/mnt/lustre/a", Place("shared", "/mnt/lustre (lustre)", doubted=True)),
+        ("/srv/exported/a", Place("shared", "/srv/exported", doubted=True)),
+        ("/dev/disk/by-id/wwn-0x6001", Place("shared", "naa.6001")),
+        ("/dev/sdd", Place("shared", "naa.6001", unstable=True)),
+    ],
+)
+def test_a_node_offers_the_shared_storage_that_its_guests_need(storage, disk, place):
+    assert storage.place(disk) == place
+    assert place.storage in {*storage.shared_folders(), *storage.shared_devices()}
+
+
+def test_a_volume_of_the_same_name_on_another_lun_is_other_storage(storage, tmp_path):
+    before = storage.place("/dev/fabric/vm").storage
+    (tmp_path / "sys/class/block/dm-4/dm/uuid").write_text("LVM-other")
+    assert before not in Mounts(root=tmp_path).shared_devices()
+
+
+def test_an_idle_automount_is_offered_but_a_missing_mount_is_not(storage, tmp_path):
+    (tmp_path / "proc/self/mounts").write_text("/dev/sda1 / ext4 rw 0 0\nauto /mnt/nfs autofs rw 0 0\n")
+    offered = Mounts([Path("/mnt/lustre")], tmp_path).shared_folders()
+    assert [storage.place(disk).storage in offered for disk in ("/mnt/nfs/a", "/mnt/lustre/a")] == [True, False]

@@ -2,37 +2,37 @@
 
 import contextlib
 import hashlib
-import re
+import shlex
 import time
 from concurrent.futures import wait
 from dataclasses import replace
 from typing import Any
 
 from crsd.drivers.base import DriverError
-from crsd.drivers.libvirt import verdicts
+from crsd.drivers.libvirt.demands import demands
 from crsd.drivers.libvirt.domain import Domain
+from crsd.drivers.libvirt.host.watch import HostWatch
 from crsd.drivers.libvirt.library import load_library
-from crsd.drivers.libvirt.link import LibvirtLink, spawn
-from crsd.drivers.libvirt.reading import DomainReader
+from crsd.drivers.libvirt.link import PEER_ANSWER_S, LibvirtLink, SilenceError, peer_uri, spawn
+from crsd.drivers.libvirt.migration import precheck, verdicts
+from crsd.drivers.libvirt.migration.call import MigrateCall, call_for
+from crsd.drivers.libvirt.migration.limits import JobLimits
+from crsd.drivers.libvirt.migration.notes import Notes
+from crsd.drivers.libvirt.migration.rescue import in_words
+from crsd.drivers.libvirt.migration.stranded import copy_on, rescue_of
+from crsd.drivers.libvirt.reading import DomainReader, unread_images, with_chains
+from crsd.drivers.libvirt.report import guest_of
+from crsd.model.cluster import Guest, Node
 from crsd.model.hypervisor import MigrationSpec, Outcome
 from crsd.model.moves import Reason
-from crsd.model.units import MIB, show_duration
-from crsd.settings.schema import LibvirtSettings, Settings
+from crsd.settings.schema import Settings
 
 POLL_S = 0.5
-PEER_ANSWER_S = 10.0
 GRACE_S = 120.0
 """How long past the time limit libvirtd gets to abort the job, or to come back."""
 SETTLE_POLLS = 4
 """How often a source must look idle in a row before that is believed, since a request may still be on its way."""
 SAME_START_S = 60.0
-
-
-def peer_uri(settings: LibvirtSettings, node: str) -> str | None:
-    """How to reach a node's libvirtd. None for a name that would do more to the URI than fill in a host."""
-    if node in settings.peers:
-        return settings.peers[node]
-    return settings.peer_uri.replace("{node}", node) if re.fullmatch(r"\w[\w.-]*", node, re.ASCII) else None
 
 
 class PeerMigration:
@@ -43,41 +43,50 @@ class PeerMigration:
         self._migration = migration
         self._name = migration.sid.removeprefix("vm:")
         self._options = settings.agent.libvirt
-        self._limits = settings.agent.migration
+        self._settings = settings
+        self._limits = JobLimits(settings.agent)
+        self._notes = Notes(settings.state_dir)
         self._target_uri = peer_uri(self._options, migration.target)
         self._source = LibvirtLink(self._options.uri)
         self._target = LibvirtLink(self._target_uri or "")
         # libvirt drops the autostart flag when a guest migrates. A file remembers it, in case the agent restarts.
         mark = hashlib.sha256(migration.id.encode(errors="replace")).hexdigest()[:32]
         self._autostart_mark = settings.state_dir / f"autostart-v1-{mark}"
-        self._aborted = False
+        self._abort_reason = ""
+        self._target_is_closed = False
+        """Whether this agent could not connect to the target. libvirtd, which has other rights, still may."""
+        self._unreachable = False
 
     def close(self) -> None:
         self._source.close()
         self._target.close()
 
-    def migrate(self) -> Outcome:
+    def migrate(self, watch: HostWatch) -> Outcome:
         if self._target_uri is None:
             detail = f"{self._migration.target!r} is not a host name: give its URI in [agent.libvirt.peers]"
             return Outcome("refused", detail, Reason.NODE_UNAVAILABLE)
         try:
             here = self._here()
-            if refusal := verdicts.refusal(self._migration, here, self._limits.local_disks):
+            if refusal := verdicts.refusal(self._migration, here):
                 return refusal
             assert here
-            if not here.active and (refusal := verdicts.clash(self._migration, self._there())):
+            chains = watch.chains(unread_images([here]), afresh=True)
+            (here,) = with_chains([here], chains, self._options.shared_paths)
+            asked = demands(here, watch.host(afresh=True), self._settings.agent)
+            guest = guest_of(here, self._settings.node, asked)
+            if refusal := verdicts.refusal(self._migration, here, guest.blockers) or self._check_target(
+                here, guest, asked.copied
+            ):
                 return refusal
-            handle = self._source.ask(lambda connection: connection.lookupByUUIDString(here.uuid))
-            if self._source.ask(lambda _: handle.autostart()):
-                self._autostart_mark.parent.mkdir(parents=True, exist_ok=True)
-                self._autostart_mark.touch()
+            handle = self._prepare(here)
         except DriverError as error:
-            return Outcome("refused", str(error))
+            reason = Reason.NO_ANSWER if isinstance(error, SilenceError) else Reason.NODE_UNAVAILABLE
+            return Outcome("refused", str(error), reason)
         except OSError as error:
-            return Outcome("refused", f"cannot note the guest's autostart flag: {error}", Reason.STORAGE)
+            return self._finish(Outcome("refused", f"cannot make a note of the migration: {error}", Reason.STORAGE))
 
-        deadline = time.monotonic() + self._limits.timeout
-        error_text, answered = self._run(handle, here, deadline)
+        deadline = time.monotonic() + self._settings.agent.migration.timeout
+        error_text, answered = self._run(handle, call_for(here, asked, self._settings.agent), deadline)
         while True:
             try:
                 return self._conclude(error_text, 1 if answered else SETTLE_POLLS)
@@ -89,13 +98,44 @@ class PeerMigration:
     def recover(self) -> Outcome:
         return self._conclude(None, SETTLE_POLLS)
 
-    def _run(self, handle: Any, here: Domain, deadline: float) -> tuple[str, bool]:
+    def _check_target(self, here: Domain, guest: Guest, copied: list[str]) -> Outcome | None:
+        """Raises DriverError if the source cannot be asked, or the target is silent."""
+        migration = self._migration
+        pools = precheck.wants_pools(guest)
+        try:
+            target = self._target.ask(lambda own: precheck.read_node(own, migration.target, pools=pools), PEER_ANSWER_S)
+        except SilenceError:
+            raise
+        except DriverError:
+            self._target_is_closed = True
+            return precheck.last_check(migration, guest, Node(guest.node), Node(migration.target))
+        source = self._source.ask(lambda own: precheck.read_node(own, guest.node, pools=pools))
+        refusal = None if here.active else verdicts.clash(migration, self._there())
+        if copied:
+            there = self._target.ask(lambda own: DomainReader(own).domains(), PEER_ANSWER_S)
+            refusal = verdicts.overwriting(migration, here, copied, there)
+        return refusal or precheck.last_check(migration, guest, source, target)
+
+    def _prepare(self, here: Domain) -> Any:
+        """Note what a restarted agent must know, and return libvirt's handle for the guest."""
+        handle = self._source.ask(lambda connection: connection.lookupByUUIDString(here.uuid))
+        if self._source.ask(lambda _: handle.autostart()):
+            self._autostart_mark.parent.mkdir(parents=True, exist_ok=True)
+            self._autostart_mark.touch()
+        if here.active:
+            self._notes.write(here.uuid, self._migration.target)
+        return handle
+
+    def _run(self, handle: Any, order: MigrateCall, deadline: float) -> tuple[str, bool]:
         """Make the call. Returns its error or '', and whether that came from libvirtd and not from losing it."""
+        libvirt = self._libvirt
 
         def send() -> str:
             try:
-                handle.migrateToURI3(self._target_uri, self._parameters(here), self._flags(here))
-            except self._libvirt.libvirtError as error:
+                handle.migrateToURI3(self._target_uri, order.parameters, order.flags)
+            except libvirt.libvirtError as error:
+                connecting = error.get_error_domain() in (libvirt.VIR_FROM_RPC, libvirt.VIR_FROM_REMOTE)
+                self._unreachable = self._target_is_closed and (connecting or f"{self._target_uri}" in str(error))
                 return str(error) or "libvirt gave no reason"
             return ""
 
@@ -103,35 +143,18 @@ class PeerMigration:
         while not wait([call], POLL_S).done:
             if time.monotonic() > deadline + GRACE_S:
                 return "libvirtd did not abort the job", False
-            if time.monotonic() > deadline:
-                self._abort()
+            if reason := self._limits.timed_out if time.monotonic() > deadline else self._overrun():
+                self._abort(reason)
         return call.result(), handle.connect().isAlive() == 1
 
-    def _flags(self, here: Domain) -> int:
-        libvirt = self._libvirt
-        flags = libvirt.VIR_MIGRATE_PEER2PEER
-        if here.persistent:
-            flags |= libvirt.VIR_MIGRATE_PERSIST_DEST | libvirt.VIR_MIGRATE_UNDEFINE_SOURCE
-        if not here.active:
-            return int(flags | libvirt.VIR_MIGRATE_OFFLINE)
-        flags |= libvirt.VIR_MIGRATE_LIVE | libvirt.VIR_MIGRATE_ABORT_ON_ERROR | libvirt.VIR_MIGRATE_AUTO_CONVERGE
-        if here.unshared_disks:
-            flags |= libvirt.VIR_MIGRATE_NON_SHARED_DISK
-        if self._options.encrypt:
-            flags |= libvirt.VIR_MIGRATE_TLS
-        return int(flags)
+    def _overrun(self) -> str:
+        with contextlib.suppress(DriverError):
+            job = self._source.ask(lambda connection: DomainReader(connection).job(self._name))
+            return self._limits.overrun(job) if job else ""
+        return ""
 
-    def _parameters(self, here: Domain) -> dict[str, object]:
-        parameters: dict[str, object] = {}
-        if self._limits.bandwidth and here.active:
-            parameters["bandwidth"] = max(1, round(self._limits.bandwidth / MIB))
-        if here.unshared_disks:
-            # Without the list, libvirt would copy the shared disks too, each onto itself.
-            parameters["migrate_disks"] = list(here.unshared_disks)
-        return parameters
-
-    def _abort(self) -> None:
-        self._aborted = True
+    def _abort(self, reason: str) -> None:
+        self._abort_reason = self._abort_reason or reason
         # The job may have ended just now, or not have begun. Whoever calls this looks again.
         with contextlib.suppress(DriverError):
             self._source.ask(lambda connection: connection.lookupByName(self._name).abortJob())
@@ -140,12 +163,24 @@ class PeerMigration:
         """Wait until the source has let go of the job, and judge. Raises DriverError if the source cannot be asked."""
         here = self._wait_until_idle(idle_polls)
         there = None if verdicts.has_stayed(self._migration, here) else self._there_once_arrived()
-        if self._aborted and error != "":
-            error = f"aborted after {show_duration(self._limits.timeout)} (agent.migration.timeout)"
+        if self._abort_reason and error != "":
+            error = self._abort_reason
         outcome = verdicts.outcome(self._migration, here, there, error)
         if outcome.result == "succeeded":
             outcome = replace(outcome, detail="; ".join(self._tidy(here, there)))
+        elif outcome.result == "failed":
+            outcome = verdicts.excused(outcome, unreachable=self._unreachable)
+            if here:
+                self._notes.remove(here.uuid)
+        elif here and (rescue := self._rescue(here, there)):
+            outcome = replace(outcome, detail=rescue)
         return self._finish(outcome)
+
+    def _rescue(self, here: Domain, there: verdicts.TargetView) -> str:
+        """How a person brings the guest back, or '' if it is not stranded."""
+        target = copy_on(self._settings, self._migration.target, there, here)
+        stranding = rescue_of(self._settings, here).stranding([target], target)
+        return in_words(stranding) if stranding else ""
 
     def _wait_until_idle(self, polls: int) -> Domain | None:
         idle = 0
@@ -153,12 +188,12 @@ class PeerMigration:
             here = self._here()
             if here and here.unresponsive:
                 raise DriverError(f"the QEMU of {self._migration.sid} does not answer")
-            if here and here.job and here.leaving:
+            if here and here.job and here.leaving and not here.torn:
                 idle = 0
                 # A job that began much later is someone else's, and not ours to abort.
                 ours = abs(time.time() - here.job.elapsed_s - self._migration.started_at) < SAME_START_S
-                if ours and here.job.elapsed_s > self._limits.timeout:
-                    self._abort()
+                if ours and (reason := self._limits.overrun(here.job)):
+                    self._abort(reason)
             elif (idle := idle + 1) >= polls or here is None:
                 return here
             time.sleep(POLL_S)
@@ -172,12 +207,13 @@ class PeerMigration:
             try:
                 self._source.ask(lambda connection: connection.lookupByUUIDString(here.uuid).undefineFlags(keep))
             except DriverError as error:
-                left.append(f"run `virsh undefine` for the copy on the source ({error})")
+                left.append(f"{error}; {self._rescue(here, there)}")
         if self._autostart_mark.exists():
             try:
                 self._target.ask(lambda connection: connection.lookupByName(self._name).setAutostart(1), PEER_ANSWER_S)
             except DriverError as error:
-                left.append(f"run `virsh autostart` for it on {self._migration.target} ({error})")
+                command = f"virsh autostart --domain {shlex.quote(self._name)}"
+                left.insert(0, f"run `{command}` on {self._migration.target} ({error})")
         return left
 
     def _finish(self, outcome: Outcome) -> Outcome:

@@ -1,0 +1,1 @@
+"""Reads libvirt's domain XML. Nothing here does I/O."""

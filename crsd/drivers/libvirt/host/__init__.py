@@ -1,0 +1,1 @@
+"""What a libvirt host has: CPU, machine versions, networks and storage."""

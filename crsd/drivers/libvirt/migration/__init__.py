@@ -1,0 +1,1 @@
+"""Migrations: the last check, the job itself, and what it leaves behind."""

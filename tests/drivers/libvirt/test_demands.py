@@ -114,7 +114,8 @@ def test_needs(body, devices, needs):
 
 def test_huge_pages_are_counted_by_numa_cell_and_module():
     body = """<memoryBacking><hugepages><page size='1048576' nodeset='1'/><page size='4' nodeset='2'/>
-        <page size='2048'/></hugepages></memoryBacking><cpu><numa><cell id='0' memory='1024'/><cell id='1' memory='2097152'/>
+        <page size='2048'/></hugepages></memoryBacking>
+        <cpu><numa><cell id='0' memory='1024'/><cell id='1' memory='2097152'/>
         <cell id='2' memory='512'/></numa></cpu>"""
     module = "<memory model='dimm'><target><size>3072</size><node>0</node></target></memory>"
     pools = {pages_label(2 * MIB): 4 * MIB, pages_label(GIB): 2 * GIB}

@@ -22,7 +22,7 @@ from crsd.leader.status import status_of
 from crsd.leader.term import TermState
 from crsd.protocol.agent import HistoryPart, Info, Result, Stats
 from crsd.protocol.base import Term, holder_of
-from crsd.protocol.ledger import Lease, Ledger, Presence
+from crsd.protocol.ledger import Lease, Ledger, Presence, Version
 from crsd.protocol.operator import Request
 from crsd.protocol.timing import Timing, nonce
 from crsd.protocol.topics import Envelope
@@ -176,7 +176,7 @@ class Leader:
             state.watch_orders(now_s)
             state.runner.advance(now_s)
             self.replica.write(state.term, now_s)
-            self.election.announce(max(log_of(self.balancer.writer.ledger).terms), now_s)
+            self.election.announce(max(log_of(self.balancer.writer.ledger).terms, default=Version()), now_s)
             state.requests.advance(now_s)
         return self._out.take()
 

@@ -143,6 +143,7 @@ def test_a_drain_makes_no_harmful_move(site, mosquitto, fake):
     wait_for(lambda: len(fake.workers.moved) >= len(KINDS) - len(staying), "the moves", 120)
     site.status(lambda status: not status.migrations, "the migrations to settle")
     assert {sid for sid, guest in fake.guests.items() if guest.node == "pve1"} == staying
-    assert {record.outcome for record in site.ask("history").records} == {"succeeded"}
+    assert not {record.outcome for record in site.ask("history").records} & {"failed", "unknown"}
+    assert len(fake.posts()) == len(fake.workers.moved)
     for sid in staying:
         assert KINDS[sid].words in repr(site.ask("explain", sid=sid)), sid

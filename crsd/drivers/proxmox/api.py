@@ -1,9 +1,12 @@
 """Requests to the Proxmox API, and a clear message for each way in which one fails."""
 
+import contextlib
+import json
+import re
 import ssl
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +32,8 @@ _MEANINGS = {
     595: "Proxmox cannot connect to the node",
     596: "Proxmox lost its connection to the node, or waited 30 s in vain",
 }
+_NEXT_ROW = re.compile(r'(\{\s*"data":\s*\[|\s*,)\s*(?=\{)')
+_END_OF_ROWS = re.compile(r'(\{\s*"data":\s*\[)?\s*\]')
 _TURNED_DOWN = (400, 401, 403, 500, 501, 595)
 
 
@@ -77,9 +82,9 @@ class Api:
         """The `data` of a reply."""
         return self._request("GET", path, params=parameters)
 
-    def scan(self, path: str, shrink: Callable[[Row], object], /, **parameters: str | int) -> Any:
-        """Like `get`, but `shrink` replaces each object of the reply as soon as it is parsed."""
-        return self._request("GET", path, shrink, params=parameters)
+    def scan(self, path: str, visit: Callable[[Row], None], /, **parameters: str | int) -> None:
+        """Hand over each row of a list as it arrives. Kept whole, the guests of a large cluster cost megabytes."""
+        self._request("GET", path, visit, params=parameters)
 
     def post(self, path: str, form: dict[str, str | int]) -> Any:
         """The `data` of a reply. Never repeated: see `ApiError.may_have_run`."""
@@ -122,14 +127,17 @@ class Api:
         except InputError as error:
             raise ApiError(str(error)) from None
 
-    def _request(self, method: str, path: str, shrink: Callable[[Row], object] | None = None, **options: Any) -> Any:
+    def _request(self, method: str, path: str, visit: Callable[[Row], None] | None = None, **options: Any) -> Any:
         client, token = self._opened()
 
         def harmless(message: object) -> str:
             return printable(str(message).replace(token.secret, "[secret]")[:300])
 
         try:
-            reply = client.request(method, path, **options)
+            with client.stream(method, path, **options) as reply:
+                if visit and reply.status_code == 200:
+                    return _visit_rows(reply.iter_text(), visit)
+                reply.read()
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             # Other threads may be in mid-request, so the old client is dropped rather than closed.
             self._session = None
@@ -140,7 +148,7 @@ class Api:
             # httpx raises RuntimeError if `close` has come in between.
             raise ApiError(f"{method} {path}: no reply: {harmless(error)}", may_have_run=True) from None
 
-        body = _body(reply, shrink)
+        body = _body(reply)
         status = reply.status_code
         if status == 200 and "data" in body:
             return body["data"]
@@ -181,9 +189,25 @@ def optional_rows(api: ReadApi, path: str, /, **parameters: str | int) -> list[R
         return None
 
 
-def _body(reply: httpx.Response, shrink: Callable[[Row], object] | None) -> Any:
+def _visit_rows(chunks: Iterable[str], visit: Callable[[Row], None]) -> None:
+    decoder = json.JSONDecoder()
+    rest = ""
+    for chunk in chunks:
+        rest += chunk
+        end = 0
+        # A row that does not parse has not arrived in full yet.
+        with contextlib.suppress(ValueError, RecursionError):
+            while start := _NEXT_ROW.match(rest, end):
+                row, end = decoder.raw_decode(rest, start.end())
+                visit(row)
+        rest = rest[end:]
+    if not _END_OF_ROWS.match(rest):
+        raise httpx.DecodingError("the reply is no list")
+
+
+def _body(reply: httpx.Response) -> Any:
     try:
-        return table(reply.json(object_hook=shrink))
+        return table(reply.json())
     except (ValueError, RecursionError):
         return {}
 

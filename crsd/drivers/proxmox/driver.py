@@ -10,7 +10,7 @@ from crsd.drivers.proxmox.api import Api, ApiError, GentleApi
 from crsd.drivers.proxmox.diagnose import diagnose
 from crsd.drivers.proxmox.files import GuestListing, Members, PveFiles
 from crsd.drivers.proxmox.inventory.cache import GuestVersion, InventoryCache
-from crsd.drivers.proxmox.inventory.mobility import Mobility
+from crsd.drivers.proxmox.inventory.descriptions import Descriptions
 from crsd.drivers.proxmox.inventory.nodes import Inventory
 from crsd.drivers.proxmox.migration.activity import leaving
 from crsd.drivers.proxmox.migration.follow import MigrationWatch
@@ -21,14 +21,13 @@ from crsd.drivers.proxmox.stats.entries import with_resident
 from crsd.drivers.proxmox.stats.history import guests_history
 from crsd.drivers.proxmox.stats.readings import NodeStats, StatsReader
 from crsd.drivers.proxmox.stats.run_state import RunStatus
-from crsd.drivers.proxmox.values import blocker, guest_path, is_sid, vmid_of
+from crsd.drivers.proxmox.values import guest_path, is_sid, vmid_of
 from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Finding, MigrationSpec, Outcome, Sample
 from crsd.model.series import Series
 from crsd.settings.schema import Settings
 
 _LONGEST_WAIT_S = 1.0
-_UNREAD_INVENTORY = blocker("storage and bridges that have not been read", "run crsd doctor")
 
 
 class ProxmoxDriver:
@@ -43,6 +42,7 @@ class ProxmoxDriver:
         refresh_s = max(own.refresh, settings.agent.interval)
         self._cache = InventoryCache(self._api, self._node, refresh_s)
         self._tasks = TaskWatch(self._api, self._node, settings.agent.interval, refresh_s)
+        self._descriptions = Descriptions(settings.agent, self._node)
         self._closed = threading.Event()
 
     def sample(self) -> Sample:
@@ -62,9 +62,7 @@ class ProxmoxDriver:
             with_resident(guest, runs[guest.sid].resident) if guest.sid in runs else guest for guest in stats.guests
         ]
         needs = {sid: self._cache.needs(sid, present) for sid, present in self._versions(listings, stats).items()}
-        mobility = Mobility(
-            inventory or Inventory(), ha, self._settings.agent, self._node, (own for own, _ in needs.values())
-        )
+        known = inventory or Inventory()
         activity = self._tasks.activity()
         states = {
             sid: (listing.version, RunStatus(stats.run_states[sid], needs[sid][0].lock))
@@ -74,18 +72,14 @@ class ProxmoxDriver:
         # Without quorum, this node may not know of a migration that goes on elsewhere.
         stranded = self._tasks.stranded(states, members.online if members.quorate else None, until_s)
 
-        def described(guest: Guest) -> Guest:
-            own, doubt = needs[guest.sid]
-            doubt = doubt if inventory else _UNREAD_INVENTORY
-            guest = mobility.describe(guest, own, members.online)
-            guest = replace(guest, blockers=(doubt,)) if doubt else mobility.confine(guest, members.online)
-            guest = activity.locked(guest, mobility.inventory.pool_of(vmid_of(guest.sid)))
+        def with_tasks(guest: Guest) -> Guest:
+            guest = activity.locked(guest, known.pool_of(vmid_of(guest.sid)))
             return replace(guest, stranded=stranded[guest.sid]) if guest.sid in stranded else guest
 
         in_maintenance = ha.status.nodes.get(self._node) == "maintenance"
         return Sample(
-            mobility.inventory.describe(replace(stats.node, state="maintenance" if in_maintenance else "online")),
-            tuple(map(described, guests)),
+            known.describe(replace(stats.node, state="maintenance" if in_maintenance else "online")),
+            tuple(map(with_tasks, self._descriptions.of(guests, needs, inventory, ha, members.online))),
             rules=ha.config.rules_for(dict.fromkeys(listings, self._node)),
             runs={sid: run.mark for sid, run in runs.items()},
             leaving=leaving(listings, self._node, ha, activity, members.nodes),

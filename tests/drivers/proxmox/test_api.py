@@ -165,3 +165,17 @@ def test_the_fake_rejects_what_the_schema_does(fake, api, form, fault):
     with pytest.raises(ApiError, match=f"rejects a parameter .*{fault}"):
         api.post("/nodes/pve1/qemu/100/migrate", {"target": "pve2"} | form)
     assert fake.rejected.pop()
+
+
+def test_a_long_list_is_read_row_by_row(fake):
+    for vmid in range(100, 900):
+        fake.add(f"vm:{vmid}", "pve1", name='a "],{ name')
+    api, seen = Api.of_agent(settings_for(fake)), []
+    api.scan("/cluster/resources", seen.append, type="vm")
+    assert [row["vmid"] for row in seen] == list(range(100, 900))
+    api.scan("/pools", seen.append)
+    assert len(seen) == 800
+    fake.trap("GET", 200, "OK", body=b'{"data":[{"vmid":1},{"vm')
+    with pytest.raises(ApiError, match="no list"):
+        api.scan("/pools", seen.append)
+    api.close()

@@ -67,6 +67,13 @@ def test_the_last_check_refuses_every_kind_but_for_the_agreed_risks(fake, connec
     assert driver.migrate(order("vm:116", risks=None)).reason is Reason.RISK
 
 
+def test_a_template_moves_although_a_neighbour_leaves_during_its_check(fake, connect):
+    fake.add("vm:100", "pve1", status="stopped", template=1, scsi0="tank:base-100-disk-0")
+    neighbour = fake.add("vm:101", "pve1")
+    fake.trap("/101/config", before=lambda: setattr(neighbour, "node", "pve2"))
+    assert connect(**LOCAL_DISKS).migrate(order("vm:100", state="template")).result == "succeeded"
+
+
 def test_another_vendor_is_a_risk_also_for_a_guest_that_ha_takes_along(fake, connect):
     fake.add("vm:100", "pve1", ha={}, status="stopped")
     fake.add("vm:101", "pve1", ha={})

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from crsd.drivers.proxmox.api import Api, ApiError, ReadApi, optional_rows
 from crsd.drivers.proxmox.inventory.backups import BackupJob, jobs_from
@@ -69,13 +70,12 @@ class Inventory:
         active = {f"storage:{name}": storage for name, storage in self.storages.items() if node.name in storage.free}
         # The API has no count of NUMA nodes, but each socket is at least one.
         offers = [f"arch:{host.arch}", f"threads:{host.threads}", f"numa-nodes:{host.sockets}", *active]
-        for kind, names in (("cpu-flag", host.flags), ("machine", host.machines), ("network", host.bridges)):
-            offers += (f"{kind}:{name}" for name in names)
+        offers += (f"network:{name}" for name in host.bridges)
         hidden = {"machine": not host.machines, "network": not host.bridges, "pool": self.pools is None}
         return replace(
             node,
             cpu_vendor=host.vendor,
-            offers=shared(tuple(sorted(map(text, offers)))),
+            offers=_offers(frozenset(offers), host.flags, host.machines),
             unseen=("device", "file", *(kind for kind in hidden if hidden[kind])),
             # In whole GiB, so that the node's facts do not change with every write.
             free={
@@ -84,6 +84,12 @@ class Inventory:
                 if not storage.shared
             },
         )
+
+
+@lru_cache(maxsize=32)
+def _offers(labels: frozenset[str], flags: frozenset[str], machines: frozenset[str]) -> tuple[str, ...]:
+    every = (*labels, *(f"cpu-flag:{name}" for name in flags), *(f"machine:{name}" for name in machines))
+    return tuple(sorted(sys.intern(text(label)) for label in every))
 
 
 def machine_name(written: object) -> str:
@@ -153,10 +159,8 @@ def read_pools(api: Api) -> dict[int, str] | None:
     """Ask for the guests' pools. Without Pool.Audit, Proxmox would answer as if there were none."""
     pools: dict[int, str] = {}
 
-    # Kept whole, the rows of a large cluster would cost megabytes.
-    def note(row: Row) -> object:
+    def note(row: Row) -> None:
         pools.update(filter(None, [_membership(row)]))
-        return None if "vmid" in row else row
 
     try:
         if missing_privileges(api, FOR_POOLS):

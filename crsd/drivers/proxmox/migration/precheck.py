@@ -164,7 +164,15 @@ class Precheck:
         if not (needs.is_template and _has_local([volume for volume in needs.volumes if volume.base], inventory)):
             return []
         sids = [sid for sid, listing in self.files.listings().items() if listing.node == node]
-        return [read_config(self.api, node, sid, running=False) for sid in sids]
+        found = []
+        for sid in sids:
+            try:
+                found.append(read_config(self.api, node, sid, running=False))
+            except ApiError as error:
+                # In a drain, the others leave meanwhile.
+                if refusal_after(error).reason is not Reason.ABSENT:
+                    raise
+        return found
 
     def _check_ha_verdict(self, preconditions: Row, partners: list[str]) -> None:
         """A later HA may read its rules otherwise than we do, and it has the last word."""

@@ -178,5 +178,5 @@ class Workers:
 
 
 def _missing_bridge(guest, node):
-    bridge = guest.config.get("net0", "").partition("bridge=")[2]
+    bridge = guest.config.get("net0", "").partition("bridge=")[2].partition(",")[0]
     return bridge if bridge not in node.bridges else ""

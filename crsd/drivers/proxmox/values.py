@@ -33,7 +33,8 @@ def flag(value: object, default: bool = False) -> bool:
 
 def text(value: object) -> str:
     """A string or a number as text that fits a label; nothing for anything else."""
-    return str(value)[:LABEL_LENGTH] if isinstance(value, str | int | float) else ""
+    # JSON can spell half of a surrogate pair, which no file or message can hold.
+    return str(value)[:LABEL_LENGTH].encode(errors="replace").decode() if isinstance(value, str | int | float) else ""
 
 
 def words(value: object) -> tuple[str, ...]:

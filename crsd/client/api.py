@@ -5,7 +5,7 @@ client first, to `call`: `call(settings, Client.retry, "vm:100")`.
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from crsd.client.results import (
@@ -76,9 +76,11 @@ class Client:
         reply = await self._session.ask("past", after=after)
         return reply.series
 
-    async def start_drain(self, nodes: Sequence[str], ceiling: float | None = None) -> NodesOrderResult:
-        """The bare order to empty nodes. `crsd.client.drain.drain` also warns, and follows it."""
-        reply = await self._session.ask("drain", nodes=tuple(nodes), ceiling=ceiling)
+    async def start_drain(
+        self, nodes: Sequence[str], ceiling: float | None = None, risks: Iterable[str] = ()
+    ) -> NodesOrderResult:
+        """The bare order to empty nodes, taking no risks but these. `crsd.client.drain.drain` also warns, and waits."""
+        reply = await self._session.ask("drain", nodes=tuple(nodes), ceiling=ceiling, risks=tuple(sorted(risks)))
         return NodesOrderResult("drain", reply.text, tuple(nodes))
 
     async def undrain(self, nodes: Sequence[str]) -> NodesOrderResult:

@@ -93,7 +93,7 @@ async def drain(
         notify(DrainWarning(warning))
 
     earlier = () if wait_s is None else (await client.history()).migrations
-    await client.start_drain(nodes, ceiling)
+    await client.start_drain(nodes, ceiling, {risk for move in moves for risk in move.risks})
     under_way = sum(migration.source in nodes and migration.phase == "running" for migration in status.migrations)
     notify(DrainOrdered(len(moves), under_way))
     if wait_s is None:

@@ -46,7 +46,8 @@ def run_process(kind: Kind, make: Callable[[Settings], Daemon], config: Path | N
 
 
 def _log_warning(warning: str) -> None:
-    structlog.get_logger().warning("doubtful input", why=warning)
+    log = structlog.get_logger()
+    log.warning("doubtful input", why=warning)
 
 
 @contextlib.contextmanager

@@ -137,6 +137,8 @@ class Ledger(Message):
     clock_s: Seconds = 0
     paused: bool = False
     draining: dict[Name, Ceiling | None] = Field(default_factory=dict)
+    drain_risks: dict[Name, tuple[Label, ...]] = Field(default_factory=dict)
+    """By draining node: the kinds of risk that its operator was warned of. The drain takes no others."""
     flights: dict[str, Migration] = Field(default_factory=dict)
     chains: dict[str, ChainLog] = Field(default_factory=dict)
     guests: dict[str, GuestLog] = Field(default_factory=dict)

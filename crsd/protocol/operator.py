@@ -40,6 +40,8 @@ class Request(Message):
     sid: Label = ""
     nodes: Annotated[tuple[Name, ...], Field(max_length=5000)] = ()
     ceiling: Ceiling | None = None
+    risks: Annotated[tuple[Label, ...], Field(max_length=100)] = ()
+    """For `drain`: the kinds of risk that the operator was warned of."""
     balance: bool = True
     """For `plan`: false leaves the policy's moves out, which can take long."""
     after: Label = ""

@@ -60,7 +60,7 @@ def _overrides(round_: Round, assignment: Assignment, guest: Guest) -> Overrides
     gate = round_.gate
     draining = round_.gate.leader_state.draining
     if guest.node in draining:
-        return Overrides(Work.DRAIN, draining[guest.node], PREFERENCES, risks=WORK_TABLE[Work.DRAIN].risks)
+        return Overrides.of_drain(gate.leader_state, guest.node, WORK_TABLE[Work.DRAIN].risks).waiving(PREFERENCES)
     unrepaired = any(entry.sid == guest.sid for entry in round_.skipped)
     if unrepaired and any(guest.sid in rule.guests for rule in broken_rules(assignment)):
         return Overrides(Work.REPAIR, waived=PREFERENCES - {BarrierKind.BROKEN})

@@ -145,10 +145,12 @@ def _with_drains(index: ClusterIndex, state: LeaderState, nodes: Iterable[str], 
     if ceiling is not None and not 0 < ceiling <= highest:
         raise InputError(f"a drain's ceiling must be above 0% and at most {highest:.0%}, not {ceiling:.0%}")
     draining = dict(state.draining)
+    unannounced = dict(state.unannounced_risks)
     for node in [nodes] if isinstance(nodes, str) else nodes:
         require_node(node, index.number)
         draining[node] = ceiling
-    return replace(state, draining=draining)
+        unannounced.pop(node, None)
+    return replace(state, draining=draining, unannounced_risks=unannounced)
 
 
 def _out_of_reach(gate: Gate, assignment: Assignment) -> Iterator[Skipped]:

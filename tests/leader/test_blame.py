@@ -67,7 +67,7 @@ def test_a_drain_takes_no_risk_because_the_safe_target_refused_once():
     rig = Rig([vm(1, "a")], candidates="a", balancer=ADVISE)
     rig.nodes = {name: replace(node, cpu_vendor="AMD" if name == "c" else "Intel") for name, node in rig.nodes.items()}
     refusing(rig.ready(), "b", Reason.STORAGE)
-    rig.ask("drain", nodes=("a",))
+    rig.ask("drain", nodes=("a",), risks=("cpu-vendor",))
     rig.until(lambda: refused_at(rig))
     rig.lose = lambda *_: False
     rig.until(lambda: rig.started)

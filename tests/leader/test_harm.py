@@ -43,11 +43,31 @@ def test_a_drains_risk_is_explained_and_reaches_the_driver_and_the_target_reserv
     assert explained_risks(moves, rig.ask("snapshot").cluster) == [
         "the risk 'cpu-vendor' is taken for vm:1: a live move from Intel to AMD can crash the guest"
     ]
-    rig.ask("drain", nodes=("a",))
+    rig.ask("drain", nodes=("a",), risks=moves[0].risks)
     rig.until(lambda: rig.migrating)
     assert [spec.risks for spec in rig.migrating] == [("cpu-vendor",)]
     assert StatusResult.of(rig.status()).migrations[0].risks == ("cpu-vendor",)
     assert rig.machines["b"].journal.holds["vm:1"].memory == 20 * GIB
+
+
+def test_a_drain_takes_no_risk_that_it_did_not_warn_of_when_the_safe_target_goes_away():
+    rig = Rig([vm(1, "a")], candidates="a", balancer=ADVISE)
+    rig.nodes = {name: replace(node, cpu_vendor="AMD" if name == "c" else "Intel") for name, node in rig.nodes.items()}
+    rig.ready().ask("pause")
+    rig.ask("drain", nodes=("a",))
+    rig.kill("b")
+    rig.run(60)
+    rig.ask("resume")
+    rig.run(120)
+    (drain,) = rig.status().drains
+    assert not rig.started and drain.state == "stuck"
+    assert drain.left[0].refusal.detail.endswith("`crsd drain a` again warns of the risk that is left, and takes it")
+
+    (move,) = rig.ask("plan", nodes=("a",), balance=False).plan.moves
+    rig.ask("drain", nodes=("a",), risks=move.risks)
+    rig.until(lambda: rig.where("vm:1") == "c")
+    rig.ask("undrain", nodes=("a",))
+    assert rig.leader.balancer.writer.ledger.drain_risks == {}
 
 
 def test_a_guest_that_someone_else_moves_counts_once_on_its_target_and_keeps_a_drain_open():

@@ -90,19 +90,26 @@ class LedgerWriter:
         self._enter_order(order_log.PAUSE)
         self.change(paused=False)
 
-    def drain(self, nodes: Collection[str], ceiling: float | None) -> None:
+    def drain(self, nodes: Collection[str], ceiling: float | None, risks: tuple[str, ...] = ()) -> None:
         self._enter_order(*nodes)
-        self.change(draining=self.ledger.draining | dict.fromkeys(nodes, ceiling))
+        self.change(
+            draining=self.ledger.draining | dict.fromkeys(nodes, ceiling),
+            drain_risks=self._drain_risks_without(nodes) | dict.fromkeys(nodes if risks else (), risks),
+        )
 
     def undrain(self, nodes: Collection[str]) -> None:
         self._enter_order(*nodes)
         self.change(
             draining={node: ceiling for node, ceiling in self.ledger.draining.items() if node not in nodes},
+            drain_risks=self._drain_risks_without(nodes),
             guests={
                 sid: replace(log, drained_from="", returns=0) if log.drained_from in nodes else log
                 for sid, log in self.ledger.guests.items()
             },
         )
+
+    def _drain_risks_without(self, nodes: Collection[str]) -> dict[str, tuple[str, ...]]:
+        return {node: risks for node, risks in self.ledger.drain_risks.items() if node not in nodes}
 
     def came_back(self, move: Move, now_s: float, run: str) -> None:
         """Enter that a drained guest is on its old node again."""

@@ -27,7 +27,7 @@ def _retry(order: Request, balancer: Balancer, now_s: float, wall_s: float) -> s
 
 def _drain(order: Request, balancer: Balancer, _now_s: float, _wall_s: float) -> str:
     _require_nodes(order, balancer)
-    balancer.writer.drain(order.nodes, order.ceiling)
+    balancer.writer.drain(order.nodes, order.ceiling, order.risks)
     return f"Draining {', '.join(order.nodes)}."
 
 

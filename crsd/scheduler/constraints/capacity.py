@@ -32,7 +32,7 @@ def _not_receiving(context: Context, number: int) -> Refusal:
         return Refusal(Reason.NODE_UNAVAILABLE, f"{node.name} is {state}")
     if context.draining[number]:
         return Refusal(Reason.DRAINING, f"{node.name} is draining")
-    detail = f"{node.name} receives no guests for a cooldown, after migrations to it failed"
+    detail = f"{node.name} receives no guests for a while, since migrations to it failed or were refused"
     return Refusal(Reason.TARGET_RESTING, detail, "limits.cooldown")
 
 

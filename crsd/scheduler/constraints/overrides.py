@@ -6,6 +6,7 @@ from functools import lru_cache
 from crsd.model.moves import Chain, Move, Work
 from crsd.scheduler.constraints.barrier import PREFERENCES, BarrierKinds
 from crsd.scheduler.constraints.work import WORK_TABLE
+from crsd.scheduler.state.leader_state import LeaderState
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,12 @@ class Overrides:
     def waiving(self, kinds: BarrierKinds) -> "Overrides":
         """The same overrides, with these barriers ignored too."""
         return _waiving(self, kinds)
+
+    @classmethod
+    def of_drain(cls, leader_state: LeaderState, node: str, risks: frozenset[str]) -> "Overrides":
+        """The overrides of this node's drain, with those of these risks that its operator was warned of."""
+        unannounced = leader_state.unannounced_risks.get(node, frozenset())
+        return cls(Work.DRAIN, leader_state.draining[node], risks=risks - unannounced)
 
     @classmethod
     def of(cls, move: Move, chain: Chain) -> "Overrides":

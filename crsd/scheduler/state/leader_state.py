@@ -47,6 +47,8 @@ class LeaderState:
     paused: bool = False
     blackout: str | None = None
     other_balancer: str = ""
+    unannounced_risks: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """By draining node: the risks that its operator was not warned of, and that its drain therefore leaves alone."""
 
 
 @dataclass(frozen=True, slots=True)

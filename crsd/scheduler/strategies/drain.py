@@ -42,12 +42,23 @@ def left_behind(draft: Draft) -> list[Skipped]:
     under_way = _is_under_way(draft)
     for unit in draft.assignment.units(_remaining(draft)):
         safe = _overrides(draft, unit).waiving(PREFERENCES)
-        obstacles = draft.gate.obstacles(draft.assignment, unit, replace(safe, risks=_RISKS))
+        risky = _overrides(draft, unit, _RISKS).waiving(PREFERENCES)
+        obstacles = draft.gate.obstacles(draft.assignment, unit, risky)
         if not obstacles and under_way and _is_at_risk(draft, unit):
             obstacles = {guest.sid: _RISK_PUT_OFF for guest in unit}
+        elif obstacles and risky.risks != _RISKS:
+            obstacles = _with_way_out(draft, unit, obstacles, replace(risky, risks=_RISKS))
         obstacles = obstacles or draft.gate.obstacles(draft.assignment, unit, safe)
         skipped += [Skipped(guest.sid, _source(draft, unit), obstacles.get(guest.sid, _NO_ORDER)) for guest in unit]
     return skipped
+
+
+def _with_way_out(draft: Draft, unit: Unit, obstacles: dict[str, Refusal], bolder: Overrides) -> dict[str, Refusal]:
+    """The obstacles, and how to get past them if a risk that nobody was warned of is all that stands in the way."""
+    if draft.gate.obstacles(draft.assignment, unit, bolder):
+        return obstacles
+    hint = f"`crsd drain {_source(draft, unit)}` again warns of the risk that is left, and takes it"
+    return {sid: replace(refusal, detail=f"{refusal.detail}. {hint}") for sid, refusal in obstacles.items()}
 
 
 def _drain(start: Draft) -> Draft:
@@ -70,8 +81,9 @@ def _drain(start: Draft) -> Draft:
 
 
 def _is_at_risk(draft: Draft, unit: Unit) -> bool:
-    """Whether some node is closed to the unit by a risk that a drain may take."""
-    return any(tie.risk in _RISKS for tie in draft.gate.ties(draft.assignment, unit))
+    """Whether some node is closed to the unit by a risk that its drain may take."""
+    risks = _overrides(draft, unit, _RISKS).risks
+    return any(tie.risk in risks for tie in draft.gate.ties(draft.assignment, unit))
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,4 +185,4 @@ def _source(draft: Draft, unit: Unit) -> str:
 
 
 def _overrides(draft: Draft, unit: Unit, risks: frozenset[str] = frozenset()) -> Overrides:
-    return Overrides(Work.DRAIN, draft.gate.leader_state.draining[_source(draft, unit)], risks=risks)
+    return Overrides.of_drain(draft.gate.leader_state, _source(draft, unit), risks)

@@ -22,6 +22,7 @@ from crsd.leader.candidate import Leader
 from crsd.model.errors import InputError, UnavailableError
 from crsd.model.units import show_duration
 from crsd.protocol.ledger import Ledger
+from crsd.protocol.operator import Reply
 from crsd.scheduler.state.history import WEEK_S, History
 from crsd.settings.schema import Settings
 from crsd.transport.clock import now
@@ -118,7 +119,7 @@ class LeaderDaemon(Daemon):
         try:
             await asyncio.wait([work, dropped], return_when=asyncio.FIRST_COMPLETED)
             if work.done():
-                self.handle(lambda: self.machine.job_done(job, work.result(), now()))
+                self.handle(lambda: self.machine.job_done(job, work.exception() or work.result(), now()))
         finally:
             del self._dropped[job]
             work.cancel()
@@ -129,7 +130,7 @@ class LeaderDaemon(Daemon):
             try:
                 # The copy is taken between two jobs, when the history and the planner are whole.
                 async with self._turn:
-                    worker = Worker(job.run)
+                    worker = Worker(partial(_packed_result, job))
             except OSError as error:
                 return UnavailableError(f"it cannot start a process: {error.strerror}")
             with contextlib.closing(worker):
@@ -220,3 +221,9 @@ class LeaderDaemon(Daemon):
     def metrics(self) -> Iterable[Metric]:
         common = list(daemon_metrics(self, self.machine.replica.error or self._history_error))
         return itertools.chain(common, self._rounds.collect(), leader_metrics(self.machine, now(), time.time()))
+
+
+def _packed_result(job: Job) -> object:
+    """Unpickling and encoding a snapshot of 50,000 guests would take the daemon a second."""
+    result = job.run()
+    return result.packed() if isinstance(result, Reply) else result

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, get_args
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from crsd.model.cluster import Cluster, Label, Name
 from crsd.model.hypervisor import Finding
@@ -128,6 +128,9 @@ class Status:
     """The warnings that need an operator, each with its fix."""
 
 
+_REPLY_HEAD = {"v", "id", "state", "epoch"}
+
+
 class Reply(Message):
     """'working' is followed by more; 'later' asks for the request again; 'invalid' is the asker's mistake."""
 
@@ -144,3 +147,15 @@ class Reply(Message):
     cluster: Cluster | None = None
     plan: Plan | None = None
     series: tuple[Series, ...] = ()
+    _body: bytes = PrivateAttr(b"")
+
+    def packed(self) -> "Reply":
+        """A reply with the same payload, quick to pickle and to encode. Only its id, state and epoch can be used."""
+        head = Reply(id=self.id, state=self.state, epoch=self.epoch)
+        head._body = self.model_dump_json(exclude_none=True, exclude=_REPLY_HEAD).encode()
+        return head
+
+    def to_json(self) -> bytes:
+        if not self._body:
+            return super().to_json()
+        return self.model_dump_json(include=_REPLY_HEAD).encode()[:-1] + b"," + self._body[1:]

@@ -12,7 +12,9 @@ import pytest
 from crsd.actions import DropJob, Job
 from crsd.daemon.leader import MAX_WORKERS, LeaderDaemon
 from crsd.daemon.worker import NICENESS, Worker
+from crsd.model.cluster import Cluster, Node
 from crsd.model.errors import InputError, UnavailableError
+from crsd.protocol.operator import Reply
 from tests.support import settings
 
 
@@ -99,3 +101,33 @@ def test_rounds_go_on_beside_endless_questions_which_can_be_dropped(tmp_path):
         await until(lambda: not any(Path(f"/proc/{pid}").exists() for pid in started()))
 
     asyncio.run(run())
+
+
+def answer_of(tmp_path, call):
+    """What the state machine is given for a question."""
+
+    async def run():
+        daemon = LeaderDaemon(settings(node="a", state_dir=str(tmp_path)))
+        results = []
+        daemon.machine.job_done = lambda job, result, now_s: results.append(result) or []
+        daemon.perform(Job("question", call, read_only=True))
+        await until(lambda: results or daemon.errors)
+        return results
+
+    [result] = asyncio.run(run())
+    return result
+
+
+def test_a_large_reply_is_encoded_by_the_worker_and_still_takes_the_leaders_epoch(tmp_path):
+    whole = Reply(id="s-1", cluster=Cluster((Node("a", 4, 2**33),), ()))
+    answer = answer_of(tmp_path, lambda: whole)
+    assert answer.cluster is None
+    assert answer.model_copy(update={"epoch": 7}).to_json() == whole.model_copy(update={"epoch": 7}).to_json()
+
+
+def test_a_question_fails_when_there_is_a_process_for_it_but_no_thread(tmp_path, monkeypatch):
+    def no_thread(call):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr("crsd.daemon.worker.aside", no_thread)
+    assert "can't start new thread" in str(answer_of(tmp_path, lambda: Reply(id="s-1")))

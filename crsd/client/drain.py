@@ -11,6 +11,7 @@ from crsd.client.results import (
     DrainResult,
     DrainState,
     EndedMigration,
+    PlanResult,
     RunningMigration,
     SkippedGuest,
     StatusResult,
@@ -69,6 +70,14 @@ Listener = Callable[[DrainEvent], None]
 def evacuates(move: Move) -> bool:
     """Whether a move is part of a drain."""
     return WORK_TABLE[move.work].evacuates
+
+
+async def plan_drain(client: Client, nodes: Sequence[str], ceiling: float | None = None) -> PlanResult:
+    """What a drain would do, with the causes of its risks."""
+    plan = await client.plan(nodes, ceiling, balance=False)
+    bare = risk_warnings(plan.moves)
+    others = (warning for warning in plan.warnings if warning not in bare)
+    return replace(plan, warnings=(*others, *await _risk_warnings(client, plan.moves)))
 
 
 async def drain(

@@ -1,5 +1,6 @@
 """What the leader and the agents pass on, and tell, so that no move does harm."""
 
+import asyncio
 import io
 import subprocess
 from dataclasses import replace
@@ -8,7 +9,8 @@ import pytest
 from rich.console import Console
 
 from crsd.cli.views.status import status_view
-from crsd.client.drain import explained_risks
+from crsd.client.api import Client
+from crsd.client.drain import explained_risks, plan_drain
 from crsd.client.results import StatusResult
 from crsd.daemon.metrics.leader import leader_metrics
 from crsd.doctor.cluster import judge
@@ -48,6 +50,21 @@ def test_a_drains_risk_is_explained_and_reaches_the_driver_and_the_target_reserv
     assert [spec.risks for spec in rig.migrating] == [("cpu-vendor",)]
     assert StatusResult.of(rig.status()).migrations[0].risks == ("cpu-vendor",)
     assert rig.machines["b"].journal.holds["vm:1"].memory == 20 * GIB
+
+
+def test_a_dry_run_gives_the_causes_of_its_risks():
+    rig = Rig([vm(1, "a")], nodes="ab", balancer=ADVISE)
+    rig.nodes = {"a": replace(rig.nodes["a"], cpu_vendor="Intel"), "b": replace(rig.nodes["b"], cpu_vendor="AMD")}
+
+    class RigSession:
+        async def ask(self, verb, **fields):
+            return rig.ask(verb, **fields)
+
+    client = Client(rig.ready().leader.settings)
+    client._session = RigSession()
+    assert asyncio.run(plan_drain(client, ["a"])).warnings == (
+        "the risk 'cpu-vendor' is taken for vm:1: a live move from Intel to AMD can crash the guest",
+    )
 
 
 def test_a_drain_takes_no_risk_that_it_did_not_warn_of_when_the_safe_target_goes_away():

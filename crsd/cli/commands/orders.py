@@ -34,8 +34,9 @@ def drain(
     from crsd.cli.values import option_value, parse_ceiling
     from crsd.cli.views.drain import DrainView, print_dry_run
     from crsd.cli.views.layout import report_console
-    from crsd.client.api import Client, call
+    from crsd.client.api import call
     from crsd.client.drain import drain as run_drain
+    from crsd.client.drain import plan_drain
     from crsd.model.units import parse_duration
 
     share = None if ceiling is None else option_value("--ceiling", parse_ceiling, ceiling)
@@ -47,7 +48,7 @@ def drain(
     names = tuple(dict.fromkeys(nodes))
     out = report_console(stderr=as_json)
     if dry_run:
-        plan = call(settings, Client.plan, names, share, balance=False)
+        plan = call(settings, plan_drain, names, share)
         if as_json:
             print_json(plan)
         else:

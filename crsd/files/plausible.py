@@ -16,11 +16,13 @@ Slip = tuple[str, str]
 
 MOST_CORES = 2000
 LEAST_BANDWIDTH = 1_000_000
+_LEAST_ON_NODE = {"mem": 256 * MIB, "reserve": 64 * MIB, "arcsize": MIB}
 
 _CONTAINER_LIKE = re.compile(r"\s*(ct|lxc)[\W_]*\d+\s*|\s*(ct|lxc)\s*[:/].*", re.IGNORECASE)
 _HOST_CPU_LIKE = re.compile(r"\s*(cputype=)?(host|host[-_ ]passthrough|host[-_ ]model|max|maximum)\s*(,.*)?", re.I)
 _HOST_CPU = re.compile(r"(host|host-passthrough|host-model|max|maximum)(,.*)?", re.IGNORECASE)
 _TWO_LABELS = re.compile(rf"[,;\s]({'|'.join(NEED_KINDS)}):")
+_TAG_IN_TAG = re.compile(r"[|/:+&](crsd-|plb_)", re.IGNORECASE)
 _PLAIN_NUMBER = re.compile(r"\s*[\d.]+([eE][-+]?\d+)?\s*")
 _BITS = re.compile(r"[\d.\s]+[kKMGT]i?b\s*")
 
@@ -32,6 +34,11 @@ def too_few_bytes(size: float) -> str:
 def least_in_use(guest: Guest) -> float:
     """The bytes below which a guest's use is more likely in KiB, MiB or GiB. A container can be very small."""
     return min(guest.maxmem / 1000, 256 * KIB if guest.is_container else SURELY_BYTES)
+
+
+def least_on_node(node: Node, key: str) -> float:
+    """The bytes below which a node's figure is more likely in KiB, as /proc/meminfo has it, or in a larger unit."""
+    return min(node.maxmem / 1000, _LEAST_ON_NODE[key])
 
 
 def most_in_use(guest: Guest) -> tuple[float, float]:
@@ -84,7 +91,7 @@ def _node_sizes(node: Node, guests_cpu: float) -> Iterator[Slip]:
     for key, size in (("mem", node.mem or 0), ("reserve", node.reserve), ("arcsize", node.arcsize)):
         # ZFS without a pool keeps a few thousand bytes.
         is_idle_cache = key == "arcsize" and size > KIB and size % KIB
-        if 0 < size < min(node.maxmem / 1000, SURELY_BYTES if key == "mem" else MIB) and not is_idle_cache:
+        if 0 < size < least_on_node(node, key) and not is_idle_cache:
             yield key, too_few_bytes(size)
         elif size > 2 * node.maxmem >= 2 * SURELY_BYTES:
             yield key, f"{show_size(size)} is far more than its maxmem of {show_size(node.maxmem)}: check the units"
@@ -124,6 +131,8 @@ def _guest_words(guest: Guest) -> Iterator[Slip]:
         yield "sid", f'{guest.sid!r} is read as a VM: a container\'s sid begins with "ct:"'
     elif slip := space_slip(guest.sid):
         yield "sid", slip
+    for tag in filter(_TAG_IN_TAG.search, guest.tags):
+        yield "tags", f"{tag!r} is read as one tag: give each its own quotes"
     if guest.pool and (slip := space_slip(guest.pool)):
         yield "pool", slip
     if guest.cpu_model and _HOST_CPU_LIKE.fullmatch(guest.cpu_model) and not _HOST_CPU.fullmatch(guest.cpu_model):

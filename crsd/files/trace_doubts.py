@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from crsd.files.plausible import least_in_use, most_in_use
+from crsd.files.plausible import least_in_use, least_on_node, most_in_use
 from crsd.files.trace import Trace
 from crsd.model.cluster import Cluster, Guest
 from crsd.model.doubts import Doubts
-from crsd.model.units import KIB, show_duration, show_size
+from crsd.model.units import show_duration, show_size
 
 SPREADSHEET_DAYS = (32_874, 73_051)
 """The years 1990 to 2100."""
@@ -30,7 +30,7 @@ def doubt_trace(trace: Trace, cluster: Cluster, duration_s: float, doubts: Doubt
     for node, (cpu, mem, _) in zip(cluster.nodes, peaks[len(cluster.guests) :].tolist(), strict=True):
         if node.maxcpu and cpu > 1.25 * node.maxcpu + 1:
             doubts.add("cpu", f"cpu of node:{node.name}", _too_many_cores(cpu, node.maxcpu))
-        if 0 < mem < 64 * KIB:
+        if 0 < mem < least_on_node(node, "mem"):
             doubts.add("mem", f"mem of node:{node.name}", _too_few_bytes(mem))
     wide = peaks[: len(cluster.guests), 0][np.array([guest.maxcpu >= 2 for guest in cluster.guests], bool)]
     if len(np.unique(wide[wide > 0.8])) >= 3 and wide.max() <= 1:

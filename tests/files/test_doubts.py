@@ -38,6 +38,9 @@ def document(guest=(), node=(), guests=1):
         *(("guest", key, 4096, "read as bytes") for key in ("mem", "memhost", "preallocated")),
         *(("node", key, 8192, "read as bytes") for key in ("maxmem", "mem", "reserve", "arcsize")),
         ("node", "maxmem", 64 * 2**20, "read as bytes"),
+        ("node", "mem", 32 * 2**20, "read as bytes"),
+        ("node", "reserve", 4 * 2**20, "read as bytes"),
+        *(("guest", "tags", [tag], "one tag") for tag in ("prod|crsd-never", "prod/plb_ignore")),
         ("guest", "maxmem", "8192GiB", "far more than any node"),
         ("guest", "mem", "4096GiB", "far more than its maxmem"),
         ("guest", "takes", {"storage:x": 32}, "read as bytes"),
@@ -177,6 +180,13 @@ def test_unix_time_is_read_in_any_unit(tmp_path, per_second):
 def test_a_slip_in_a_scenario_is_named(tmp_path, change, cause):
     (warning,) = warned(load_scenario, scenario(tmp_path, **change))
     assert cause in warning
+
+
+def test_a_nodes_memory_in_kib_is_named_in_a_trace(tmp_path):
+    with (scenario(tmp_path) / "trace.csv").open("a") as trace:
+        trace.write(f"3300,node:a,7,{32 * 2**20},\n")
+    (warning,) = warned(load_scenario, tmp_path)
+    assert "mem of node:a: is read as bytes" in warning
 
 
 def test_failing_guests_may_be_joined(tmp_path):

@@ -125,3 +125,11 @@ def test_a_successor_does_not_say_that_a_repeated_order_had_no_effect():
     rig.ready().send(order)
     assert "may have taken the order" in rig.replies.pop().text
     assert rig.status().paused
+
+
+@pytest.mark.parametrize(("earlier", "later"), [({"c": ("cpu-vendor",)}, {}), ({}, {"c": ("cpu-vendor",)})])
+def test_a_drain_that_turns_up_takes_the_risks_that_it_warned_of_and_no_others(earlier, later):
+    def draining(ordered, risks):
+        return Ledger(version=ordered, draining={"c": None}, drain_risks=risks, orders=OrderLog({"c": ordered}))
+
+    assert joined(draining(Version(1, 2, "a"), earlier), draining(Version(1, 5, "a"), later)).drain_risks == later

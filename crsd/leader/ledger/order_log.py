@@ -4,11 +4,14 @@ A ledger with a higher version need not descend from a lower one: its leader may
 pause and each drain carry the version in which they were last ordered, and the later order on each wins.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
+from typing import TypeVar
 
 from crsd.model.text import listed
 from crsd.protocol.ledger import Ledger, OrderLog, Version, with_newest
+
+Value = TypeVar("Value")
 
 PAUSE = ""
 """The subject of `pause` and `resume`. That of `drain` and `undrain` is the node's name."""
@@ -50,10 +53,15 @@ def joined(ledger: Ledger, other: Ledger) -> Ledger:
     if not log.missed and any(later[key] > last_word and not covers(ours, later[key]) for key in changed):
         about = listed([f"the drain of {subject}" if subject else "the pause" for subject in changed])
         log = replace(log, missed=f"an earlier leader's ledger has turned up, and its orders on {about} count again")
-    draining = {node: ceiling for node, ceiling in ledger.draining.items() if node not in later}
-    draining |= {node: ceiling for node, ceiling in other.draining.items() if node in later}
+    draining = _by_later_order(ledger.draining, other.draining, later)
+    risks = _by_later_order(ledger.drain_risks, other.drain_risks, later)
     paused = (other if PAUSE in later else ledger).paused or bool(log.missed)
-    return ledger.model_copy(update={"orders": log, "paused": paused, "draining": draining})
+    return ledger.model_copy(update={"orders": log, "paused": paused, "draining": draining, "drain_risks": risks})
+
+
+def _by_later_order(ours: dict[str, Value], theirs: dict[str, Value], later: Container[str]) -> dict[str, Value]:
+    kept = {node: value for node, value in ours.items() if node not in later}
+    return kept | {node: value for node, value in theirs.items() if node in later}
 
 
 def _later_orders(ledger: Ledger, other: Ledger) -> dict[str, Version]:

@@ -7,6 +7,7 @@ import numpy as np
 from crsd.files.scenario import Scenario
 from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Sample
+from crsd.protocol.agent import with_stats
 from crsd.scheduler.state.arrays import Floats
 
 SETUP_S = 5.0
@@ -138,4 +139,6 @@ class ReplayWorld:
 def _measured(guest: Guest, node: str, stats: list[float], migrating: bool) -> Guest:
     cpu, footprint, mem = stats
     lock = "migrate" if migrating else guest.lock
-    return replace(guest, node=node, cpu=cpu, mem=round(mem), memhost=round(footprint), lock=lock, migrating_to=None)
+    if (node, lock, None) != (guest.node, guest.lock, guest.migrating_to):
+        guest = replace(guest, node=node, lock=lock, migrating_to=None)
+    return with_stats(guest, cpu, round(mem), round(footprint))

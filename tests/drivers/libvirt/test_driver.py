@@ -1,5 +1,7 @@
 import sys
 import threading
+import time
+from unittest.mock import Mock
 
 import pytest
 
@@ -11,7 +13,10 @@ from crsd.drivers.libvirt.host import watch
 from crsd.drivers.libvirt.link import peer_uri
 from crsd.drivers.libvirt.migration.call import call_for
 from crsd.drivers.libvirt.migration.limits import JobLimits
+from crsd.drivers.libvirt.migration.peer import PeerMigration
 from crsd.model.errors import InputError
+from crsd.model.hypervisor import MigrationSpec
+from crsd.model.moves import Reason
 from tests.drivers.libvirt.domains import demands_of, domain
 from tests.support import settings
 
@@ -107,3 +112,22 @@ def test_throttling_can_be_turned_off(limit, slowed):
         pytest.skip("needs libvirt-python")
     call = call_for(domain(), demands_of(domain()), settings(agent={"libvirt": {"max_throttle": limit}}).agent)
     assert bool(call.flags & libvirt.VIR_MIGRATE_AUTO_CONVERGE) == slowed
+
+
+@pytest.mark.parametrize(
+    ("error", "result", "reason"),
+    [
+        ("Failed to connect to remote libvirt URI test:///n2: Connection refused", "refused", Reason.NODE_UNAVAILABLE),
+        ("guest CPU doesn't match", "failed", Reason.HYPERVISOR),
+    ],
+)
+def test_a_target_that_dies_after_the_last_check_is_a_refusal(tmp_path, monkeypatch, error, result, reason):
+    libvirt = pytest.importorskip("libvirt")
+    options = settings(state_dir=tmp_path, agent={"libvirt": {"uri": "test:///n1", "peers": {"n2": "test:///n2"}}})
+    migration = PeerMigration(options, MigrationSpec("1", "vm:a", "n2", "running"))
+    monkeypatch.setattr(migration, "_here", domain)
+    monkeypatch.setattr(migration, "_overrun", str)
+    handle = Mock(**{"migrateToURI3.side_effect": libvirt.libvirtError(error)})
+    said, _ = migration._run(handle, Mock(), time.monotonic() + 60)
+    outcome = migration._conclude(said, 1)
+    assert (outcome.result, outcome.reason) == (result, reason)

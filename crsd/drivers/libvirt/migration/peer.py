@@ -135,7 +135,8 @@ class PeerMigration:
                 handle.migrateToURI3(self._target_uri, order.parameters, order.flags)
             except libvirt.libvirtError as error:
                 connecting = error.get_error_domain() in (libvirt.VIR_FROM_RPC, libvirt.VIR_FROM_REMOTE)
-                self._unreachable = self._target_is_closed and (connecting or f"{self._target_uri}" in str(error))
+                # libvirtd names the URI when it cannot connect, as to a target that has died since the last check.
+                self._unreachable = f"{self._target_uri}" in str(error) or (self._target_is_closed and connecting)
                 return str(error) or "libvirt gave no reason"
             return ""
 

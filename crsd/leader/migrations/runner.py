@@ -122,7 +122,10 @@ class MigrationRunner:
                 ceiling = move.ceiling or self._balancer.settings.limits.memory_ceiling
                 self._send("admit", move.target, migration.id, ceiling=ceiling, **self._reservation(migration))
             case Phase.PREPARING:
-                where = {"sid": move.sid, "target": move.target, "state": migration.guest.state, "risks": move.risks}
+                # HA takes the rest of a bundle along, so the source checks all of it.
+                todo = self._balancer.writer.chain_of(move).todo if move.bundle else (move,)
+                risks = tuple(sorted({risk for own in todo if own.bundle == move.bundle for risk in own.risks}))
+                where = {"sid": move.sid, "target": move.target, "state": migration.guest.state, "risks": risks}
                 self._send("prepare", move.source, migration.id, good_for_s=timing.token_s, **where)
             case Phase.COMMITTING:
                 self._send("commit", move.source, migration.id, token=exchange.token)

@@ -161,7 +161,7 @@ def _unseen(inventory: Inventory) -> Iterator[str]:
     if uses_zfs and any(host.release < 9 for host in inventory.hosts.values()):
         yield "the API of Proxmox VE 8 does not give the ZFS cache: it counts as used memory here"
     if inventory.backups is None:
-        yield "the backup jobs cannot be read: a move might take a guest out of its backup"
+        yield "the backup jobs cannot be read: every move counts as a risk to the guest's backup"
     if inventory.pools is None:
         yield f"the token lacks Pool.Audit on /, which hides {FOR_POOLS['Pool.Audit']}"
 

@@ -10,9 +10,13 @@ import pytest
 
 from crsd.drivers.base import DriverError
 from crsd.drivers.proxmox.inventory.backups import Selection
-from crsd.drivers.proxmox.inventory.cpu import model_flags
+from crsd.drivers.proxmox.inventory.cpu import VirtualCpu, model_flags, required_flags
+from crsd.drivers.proxmox.inventory.guests import Needs
+from crsd.drivers.proxmox.inventory.hardware import hardware_objections
+from crsd.drivers.proxmox.inventory.nodes import host_from
 from crsd.drivers.proxmox.inventory.options import OPTIONS, option_name
 from crsd.drivers.proxmox.remote import RemoteCluster
+from crsd.model.cluster import Objection
 from crsd.model.hypervisor import MigrationSpec
 from crsd.model.moves import Reason
 from crsd.model.needs import RISKS, objections
@@ -20,6 +24,7 @@ from crsd.model.units import GIB
 from tests.drivers.proxmox.fake.schema import schema_of
 from tests.drivers.proxmox.helpers import affinity, both_versions, guests_of, informed, settings_for
 from tests.drivers.proxmox.kinds import KINDS, populate
+from tests.leader.rig import Rig, vm
 from tests.support import settings, shared, wait_for
 
 LOCAL_DISKS = {"migration": {"local_disks": True}}
@@ -84,6 +89,17 @@ def test_another_vendor_is_a_risk_also_for_a_guest_that_ha_takes_along(fake, con
     assert fake.posts() == []
 
 
+@pytest.mark.parametrize("risky", [1, 2])
+def test_the_first_move_of_a_bundle_carries_the_risks_of_all_that_ha_takes_along(risky):
+    snippet = (Objection("it has a snippet", "", "file"),)
+    guests = [vm(vmid, "a", objections=snippet if vmid == risky else ()) for vmid in (1, 2)]
+    together = [{"type": "together", "guests": ["vm:1", "vm:2"]}]
+    rig = Rig(guests, nodes="ab", rules=together, balancer={"mode": "advise"}).ready()
+    rig.ask("drain", nodes=("a",), risks=("file",))
+    rig.until(lambda: rig.migrating)
+    assert [spec.risks for spec in rig.migrating] == [("file",)]
+
+
 @pytest.mark.parametrize(
     ("command", "waiting"),
     [
@@ -128,11 +144,43 @@ def test_without_pool_audit_only_what_depends_on_pools_is_held_up(fake, connect)
 
 def test_optional_facts_that_cannot_be_read_freeze_no_plain_guest(fake, connect):
     fake.add("vm:100", "pve1")
-    fake.trap("backup|capabilities|custom-cpu|/pools|/cluster/tasks", 501, "not implemented")
+    fake.trap("capabilities|custom-cpu|/pools|/cluster/tasks", 501, "not implemented")
     driver = connect()
     sample = informed(driver)
     assert judged(sample.guests[0], sample.node, informed(connect("pve3")).node) == ("safe", "")
     assert driver.migrate(order("vm:100")).result == "succeeded"
+
+
+def test_backup_jobs_that_cannot_be_read_are_a_risk(fake, connect):
+    fake.add("vm:100", "pve1")
+    fake.trap("/cluster/backup", 500, "cannot parse jobs.cfg")
+    driver = connect()
+    (objection,) = informed(driver).guests[0].objections
+    assert (objection.risk, "pvesh get /cluster/backup" in objection.fix) == ("backup", True)
+    assert RemoteCluster(fake.url("pve1"), settings_for(fake)).snapshot()[0].guests[0].objections == (objection,)
+    assert driver.migrate(order("vm:100", risks=None)).reason is Reason.RISK
+    assert driver.migrate(order("vm:100", risks=("backup",))).result == "succeeded"
+
+
+def test_running_tasks_that_cannot_be_read_are_a_risk(fake, connect):
+    fake.add("vm:100", "pve1")
+    fake.trap("/nodes/pve1/tasks", 500, "cannot read the active tasks")
+    (objection,) = informed(connect()).guests[0].objections
+    assert (objection.risk, "running tasks" in objection.cause) == ("backup", True)
+
+
+@pytest.mark.parametrize(("model", "risks"), [("Futurelake", ["unseen"]), ("EPYC-v9", ["unseen"]), ("EPYC-v4", [])])
+def test_an_unknown_cpu_type_is_a_risk_on_another_cpu_with_the_same_flags(model, risks):
+    source = host_from({"cpuinfo": {"model": "new", "flags": "lm avx novel"}}, [])
+    target = host_from({"cpuinfo": {"model": "old", "flags": "lm avx"}}, [])
+    needs = Needs(cpu=VirtualCpu(model))
+    assert [own.risk for own in hardware_objections(needs, source, target, live=True)] == risks
+    assert list(hardware_objections(needs, source, source, live=True)) == []
+
+
+def test_turning_a_flag_off_spares_what_another_flag_needs():
+    assert "vmx" in required_flags(VirtualCpu.parse("Haswell,flags=+nested-virt;-hv-evmcs"))
+    assert "aes" not in required_flags(VirtualCpu("Haswell", ("+aes", "-aes")))
 
 
 @pytest.mark.parametrize("version", ["8.4"])
@@ -177,6 +225,9 @@ def test_the_table_has_every_option_of_the_schema(version, kind):
         ("Haswell-noTSX-IBRS", "ibrs", "rtm"),
         ("Skylake-Server-v5", "xsaves", "hle"),
         ("Icelake-Server-v7", "rtm", "amx_tile"),
+        ("Icelake-Server-noTSX", "la57", "rtm"),
+        ("Opteron_G4", "rdtscp", "tbm"),
+        ("EPYC-Rome", "perfctr_core", "pku"),
         ("EPYC-IBPB", "ibpb", "clwb"),
         ("EPYC-Rome-v4", "clwb", "xsaves"),
         ("SierraForest-v2", "avx_vnni", "avx512f"),

@@ -45,6 +45,11 @@ class Selection:
 
 
 EVERY_GUEST = Selection(all_but=True)
+UNREAD_JOBS = Objection(
+    "crsd cannot read the backup jobs, so it cannot see whether the guest would keep its backup",
+    "check `pvesh get /cluster/backup`, and that the token has Sys.Audit on /",
+    "backup",
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,23 +26,23 @@ _BROADWELL = _HASWELL | _flags("3dnowprefetch adx rdseed smap")
 _SKYLAKE = _BROADWELL | _flags("xgetbv1 xsavec")
 _SKYLAKE_SERVER = _SKYLAKE | _AVX512 | _flags("clflushopt clwb pdpe1gb pku")
 _CASCADELAKE = _SKYLAKE_SERVER | _flags("avx512_vnni ibrs ssbd")
-_ICELAKE = _CASCADELAKE | _AVX512_LATER | _flags("umip wbnoinvd")
+_ICELAKE = _CASCADELAKE | _AVX512_LATER | _flags("la57 umip wbnoinvd")
 _ICELAKE_LATER = _flags("arch_capabilities avx512ifma fsrm rdpid sha_ni xsaves")
 _AMX = _flags("amx_bf16 amx_int8 amx_tile avx512_bf16 avx512_fp16 tsxldtrk")
 _SAPPHIRE = _ICELAKE | _ICELAKE_LATER | _AMX | _flags("avx_vnni serialize")
-_SIERRA = _SAPPHIRE - _AMX - _TSX - {name for name in _SAPPHIRE if name.startswith("avx512")}
-_OPTERON_3 = _BASE | _flags("abm misalignsse popcnt sse4a")
+_SIERRA = _SAPPHIRE - _AMX - _TSX - {"la57"} - {name for name in _SAPPHIRE if name.startswith("avx512")}
+_OPTERON_3 = _BASE | _flags("abm misalignsse popcnt rdtscp sse4a")
 _OPTERON_4 = _OPTERON_3 | _WESTMERE | _flags("3dnowprefetch avx fma4 pdpe1gb xop xsave")
 _ZEN = _flags("clflushopt cr8_legacy fxsr_opt misalignsse mmxext osvw pdpe1gb sha_ni sse4a")
 _EPYC = _SKYLAKE - _TSX - _flags("erms invpcid pcid") | _ZEN
-_ROME = _EPYC | _flags("clwb clzero ibpb rdpid stibp umip wbnoinvd xsaveerptr xsaves")
+_ROME = _EPYC | _flags("clwb clzero ibpb perfctr_core rdpid stibp umip wbnoinvd xsaveerptr xsaves")
 _MILAN = _ROME | _flags("erms fsrm ibrs invpcid pcid pku ssbd")
-_GENOA = _MILAN | _AVX512 | _AVX512_LATER | _flags("avx512_bf16 avx512ifma")
+_GENOA = _MILAN | _AVX512 | _AVX512_LATER | _flags("avx512_bf16 avx512ifma la57")
 
 MODELS: Mapping[str, frozenset[str]] = {
     **dict.fromkeys(("486", "pentium", "pentium2", "pentium3"), frozenset()),
     **dict.fromkeys(("coreduo", "kvm32", "qemu32"), _flags("pni")),
-    **dict.fromkeys(("kvm64", "qemu64", "Opteron_G1", "Opteron_G2"), _BASE),
+    **dict.fromkeys(("kvm64", "qemu64", "Opteron_G1"), _BASE),
     **dict.fromkeys(("core2duo", "Conroe"), _BASE | {"ssse3"}),
     "x86-64-v2": _V2,
     "x86-64-v2-AES": _V2 | {"aes"},
@@ -64,7 +64,8 @@ MODELS: Mapping[str, frozenset[str]] = {
     **dict.fromkeys(("SapphireRapids", "GraniteRapids"), _SAPPHIRE),
     **dict.fromkeys(("SierraForest", "ClearwaterForest"), _SIERRA),
     "athlon": _flags("3dnow 3dnowext mmxext"),
-    "phenom": _OPTERON_3 | _flags("3dnow 3dnowext fxsr_opt mmxext pdpe1gb rdtscp"),
+    "phenom": _OPTERON_3 | _flags("3dnow 3dnowext fxsr_opt mmxext pdpe1gb"),
+    "Opteron_G2": _BASE | {"rdtscp"},
     "Opteron_G3": _OPTERON_3,
     "Opteron_G4": _OPTERON_4,
     "Opteron_G5": _OPTERON_4 | _flags("f16c fma tbm"),
@@ -76,6 +77,14 @@ MODELS: Mapping[str, frozenset[str]] = {
 }
 # These have features beyond their fathers' that /proc/cpuinfo does not show.
 PARTLY_SHOWN = ("GraniteRapids", "SierraForest", "ClearwaterForest")
+# By family: the last numbered version that crsd knows. A later one may ask for anything.
+_LAST_VERSION = {
+    **dict.fromkeys(("Cooperlake", "EPYC-Genoa"), 2),
+    **dict.fromkeys(("GraniteRapids", "SierraForest", "EPYC-Milan"), 3),
+    **dict.fromkeys(("Skylake-Client", "SapphireRapids"), 4),
+    **dict.fromkeys(("Skylake-Server", "Cascadelake-Server", "EPYC", "EPYC-Rome"), 5),
+    "Icelake-Server": 7,
+}
 # By family: the first numbered version that lacks TSX.
 _WITHOUT_TSX_FROM = {"Skylake-Client": 3, "Skylake-Server": 3, "Cascadelake-Server": 3, "Icelake-Server": 2}
 # What a family's numbered versions add, and from which on.
@@ -148,6 +157,8 @@ def model_flags(model: str) -> frozenset[str] | None:
         return None
     flags = MODELS[family] | _flags((name["mitigation"] or "").lower())
     version = int(name["version"] or 1)
+    if version > _LAST_VERSION.get(family, 1):
+        return None
     if name["no_tsx"] or version >= _WITHOUT_TSX_FROM.get(family, version + 1):
         flags -= _TSX
     if family == "EPYC-Rome" and version >= 4:
@@ -159,8 +170,12 @@ def required_flags(cpu: VirtualCpu) -> frozenset[str]:
     """The features that a virtual CPU is known to insist on. The type 'host' takes whatever it finds."""
     if cpu.model == "host":
         return frozenset()
-    flags = model_flags(cpu.model) or frozenset()
-    for change in cpu.changes:
-        names = _flags(_KERNEL_NAMES.get(change[1:], re.sub("[-.]", "_", change[1:])))
-        flags = flags - names if change.startswith("-") else flags | names
-    return flags
+    # The last word on a flag counts. One that is off takes nothing from another that shares a kernel name with it.
+    signs = {change[1:]: change[0] for change in cpu.changes}
+    removed = (_kernel_names(name) for name in signs if signs[name] == "-")
+    added = (_kernel_names(name) for name in signs if signs[name] != "-")
+    return (model_flags(cpu.model) or frozenset()).difference(*removed).union(*added)
+
+
+def _kernel_names(qemu_flag: str) -> frozenset[str]:
+    return _flags(_KERNEL_NAMES.get(qemu_flag, re.sub("[-.]", "_", qemu_flag)))

@@ -41,8 +41,10 @@ def hardware_objections(needs: Needs, source: PveNode, target: PveNode, *, live:
     lost = source.flags - target.flags
     # The model judges a running guest that may see its host's CPU.
     is_judged = model in ("", "host", "max") or needs.emulated or (live and sees_host_cpu(model))
-    if lost and not is_judged and model_flags(model) is None:
-        cause = f"crsd cannot see what the CPU type {model} needs, and the target lacks {listed(sorted(lost))}"
+    # A type that crsd does not know may need features that it does not know either.
+    if (lost or source.model != target.model) and not is_judged and model_flags(model) is None:
+        difference = f"lacks {listed(sorted(lost))}" if lost else "has another CPU"
+        cause = f"crsd cannot see what the CPU type {model} needs, and the target {difference}"
         yield Objection(cause, same_cpu, "unseen")
     if source.model != target.model and model.startswith(PARTLY_SHOWN):
         yield Objection(f"crsd cannot see whether the target's CPU has all features of {model}", same_cpu, "unseen")

@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from crsd.drivers.proxmox.ha.manager import Ha
-from crsd.drivers.proxmox.inventory.backups import backup_objections, reach
+from crsd.drivers.proxmox.inventory.backups import UNREAD_JOBS, backup_objections, reach
 from crsd.drivers.proxmox.inventory.guests import Needs
 from crsd.drivers.proxmox.inventory.hardware import hardware_needs, hardware_objections
 from crsd.drivers.proxmox.inventory.networks import network_objections
@@ -195,7 +195,9 @@ class Mobility:
         if vmid in self.inventory.replicas and (others := set(targets) - self.inventory.replicas[vmid]):
             cause = "the target is not a target of its replication"
             yield Objection(cause, "add a replication job for it", nodes=tuple(sorted(others)))
-        if self._backups_bind:
+        if self.inventory.backups is None:
+            yield UNREAD_JOBS
+        elif self._backups_bind:
             yield from backup_objections(vmid, self.inventory.pool_of(vmid), self._source, self._peers, self._jobs)
 
 

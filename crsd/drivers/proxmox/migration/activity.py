@@ -9,9 +9,14 @@ from crsd.drivers.proxmox.ha.manager import Ha
 from crsd.drivers.proxmox.inventory.backups import EVERY_GUEST, Selection
 from crsd.drivers.proxmox.migration.tasks import Task, list_tasks, read_log, target_in
 from crsd.drivers.proxmox.values import vmid_of, words
-from crsd.model.cluster import Guest
+from crsd.model.cluster import Guest, Objection
 
 _PAGE = 500
+_UNREAD_TASKS = Objection(
+    "crsd cannot read its node's running tasks, so it cannot see whether a backup is waiting for the guest",
+    "check `pvenode task list --source active` there",
+    "backup",
+)
 _COMMAND = re.compile(r"INFO: starting new backup job: vzdump (.*)", re.DOTALL)
 _DEALT_WITH = re.compile(
     r"INFO: Finished Backup of VM (\d+)|ERROR: Backup of VM (\d+) failed|INFO: skip external VMs:(.*)"
@@ -33,6 +38,7 @@ class Activity:
     backups: Mapping[Task, RunningBackup] = field(default_factory=dict)
     migrations: Mapping[Task, str] = field(default_factory=dict)
     """Each with its target, once its log names that."""
+    is_known: bool = True
 
     def target_of(self, sid: str) -> str:
         return next((target for task, target in self.migrations.items() if task.id == vmid_of(sid)), "")
@@ -41,7 +47,9 @@ class Activity:
         return any(task.id == vmid_of(sid) for task in self.migrations)
 
     def locked(self, guest: Guest, pool: str | None) -> Guest:
-        """The guest with the lock that a task has yet to take."""
+        """The guest with the lock that a task has yet to take, or with the risk that crsd cannot tell."""
+        if not self.is_known:
+            return replace(guest, objections=(*guest.objections, _UNREAD_TASKS))
         vmid = vmid_of(guest.sid)
         if guest.lock:
             return guest

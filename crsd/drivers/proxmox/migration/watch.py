@@ -40,8 +40,8 @@ class TaskWatch:
             wait_for([self._for_activity.start(self._read_activity)], (time.monotonic() + until_s) / 2)
 
     def activity(self) -> Activity:
-        """The tasks that run. If they cannot be read, the check before a migration still meets them."""
-        return Activity() if self._activity.is_older(3 * self._refresh_s) else self._activity.value
+        """The tasks that run, unless they have not been read for too long."""
+        return Activity(is_known=False) if self._activity.is_older(3 * self._refresh_s) else self._activity.value
 
     def stranded(self, guests: GuestStates, online: Collection[str] | None, until_s: float) -> dict[str, Stranding]:
         """Which of these guests are stranded. With `online` None nothing is asked, and what is known stands."""

@@ -148,6 +148,7 @@ def test_toml_has_the_same_keys(tmp_path):
     assert load_cluster(tmp_path / "one.toml") == Cluster((Node("a", 4, 8 * GIB),))
 
 
+@pytest.mark.filterwarnings("ignore::crsd.model.doubts.InputWarning")
 def test_a_dump_reads_back_the_same():
     figure = random.Random(1).random()
     cluster = Cluster(

@@ -1,7 +1,7 @@
 from structlog.testing import capture_logs
 
 from crsd.protocol.topics import Topics
-from crsd.transport.inbox import BURST_S, MAX_SPEAKERS, MESSAGES_PER_S, Inbox
+from crsd.transport.inbox import BURST_S, MAX_SENDERS, MESSAGES_PER_S, Inbox
 
 TOPICS = Topics("c")
 STATS = b'{"boot":"b","seq":1,"clock_s":0}'
@@ -30,6 +30,6 @@ def test_bad_messages_are_all_counted_and_logged_at_a_bounded_rate():
 
 def test_the_table_of_speakers_is_bounded():
     inbox = Inbox(TOPICS)
-    for number in range(MAX_SPEAKERS + 50):
+    for number in range(MAX_SENDERS + 50):
         send(inbox, f"n{number}", 0)
-    assert len(inbox._allowances) <= MAX_SPEAKERS
+    assert len(inbox._allowances) <= MAX_SENDERS

@@ -104,16 +104,15 @@ def test_a_job_that_is_found_throttled_counts_as_slowed_from_its_start():
     assert overruns((299, 20), (3601, 0)) == ["", "aborted after 1h (agent.migration.timeout)"]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(("limit", "slowed"), [("5m", True), ("0s", False)])
 def test_throttling_can_be_turned_off(limit, slowed):
-    try:
-        libvirt = library.load_library()
-    except InputError:
-        pytest.skip("needs libvirt-python")
+    libvirt = library.load_library()
     call = call_for(domain(), demands_of(domain()), settings(agent={"libvirt": {"max_throttle": limit}}).agent)
     assert bool(call.flags & libvirt.VIR_MIGRATE_AUTO_CONVERGE) == slowed
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("error", "result", "reason"),
     [
@@ -122,7 +121,7 @@ def test_throttling_can_be_turned_off(limit, slowed):
     ],
 )
 def test_a_target_that_dies_after_the_last_check_is_a_refusal(tmp_path, monkeypatch, error, result, reason):
-    libvirt = pytest.importorskip("libvirt")
+    libvirt = library.load_library()
     options = settings(state_dir=tmp_path, agent={"libvirt": {"uri": "test:///n1", "peers": {"n2": "test:///n2"}}})
     migration = PeerMigration(options, MigrationSpec("1", "vm:a", "n2", "running"))
     monkeypatch.setattr(migration, "_here", domain)

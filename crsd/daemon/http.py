@@ -50,7 +50,9 @@ class _Routes(Collector):
         try:
             status, content_type, body = self._answer(request)
         except TimeoutError:
-            status, content_type, body = "503 Service Unavailable", _TEXT, b"the event loop does not answer\n"
+            status = "503 Service Unavailable"
+            content_type = _TEXT
+            body = b"the event loop does not answer\n"
         # After a body of undeclared length waitress closes the connection, so no client can queue up requests.
         start_response(status, [("Content-Type", content_type)])
         yield body

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from crsd.files.cluster_file import RuleEntry
+from crsd.files.rule_entry import RuleEntry
 from crsd.files.validation import Count, Format
 from crsd.model.cluster import Automation, Name
 from crsd.model.needs import Risk

@@ -22,7 +22,7 @@ PEER_ANSWER_S = 10.0
 KEEPALIVE_S, KEEPALIVES_MISSED = 5, 3
 
 
-class SilenceError(DriverError):
+class NoAnswerError(DriverError):
     """A libvirtd has neither answered nor refused in time."""
 
 
@@ -81,7 +81,7 @@ class LibvirtLink:
         if isinstance(answer, _Failure) and answer.text:
             raise DriverError(f"{self}: {answer.text}")
         if isinstance(answer, _Failure):
-            raise SilenceError(f"{self}: no answer for {show_duration(within_s)}")
+            raise NoAnswerError(f"{self}: no answer for {show_duration(within_s)}")
         return answer
 
     def _answer(self, opening: Future[Any], question: Callable[[Any], T], within_s: float) -> T | _Failure:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from crsd.drivers.base import DriverError
 from crsd.drivers.proxmox.api import Api, ApiError, GentleApi
 from crsd.drivers.proxmox.diagnose import diagnose
-from crsd.drivers.proxmox.files import GuestListing, Members, PveFiles
+from crsd.drivers.proxmox.files import GuestListing, Membership, PveFiles
 from crsd.drivers.proxmox.inventory.cache import GuestVersion, InventoryCache
 from crsd.drivers.proxmox.inventory.descriptions import Descriptions
 from crsd.drivers.proxmox.inventory.nodes import Inventory
@@ -130,7 +130,7 @@ class ProxmoxDriver:
         self._cache.close()
         self._api.close()
 
-    def _members(self) -> Members:
+    def _members(self) -> Membership:
         members = self._files.members()
         if members.own != self._node:
             raise DriverError(f'Proxmox calls this node {members.own}, not {self._node}: set node = "{members.own}"')

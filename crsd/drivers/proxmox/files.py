@@ -25,7 +25,7 @@ _ATTEMPTS = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Members:
+class Membership:
     own: str
     quorate: bool
     nodes: tuple[str, ...]
@@ -79,14 +79,16 @@ class PveFiles:
         # In a large cluster each parse takes megabytes for a moment, so migrations must not all parse at once.
         self._parsing = threading.Lock()
 
-    def members(self) -> Members:
+    def members(self) -> Membership:
         """The cluster's nodes. A node that is in no cluster is its own quorum."""
         members = self._parsed(".members", _object)
         own = text(members.get("nodename"))
         listed = table(members.get("nodelist"))
         nodes = tuple(sorted(set(filter(node_name, listed)) | {own}))
         online = tuple(node for node in nodes if node == own or flag(table(listed[node]).get("online")))
-        return Members(own, "cluster" not in members or flag(table(members["cluster"]).get("quorate")), nodes, online)
+        return Membership(
+            own, "cluster" not in members or flag(table(members["cluster"]).get("quorate")), nodes, online
+        )
 
     def listings(self) -> Mapping[str, GuestListing]:
         """Every guest of the cluster, by sid."""

@@ -53,7 +53,7 @@ class SimDriver:
                     leaving[guest.sid] = latest.target
             elif latest and latest.target == node.name:
                 arriving[guest.sid] = round(max(latest.progress(now), 0) * guest.footprint)
-        # The file's figures for a node include the guests that it starts with.
+        # The file's stats for a node include the guests that it starts with.
         original = [guest for guest in cluster.guests if guest.node == node.name]
         cpu = _cpu(guests) + (0 if node.cpu is None else node.cpu - _cpu(original))
         mem = _mem(guests) + (node.arcsize if node.mem is None else node.mem - _mem(original)) + sum(arriving.values())
@@ -166,7 +166,7 @@ class SimDriver:
         return None
 
     def _wandered(self, guest: Guest, now: float) -> Guest:
-        """The guest with its figures now. They depend on its sid and the time alone, so every node agrees on them."""
+        """The guest with its stats now. They depend on its sid and the time alone, so every node agrees on them."""
         if guest.state != "running":
             return guest
         phase = zlib.crc32(guest.sid.encode())

@@ -13,7 +13,7 @@ from crsd.drivers.libvirt.demands import demands
 from crsd.drivers.libvirt.domain import Domain
 from crsd.drivers.libvirt.host.watch import HostWatch
 from crsd.drivers.libvirt.library import load_library
-from crsd.drivers.libvirt.link import PEER_ANSWER_S, LibvirtLink, SilenceError, peer_uri, spawn
+from crsd.drivers.libvirt.link import PEER_ANSWER_S, LibvirtLink, NoAnswerError, peer_uri, spawn
 from crsd.drivers.libvirt.migration import precheck, verdicts
 from crsd.drivers.libvirt.migration.call import MigrateCall, call_for
 from crsd.drivers.libvirt.migration.limits import JobLimits
@@ -80,7 +80,7 @@ class PeerMigration:
                 return refusal
             handle = self._prepare(here)
         except DriverError as error:
-            reason = Reason.NO_ANSWER if isinstance(error, SilenceError) else Reason.NODE_UNAVAILABLE
+            reason = Reason.NO_ANSWER if isinstance(error, NoAnswerError) else Reason.NODE_UNAVAILABLE
             return Outcome("refused", str(error), reason)
         except OSError as error:
             return self._finish(Outcome("refused", f"cannot make a note of the migration: {error}", Reason.STORAGE))
@@ -104,7 +104,7 @@ class PeerMigration:
         pools = precheck.wants_pools(guest)
         try:
             target = self._target.ask(lambda own: precheck.read_node(own, migration.target, pools=pools), PEER_ANSWER_S)
-        except SilenceError:
+        except NoAnswerError:
             raise
         except DriverError:
             self._target_is_closed = True

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from crsd.drivers.proxmox.api import ApiError, ReadApi, optional_rows
 from crsd.drivers.proxmox.inventory.cpu import VirtualCpu
 from crsd.drivers.proxmox.inventory.networks import Nic
-from crsd.drivers.proxmox.inventory.options import Tie, keys_of, raw_lxc, unjudged
+from crsd.drivers.proxmox.inventory.options import OptionTie, keys_of, raw_lxc, unjudged
 from crsd.drivers.proxmox.inventory.volumes import Volume, source_of, volume_from
 from crsd.drivers.proxmox.stats.run_state import read_status
 from crsd.drivers.proxmox.values import (
@@ -124,7 +124,7 @@ def needs_from_config(sid: str, config: Row, running: bool) -> Needs:
         is_template=flag(config.get("template")),
         devices=(*_devices(config), *_host_paths(config, drives)),
         volumes=tuple(filter(None, volumes)),
-        nics=shared(tuple(dict.fromkeys(Nic.parse(config[key]) for key in keys_of(config, Tie.NETWORK)))),
+        nics=shared(tuple(dict.fromkeys(Nic.parse(config[key]) for key in keys_of(config, OptionTie.NETWORK)))),
         has_snapshots="parent" in config,
         unjudged=tuple(dict.fromkeys(unjudged(config))),
     )
@@ -186,7 +186,7 @@ def _of_vm(needs: Needs, config: Row, drives: Mapping[str, Row], running: bool) 
     if overridden := _CPU_IN_ARGS.findall(str(config.get("args", ""))):
         cpu = VirtualCpu(text(overridden[-1]))
     sockets = number(config.get("sockets")) or number(config.get("smp")) or 1
-    bound = (properties(config[key]).get("hostnodes") for key in keys_of(config, Tie.THREADS))
+    bound = (properties(config[key]).get("hostnodes") for key in keys_of(config, OptionTie.THREADS))
     display = properties(config.get("vga"), "type")
     special = [key for key in ("amd-sev", "intel-tdx") if key in config]
     special += ["virtio-gl"] if display.get("type") == "virtio-gl" else []
@@ -194,7 +194,7 @@ def _of_vm(needs: Needs, config: Row, drives: Mapping[str, Row], running: bool) 
     live = [*special, *(f"snapshot=1 of {key}" for key, drive in drives.items() if flag(drive.get("snapshot")))]
     live += [_CLIPBOARD] if display.get("clipboard") == "vnc" else []
     hardware = [f"for {name}" for name in special]
-    offloads = (flag(properties(config[key]).get("host-tunnel")) for key in keys_of(config, Tie.NETWORK))
+    offloads = (flag(properties(config[key]).get("host-tunnel")) for key in keys_of(config, OptionTie.NETWORK))
     hardware += ["for host-tunnel"] if any(offloads) else []
     hardware += [_HARDWARE_RNG] if properties(config.get("rng0"), "source").get("source") == _HARDWARE_RNG else []
     return replace(
@@ -217,11 +217,11 @@ def _enough_for(numbers: object) -> int:
 
 
 def _drives(config: Row) -> dict[str, Row]:
-    return {key: properties(config[key], "volume") for key in keys_of(config, Tie.VOLUME)}
+    return {key: properties(config[key], "volume") for key in keys_of(config, OptionTie.VOLUME)}
 
 
 def _devices(config: Row) -> Iterator[str]:
-    for key in keys_of(config, Tie.DEVICE):
+    for key in keys_of(config, OptionTie.DEVICE):
         device = properties(config[key], "host")
         source = text(device.get("host") or device.get("path"))
         if not (key.startswith("rng") or source.lower() in ("spice", "socket") or source in _COMMON_DEVICES):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from crsd.drivers.proxmox.values import Row, items, properties, text
 
 
-class Tie(Enum):
+class OptionTie(Enum):
     HARMLESS = "means the same on every node"
     LOCK = "keeps the guest from being moved while it is set"
     VOLUME = "names a volume or a path, which the target must reach or be sent"
@@ -29,18 +29,18 @@ class Tie(Enum):
 
 
 class Option(NamedTuple):
-    tie: Tie = Tie.HARMLESS
-    parts: Mapping[str, Tie] | None = None
+    tie: OptionTie = OptionTie.HARMLESS
+    parts: Mapping[str, OptionTie] | None = None
     """The sub-properties, if its value is a property string."""
 
 
-def _made_of(tie: Tie, binding: str, harmless: str = "", **others: Tie) -> Option:
-    parts = dict.fromkeys(binding.split(), tie) | dict.fromkeys(harmless.split(), Tie.HARMLESS)
+def _made_of(tie: OptionTie, binding: str, harmless: str = "", **others: OptionTie) -> Option:
+    parts = dict.fromkeys(binding.split(), tie) | dict.fromkeys(harmless.split(), OptionTie.HARMLESS)
     return Option(tie, parts | others)
 
 
 def _harmless(parts: str) -> Option:
-    return _made_of(Tie.HARMLESS, "", parts)
+    return _made_of(OptionTie.HARMLESS, "", parts)
 
 
 _PLAIN = """acpi allow-ksm autostart balloon bios bootdisk cipassword citype ciupgrade ciuser cloudinit cmode console
@@ -55,8 +55,12 @@ _DRIVE_TUNING = """aio backup bps bps_max_length bps_rd bps_rd_length bps_rd_max
 _NIC_TUNING = """e1000 e1000-82540em e1000-82544gc e1000-82545em e1000e firewall gw gw6 host-managed hwaddr i82551
     i82557b i82559er ip ip6 macaddr model name ne2k_isa ne2k_pci pcnet queues rate rtl8139 type virtio vmxnet3"""
 _PCI_TUNING = "device-id driver legacy-igd mdev pcie rombar romfile sub-device-id sub-vendor-id vendor-id x-vga"
-_DRIVE = _made_of(Tie.VOLUME, "file format media replicate shared size volume", _DRIVE_TUNING, snapshot=Tie.LIVE)
-_MOUNT = _made_of(Tie.VOLUME, "replicate shared size volume", "acl backup idmap keepattrs mountoptions mp quota ro")
+_DRIVE = _made_of(
+    OptionTie.VOLUME, "file format media replicate shared size volume", _DRIVE_TUNING, snapshot=OptionTie.LIVE
+)
+_MOUNT = _made_of(
+    OptionTie.VOLUME, "replicate shared size volume", "acl backup idmap keepattrs mountoptions mp quota ro"
+)
 _MACHINE_TUNING = "aw-bits enable-s3 enable-s4 viommu"
 
 OPTIONS: Mapping[str, Option] = {
@@ -73,35 +77,37 @@ OPTIONS: Mapping[str, Option] = {
     "spice_enhancements": _harmless("foldersharing videostreaming"),
     "startup": _harmless("down order up"),
     "watchdog": _harmless("action model"),
-    "lock": Option(Tie.LOCK),
+    "lock": Option(OptionTie.LOCK),
     **dict.fromkeys(("cdrom", "ide#", "sata#", "scsi#", "virtio#"), _DRIVE),
     **dict.fromkeys(("rootfs", "mp#"), _MOUNT),
-    "efidisk#": _made_of(Tie.VOLUME, "file format size volume", "efitype ms-cert pre-enrolled-keys"),
-    "tpmstate#": _made_of(Tie.VOLUME, "file format size volume", "version"),
-    "unused#": _made_of(Tie.VOLUME, "file volume"),
-    "vmstate": Option(Tie.VOLUME),
-    "parent": Option(Tie.SNAPSHOTS),
-    "cicustom": _made_of(Tie.FILE, "meta network user vendor"),
-    "hookscript": Option(Tie.FILE),
-    "net#": _made_of(Tie.NETWORK, "bridge host-tunnel link_down mtu tag trunks", _NIC_TUNING),
-    "dev#": _made_of(Tie.DEVICE, "path", "deny-write gid mode uid"),
-    "hostpci#": _made_of(Tie.DEVICE, "host mapping", _PCI_TUNING),
-    "ivshmem": _made_of(Tie.DEVICE, "size", "name"),
-    "parallel#": Option(Tie.DEVICE),
-    "serial#": Option(Tie.DEVICE),
-    "usb#": _made_of(Tie.DEVICE, "host mapping", "usb3"),
-    "virtiofs#": _made_of(Tie.DEVICE, "dirid", "cache direct-io expose-acl expose-xattr"),
-    "rng#": _made_of(Tie.DEVICE, "source", "max_bytes period"),
-    "amd-sev": _made_of(Tie.LIVE, "type", "allow-smt kernel-hashes no-debug no-key-sharing"),
-    "intel-tdx": _made_of(Tie.LIVE, "type", "attestation vsock-cid vsock-port"),
-    "vga": _made_of(Tie.LIVE, "clipboard type", "memory"),
-    "cpu": _made_of(Tie.CPU, "cputype flags guest-phys-bits phys-bits", "hidden hv-vendor-id level reported-model"),
-    **dict.fromkeys(("arch", "kvm"), Option(Tie.CPU)),
-    **dict.fromkeys(("affinity", "cores", "smp", "sockets"), Option(Tie.THREADS)),
-    "numa#": _made_of(Tie.THREADS, "hostnodes", "cpus memory policy"),
-    "hugepages": Option(Tie.MEMORY),
-    "machine": _made_of(Tie.MACHINE, "type", _MACHINE_TUNING),
-    **dict.fromkeys(("args", "lxc"), Option(Tie.RAW)),
+    "efidisk#": _made_of(OptionTie.VOLUME, "file format size volume", "efitype ms-cert pre-enrolled-keys"),
+    "tpmstate#": _made_of(OptionTie.VOLUME, "file format size volume", "version"),
+    "unused#": _made_of(OptionTie.VOLUME, "file volume"),
+    "vmstate": Option(OptionTie.VOLUME),
+    "parent": Option(OptionTie.SNAPSHOTS),
+    "cicustom": _made_of(OptionTie.FILE, "meta network user vendor"),
+    "hookscript": Option(OptionTie.FILE),
+    "net#": _made_of(OptionTie.NETWORK, "bridge host-tunnel link_down mtu tag trunks", _NIC_TUNING),
+    "dev#": _made_of(OptionTie.DEVICE, "path", "deny-write gid mode uid"),
+    "hostpci#": _made_of(OptionTie.DEVICE, "host mapping", _PCI_TUNING),
+    "ivshmem": _made_of(OptionTie.DEVICE, "size", "name"),
+    "parallel#": Option(OptionTie.DEVICE),
+    "serial#": Option(OptionTie.DEVICE),
+    "usb#": _made_of(OptionTie.DEVICE, "host mapping", "usb3"),
+    "virtiofs#": _made_of(OptionTie.DEVICE, "dirid", "cache direct-io expose-acl expose-xattr"),
+    "rng#": _made_of(OptionTie.DEVICE, "source", "max_bytes period"),
+    "amd-sev": _made_of(OptionTie.LIVE, "type", "allow-smt kernel-hashes no-debug no-key-sharing"),
+    "intel-tdx": _made_of(OptionTie.LIVE, "type", "attestation vsock-cid vsock-port"),
+    "vga": _made_of(OptionTie.LIVE, "clipboard type", "memory"),
+    "cpu": _made_of(
+        OptionTie.CPU, "cputype flags guest-phys-bits phys-bits", "hidden hv-vendor-id level reported-model"
+    ),
+    **dict.fromkeys(("arch", "kvm"), Option(OptionTie.CPU)),
+    **dict.fromkeys(("affinity", "cores", "smp", "sockets"), Option(OptionTie.THREADS)),
+    "numa#": _made_of(OptionTie.THREADS, "hostnodes", "cpus memory policy"),
+    "hugepages": Option(OptionTie.MEMORY),
+    "machine": _made_of(OptionTie.MACHINE, "type", _MACHINE_TUNING),
+    **dict.fromkeys(("args", "lxc"), Option(OptionTie.RAW)),
 }
 
 # Raw LXC keys that name nothing of the host, or whose values `guests.py` reads. An id map needs the target's subuid.
@@ -122,7 +128,7 @@ def option_name(key: str) -> str:
     return key if stem == key else f"{stem}#"
 
 
-def keys_of(config: Row, tie: Tie) -> list[str]:
+def keys_of(config: Row, tie: OptionTie) -> list[str]:
     """The keys of a configuration that can tie the guest in this way."""
     return sorted(key for key in config if OPTIONS.get(option_name(key), Option()).tie is tie)
 

@@ -136,7 +136,11 @@ def test_the_manuals_set_up_gives_a_sound_cluster(host):
     host.path("/etc/crsd/crsd.toml").write_text(manual_block("3. Give each machine its files", "toml"))
     host.run("systemctl restart crsd-agent crsd-leader")
     assert wait_until_leading(host)["mode"] == "advise"
-    assert (report := host.run("crsd doctor")).endswith("0 errors, 0 warnings."), report
+    # The container has libvirt but no QEMU, and that is all there is to find.
+    report = host.run("crsd doctor")
+    assert report.endswith("0 errors, 1 warning.") and "apt install qemu-system-x86" in report, report
+    # A question is answered by a forked worker, which the unit's sandbox must allow.
+    assert "No moves" in host.run("crsd plan")
     wait_for_status(host, "crsd-leader", "leading in mode advise")
 
 

@@ -106,6 +106,8 @@ def _check_sight(host: Host) -> Iterator[Finding]:
         if cause := host.offers.unseen.get(kind):
             detail = f"crsd cannot see this node's {things}, so sending it a guest that needs one is a risk: {cause}"
             fix = f"let crsd's user list them; with modular daemons, run `systemctl enable --now {daemon}.socket`"
+            if "find any emulator" in cause:
+                fix = "install QEMU, such as with `apt install qemu-system-x86`"
             yield Finding(f"libvirt {things}", "warning", detail, fix)
 
 

@@ -22,7 +22,7 @@ ConfigOption = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="The configuration [default: /etc/crsd/crsd.toml].")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
-GuestArgument = Annotated[str, typer.Argument(metavar="GUEST", help="The guest, such as vm:100.")]
+GuestArgument = Annotated[str, typer.Argument(metavar="GUEST", help="Its sid, VMID or name: vm:100, 100 or db01.")]
 
 
 _warned: list[str] = []

@@ -41,6 +41,7 @@ class SkippedGuest(RefusalResult):
 
     sid: str
     node: str
+    name: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -147,6 +148,7 @@ class ExplainResult:
     targets: tuple[TargetVerdict, ...]
     rules: tuple[str, ...]
     migrations: tuple[EndedMigration, ...]
+    name: str = ""
 
     @classmethod
     def of(cls, explanation: Explanation, records: Iterable[Record]) -> Self:
@@ -243,7 +245,8 @@ class ConfigResult:
 
 def skipped_guests(skipped: Iterable[Skipped]) -> tuple[SkippedGuest, ...]:
     return tuple(
-        SkippedGuest(str(one.refusal), one.refusal.reason, one.refusal.setting, one.sid, one.node) for one in skipped
+        SkippedGuest(str(one.refusal), one.refusal.reason, one.refusal.setting, one.sid, one.node, one.name)
+        for one in skipped
     )
 
 

@@ -126,6 +126,8 @@ class Move:
     """The memory ceiling under which the gate admitted it, if that is not `memory_ceiling`."""
     risks: tuple[str, ...] = ()
     """The kinds of risk that it takes, whether a drain takes them or the operator has accepted them."""
+    name: str = field(default="", compare=False)
+    """The guest's name when the move was planned."""
 
 
 Chain = tuple[Move, ...]
@@ -153,6 +155,7 @@ class Skipped:
     sid: str
     node: str
     refusal: Refusal
+    name: str = field(default="", compare=False)
 
 
 def first_for_each(skipped: Iterable[Skipped]) -> tuple[Skipped, ...]:
@@ -229,3 +232,4 @@ class Explanation:
     refusal: Refusal | None = None
     targets: tuple[Verdict, ...] = ()
     rules: tuple[str, ...] = ()
+    name: str = field(default="", compare=False)

@@ -20,10 +20,15 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def listed(names: Collection[str]) -> str:
+def show_guest(sid: str, name: str) -> str:
+    """'vm:101 (db01)'. A name that the sid already holds, as on libvirt, is not repeated."""
+    return printable(f"{sid} ({name})" if name and name != sid.partition(":")[2] else sid)
+
+
+def listed(names: Collection[str], most: int = _SHOWN) -> str:
     """'a, b, c, d and 7 more'."""
-    shown = ", ".join(islice(names, _SHOWN))
-    return f"{shown} and {len(names) - _SHOWN} more" if len(names) > _SHOWN else shown
+    shown = ", ".join(islice(names, most))
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def split_list(text: str) -> list[str]:

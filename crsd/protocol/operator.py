@@ -73,6 +73,7 @@ class StrandedGuest:
     nodes: tuple[str, ...]
     problem: str
     commands: tuple[str, ...]
+    name: str = ""
 
 
 @dataclass(frozen=True, slots=True)

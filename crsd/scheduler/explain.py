@@ -7,6 +7,7 @@ import numpy as np
 from crsd.model.cluster import Guest
 from crsd.model.lookup import require_guest
 from crsd.model.moves import Explanation, Move, Reason, Refusal, Verdict, Work
+from crsd.model.names import Names
 from crsd.model.needs import objections
 from crsd.model.text import listed
 from crsd.scheduler.constraints.barrier import PREFERENCES, BarrierKind
@@ -21,10 +22,15 @@ from crsd.scheduler.state.index import ClusterIndex
 from crsd.scheduler.strategies.violations import broken_rules
 
 
-def explain(round_: Round, policy: Policy, sid: str) -> Explanation:
-    """What the next round means for one guest, with hold times taken as elapsed."""
+def explain(round_: Round, policy: Policy, word: str) -> Explanation:
+    """What the next round means for the guest with this sid, VMID or name, with hold times taken as elapsed."""
+    guests = round_.gate.index.guests
+    return Names(guests).explanation(_explain(round_, policy, require_guest(word, guests)))
+
+
+def _explain(round_: Round, policy: Policy, guest: Guest) -> Explanation:
     gate, index = round_.gate, round_.gate.index
-    guest = require_guest(sid, index.guests)
+    sid = guest.sid
     rules = tuple(map(describe, index.rulebook.of.get(sid, ())))
     if guest.migrating_to:
         refusal = Refusal(Reason.MIGRATING, f"it is on its way to {guest.migrating_to}")

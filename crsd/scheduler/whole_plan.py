@@ -7,6 +7,7 @@ from crsd.model.cluster import Cluster
 from crsd.model.errors import InputError
 from crsd.model.lookup import require_node
 from crsd.model.moves import Move, Plan, Refusal, Skipped, Work, first_for_each, risk_warnings
+from crsd.model.names import Names
 from crsd.model.text import count, listed
 from crsd.scheduler.constraints.context import highest_ceiling
 from crsd.scheduler.constraints.gate import Gate
@@ -62,7 +63,7 @@ def plan(
     broken = broken_rules(draft.assignment)
     stuck = planning.view().movable.stuck(gate.in_service, Work.EVENNESS) if balance else ()
     still_broken = (f"{describe(rule)} stays broken" for rule in broken)
-    return Plan(
+    whole = Plan(
         imbalance,
         forecast.imbalance,
         moves=tuple(planning.moves),
@@ -77,6 +78,7 @@ def plan(
         ),
         complete=not left and not broken,
     )
+    return Names(index.guests).plan(whole)
 
 
 class _WholePlanning:

@@ -55,10 +55,13 @@ def test_a_drain_is_explained_on_its_own_terms():
     assert explain(given, "ct:1", draining={"a": 0.95}).refusal.setting == "--ceiling"
 
 
-@pytest.mark.parametrize("word", ["vm:1000", "100", "WEB"])
-def test_an_unknown_sid_names_the_nearest(word):
+def test_a_guest_is_asked_for_and_shown_by_name():
+    given = cluster("a", vm(100, "a", name="web"), vm(277, "a"))
+    found = explain(given, "WEB")
+    assert (found.sid, found.name) == ("vm:100", "web")
+    assert found.summary.startswith("vm:100 (web) stays on a")
     with pytest.raises(InputError, match="did you mean 'vm:100'"):
-        explain(cluster("a", vm(100, "a", name="web"), vm(277, "a")), word)
+        explain(given, "vm:1000")
 
 
 @pytest.mark.parametrize("policy", ["steady", "proxmox"])

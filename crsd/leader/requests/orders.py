@@ -19,10 +19,11 @@ def _resume(_order: Request, balancer: Balancer, _now_s: float, _wall_s: float) 
 
 
 def _retry(order: Request, balancer: Balancer, now_s: float, wall_s: float) -> str:
-    if order.sid not in balancer.writer.ledger.guests:
-        require_guest(order.sid, balancer.round_input(now_s, wall_s).snapshot.guests)
-    balancer.tracker.retry(order.sid, now_s)
-    return f"{order.sid} has no failures against it."
+    sid = order.sid
+    if sid not in balancer.writer.ledger.guests:
+        sid = require_guest(sid, balancer.round_input(now_s, wall_s).snapshot.guests).sid
+    balancer.tracker.retry(sid, now_s)
+    return f"{sid} has no failures against it."
 
 
 def _drain(order: Request, balancer: Balancer, _now_s: float, _wall_s: float) -> str:

@@ -30,7 +30,7 @@ class QuestionInput:
 def _explain(question: Request, given: QuestionInput) -> Reply:
     round_input = given.round_input
     explanation = given.balancer.planner.explain(round_input.snapshot.cluster, round_input.leader_state, question.sid)
-    records = tuple(record for record in given.records if record.move.sid == question.sid)
+    records = tuple(record for record in given.records if record.move.sid == explanation.sid)
     return Reply(id=question.id, explanation=explanation, records=records)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from crsd.model.cluster import Guest
 from crsd.model.moves import Chain, Move
+from crsd.model.names import Names
 from crsd.model.needs import objections
 from crsd.model.text import listed
 from crsd.scheduler.constraints.gate import Gate
@@ -106,11 +107,12 @@ class Draft:
             index.names[source],
             index.names[target],
             overrides.work,
-            "; ".join([reason, *remarks]),
+            Names(index.guests).sentence("; ".join([reason, *remarks])),
             makes_room=overrides.makes_room,
             bundle=unit[0].sid if len(unit) > 1 else "",
             ceiling=None if overrides.ceiling is None else self.gate.ceiling(overrides),
             risks=tuple(sorted({risk.risk for risk in risks})),
+            name=guest.name,
         )
 
     def shares_with(self, unit: Unit) -> tuple[Floats, Floats]:

@@ -101,7 +101,7 @@ def test_a_dry_run_plans_and_orders_nothing(lopsided):
     ("arguments", "message"),
     [
         (["explain", "vm:1100"], "there is no guest 'vm:1100'; did you mean 'vm:1"),
-        (["retry", "200"], "did you mean 'ct:200'?"),
+        (["retry", "vm:200"], "did you mean 'ct:200'?"),
         (["drain", "n3", "N2"], "there is no node 'N2'; did you mean 'n2'?"),
         (["undrain", "node3"], "did you mean 'n3'?"),
         (["explain", "x" * 300], "sid"),

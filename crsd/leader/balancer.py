@@ -184,7 +184,18 @@ class Balancer:
             return
         elif not (chains.is_worth_waiting(chain, refusal.reason) or (guest and guest.lock == "migrate")):
             self._out.log("warning", "plan given up", sid=move.sid, target=move.target, why=str(refusal))
+            if chain.undoing:
+                self._note_homes(chain.todo, round_input)
             self.writer.drop_chain(name)
+
+    def _note_homes(self, moves: Chain, round_input: RoundInput) -> None:
+        """Enter where guests are that are about to be parked, so that an earlier move does not pass for attention."""
+        for move in moves:
+            log = self.writer.log_of(move.sid)
+            guest = round_input.snapshot.guests.get(move.sid)
+            if guest and guest.node != log.node:
+                run = self.reports.run_of(guest.node, move.sid)
+                self.writer.set_log(move.sid, replace(log, node=guest.node, run=run))
 
 
 def _without(state: LeaderState, nodes: frozenset[str], moves_per_node: int) -> LeaderState:

@@ -40,7 +40,8 @@ class Replica:
         self._stored = writer.ledger.version
         self._seq = 0
         self._beat_s = self._saved_s = -math.inf
-        self._retain_s = math.inf
+        self._retain_s = list[float]()
+        """When to publish the ledger again: once for each connection, so that a flapping broker delays no other."""
         self._has_more_orders = False
         """Whether our copy has orders that the leader's lacks."""
         self._boots: dict[str, Boots] = {}
@@ -96,7 +97,7 @@ class Replica:
 
     def broker_joined(self, now_s: float) -> None:
         """Have the ledger retained again, but only once a newer copy that the broker still has could have arrived."""
-        self._retain_s = now_s + self._timing.beat_s / 3
+        self._retain_s.append(now_s + self._timing.beat_s / 3)
 
     def twins(self, now_s: float) -> list[str]:
         """The names that two candidates use."""
@@ -122,8 +123,8 @@ class Replica:
         self._announce()
 
     def tick(self, now_s: float) -> None:
-        if now_s >= self._retain_s:
-            self._retain_s = math.inf
+        if self._retain_s and now_s >= self._retain_s[0]:
+            self._retain_s = [due_s for due_s in self._retain_s if now_s < due_s]
             if self.version.epoch:
                 self._out.publish(self.timed(now_s))
         if now_s < self._beat_s:

@@ -67,6 +67,12 @@ def _left_no_trace(world: "World", attempt: Attempt, transfer: Transfer) -> bool
     return transfer.fate != "arrives" and any(transfer.began_s <= lost_s <= closed_s for lost_s in losses_s)
 
 
+def _is_taken_as_told(world: "World", earlier: Attempt, transfer: Transfer, attempt: Attempt) -> bool:
+    """Whether a driver misreported a migration of which the attempt's leader knows only through a journal."""
+    inherited = world.witness.inherits(attempt.term, earlier.term, earlier.versions[earlier.term])
+    return transfer.misreported and not inherited
+
+
 def _names(check: str, earlier: Attempt, attempt: Attempt) -> tuple[str, ...]:
     return (check,) if earlier.term == attempt.term else (check, FAILOVER)
 
@@ -98,7 +104,7 @@ def _retries(world: "World", attempt: Attempt, earlier_moves: list[tuple[Attempt
     failures: list[tuple[Attempt, Transfer]] = []
     for earlier, transfer in reversed(earlier_moves):
         released = any(meddled(world, s, earlier.stats_s) or retried(world, s, earlier.round_s) for s in bundle)
-        if transfer.fate != "fails" or released:
+        if transfer.fate != "fails" or released or _is_taken_as_told(world, earlier, transfer, attempt):
             break
         if world.witness.known(earlier, attempt) and not _left_no_trace(world, earlier, transfer):
             failures.append((earlier, transfer))

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
-from crsd.model.cluster import Guest, GuestState, Label, Name, Node, Rule
+from pydantic import Field
+
+from crsd.model.cluster import Bytes, Guest, GuestState, Label, Name, Node, Rule
 from crsd.model.moves import Reason
 
 
@@ -53,6 +55,10 @@ class Outcome:
     result: Literal["succeeded", "failed", "refused", "unknown"]
     detail: str = ""
     reason: Reason = Reason.HYPERVISOR
+    transferred: Bytes | None = None
+    """The bytes that went to the target, where the hypervisor tells."""
+    downtime_s: Annotated[float, Field(ge=0, le=1e9)] | None = None
+    """How long the guest stood still, likewise."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 from pydantic_core import from_json, to_json
 
-from crsd.model.cluster import Guest, Label, Name
+from crsd.model.cluster import Bytes, Guest, Label, Name
 from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Chain, Move, Reason
 from crsd.protocol.base import Ceiling, Counter, Detail, Holder, Message, Nonce, Seconds, Term
@@ -88,6 +88,11 @@ class Record:
     outcome: Literal["succeeded", "failed", "refused", "unknown"]
     detail: str = ""
     imbalance_measured: float | None = None
+    size: Bytes | None = None
+    """The memory that there was to move. None from the first release."""
+    transferred: Bytes | None = None
+    downtime_s: float | None = None
+    """These two as in `Outcome`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -148,7 +148,16 @@ class LedgerWriter:
         self.set_log(move.sid, replace(log, node=node, run=run))
         duration_s = clock_s - migration.started_s if migration.duration_s is None else migration.duration_s
         record = Record(
-            migration.id, migration.epoch, move, migration.started_at, duration_s, outcome.result, outcome.detail
+            migration.id,
+            migration.epoch,
+            move,
+            migration.started_at,
+            duration_s,
+            outcome.result,
+            outcome.detail,
+            size=migration.guest.arrival_size,
+            transferred=outcome.transferred,
+            downtime_s=outcome.downtime_s,
         )
         records = (*self.ledger.records, record)
         self.change(

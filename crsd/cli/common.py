@@ -22,6 +22,9 @@ ConfigOption = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="The configuration [default: /etc/crsd/crsd.toml].")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
+DoubleUpOption = Annotated[
+    bool, typer.Option("--double-up", help="Let a drained guest join one of its apart group, if every node has one.")
+]
 GuestArgument = Annotated[str, typer.Argument(metavar="GUEST", help="Its sid, VMID or name: vm:100, 100 or db01.")]
 
 

@@ -21,6 +21,7 @@ from crsd.client.results import (
 from crsd.client.session import OperatorSession
 from crsd.model.cluster import Cluster
 from crsd.model.errors import UnavailableError
+from crsd.model.needs import DOUBLE_UP
 from crsd.model.series import Series
 from crsd.settings.schema import Settings
 from crsd.transport.mqtt import quiet_leftovers
@@ -61,9 +62,12 @@ class Client:
         reply = await self._session.ask("explain", sid=sid)
         return ExplainResult.of(_present(reply.explanation), reply.records)
 
-    async def plan(self, drain: Sequence[str] = (), ceiling: float | None = None, balance: bool = True) -> PlanResult:
+    async def plan(
+        self, drain: Sequence[str] = (), ceiling: float | None = None, balance: bool = True, double_up: bool = False
+    ) -> PlanResult:
         """The moves that the leader would make if these nodes were drained. Balancing them can take long."""
-        reply = await self._session.ask("plan", nodes=tuple(drain), ceiling=ceiling, balance=balance)
+        risks = (DOUBLE_UP,) if double_up else ()
+        reply = await self._session.ask("plan", nodes=tuple(drain), ceiling=ceiling, balance=balance, risks=risks)
         return PlanResult.of(_present(reply.plan))
 
     async def snapshot(self) -> Cluster:

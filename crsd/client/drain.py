@@ -20,8 +20,8 @@ from crsd.client.results import (
 from crsd.model.cluster import Cluster, Guest
 from crsd.model.errors import UnavailableError
 from crsd.model.hypervisor import Finding
-from crsd.model.moves import Move, Reason, Refusal, Skipped, risk_warnings
-from crsd.model.needs import objections
+from crsd.model.moves import Move, Reason, Refusal, Skipped, cpu_warnings, risk_warnings
+from crsd.model.needs import DOUBLE_UP, objections
 from crsd.protocol.timing import Timing
 from crsd.scheduler.constraints.work import WORK_TABLE
 
@@ -72,9 +72,11 @@ def evacuates(move: Move) -> bool:
     return WORK_TABLE[move.work].evacuates
 
 
-async def plan_drain(client: Client, nodes: Sequence[str], ceiling: float | None = None) -> PlanResult:
+async def plan_drain(
+    client: Client, nodes: Sequence[str], ceiling: float | None = None, double_up: bool = False
+) -> PlanResult:
     """What a drain would do, with the causes of its risks."""
-    plan = await client.plan(nodes, ceiling, balance=False)
+    plan = await client.plan(nodes, ceiling, balance=False, double_up=double_up)
     bare = risk_warnings(plan.moves)
     others = (warning for warning in plan.warnings if warning not in bare)
     return replace(plan, warnings=(*others, *await _risk_warnings(client, plan.moves)))
@@ -85,16 +87,18 @@ async def drain(
     nodes: Sequence[str],
     *,
     ceiling: float | None = None,
+    double_up: bool = False,
     wait_s: float | None = None,
     notify: Listener = lambda event: None,
 ) -> DrainResult:
     """Order a drain, and follow it for at most `wait_s`, if that is given. Cancelling this does not end the drain."""
-    plan = await client.plan(nodes, ceiling, balance=False)
+    plan = await client.plan(nodes, ceiling, balance=False, double_up=double_up)
     moves = [move for move in plan.moves if evacuates(move)]
     staying = [guest for guest in plan.skipped if guest.node in nodes]
     status = await client.status()
     warnings = await _restart_warnings(client, {move.sid for move in moves} | {guest.sid for guest in staying})
     warnings += await _risk_warnings(client, moves)
+    warnings += cpu_warnings(plan.moves, plan.before, plan.after)
     warnings += (error.detail for error in status.errors)
     if status.paused:
         warnings.append("crsd is paused, and the drain moves nothing until `crsd resume`")
@@ -102,7 +106,8 @@ async def drain(
         notify(DrainWarning(warning))
 
     earlier = () if wait_s is None else (await client.history()).migrations
-    await client.start_drain(nodes, ceiling, {risk for move in moves for risk in move.risks})
+    risks = {risk for move in moves for risk in move.risks} - {DOUBLE_UP}
+    await client.start_drain(nodes, ceiling, risks | {DOUBLE_UP} if double_up else risks)
     under_way = sum(migration.source in nodes and migration.phase == "running" for migration in status.migrations)
     notify(DrainOrdered(len(moves), under_way))
     if wait_s is None:

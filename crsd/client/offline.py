@@ -63,10 +63,12 @@ def read_cluster(file: Path) -> tuple[Cluster, list[str]]:
     return cluster, lacking
 
 
-def plan_file(file: Path, settings: Settings, drain: Sequence[str] = (), ceiling: float | None = None) -> PlanResult:
+def plan_file(
+    file: Path, settings: Settings, drain: Sequence[str] = (), ceiling: float | None = None, double_up: bool = False
+) -> PlanResult:
     """As `Client.plan`, for the cluster in a file."""
     cluster, warnings = read_cluster(file)
-    plan = whole_plan.plan(cluster, settings, drain=drain, ceiling=ceiling)
+    plan = whole_plan.plan(cluster, settings, drain=drain, ceiling=ceiling, double_up=double_up)
     return PlanResult.of(replace(plan, warnings=(*warnings, *plan.warnings)))
 
 

@@ -9,7 +9,7 @@ from typing import Self
 from pydantic_core import CoreSchema, core_schema
 
 from crsd.model.resources import Resource, Thresholds, shares
-from crsd.model.text import listed
+from crsd.model.text import count, listed
 
 
 class Work(StrEnum):
@@ -196,6 +196,21 @@ class NodeLoad:
     state: str = "online"
     measured: MeasuredLoad | None = field(default=None, compare=False)
     """None from a leader whose release does not tell."""
+
+
+def cpu_warnings(moves: Iterable[Move], before: Iterable[NodeLoad], after: Iterable[NodeLoad]) -> list[str]:
+    """A sentence on the nodes that end up short of CPU, and busier than they were, if these moves drain a node."""
+    loads = {load.name: load for load in after}
+    if not any(loads[move.source].state == "draining" for move in moves):
+        return []
+    was = {load.name: load.measured.cpu for load in before if load.measured}
+    short = sorted(
+        (-load.measured.cpu, name)
+        for name, load in loads.items()
+        if load.measured and "cpu" in load.measured.overloaded and load.measured.cpu > was[name]
+    )
+    shown = [f"{name} at {-negated:.0%}" for negated, name in short]
+    return [f"the drain leaves {count(len(short), 'node')} short of CPU: {listed(shown)}"] if short else []
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,6 +17,8 @@ Risk = Literal["cpu-vendor", "cpu-flags", "backup", "network", "file", "unseen"]
 RISKS: tuple[Risk, ...] = get_args(Risk)
 DRAIN_RISKS: frozenset[str] = frozenset({"cpu-vendor", "file", "unseen"})
 """A drain takes these where a guest has no safe move. The others are a sure loss, and need the operator's word."""
+DOUBLE_UP = "double-up"
+"""The risk of joining a guest of the same `apart` group. Only a drain takes it, and only if its operator says so."""
 
 
 class NeedKind(NamedTuple):

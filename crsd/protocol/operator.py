@@ -41,7 +41,7 @@ class Request(Message):
     nodes: Annotated[tuple[Name, ...], Field(max_length=5000)] = ()
     ceiling: Ceiling | None = None
     risks: Annotated[tuple[Label, ...], Field(max_length=100)] = ()
-    """For `drain`: the kinds of risk that the operator was warned of."""
+    """For `drain`: the kinds of risk that the operator was warned of. For `plan` too: `double-up`, if allowed."""
     balance: bool = True
     """For `plan`: false leaves the policy's moves out, which can take long."""
     after: Label = ""

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from crsd.model.cluster import Cluster
+from crsd.model.cluster import Cluster, Rule
 from crsd.model.errors import InputError
 from crsd.model.lookup import require_node
-from crsd.model.moves import Move, Plan, Refusal, Skipped, Work, first_for_each, risk_warnings
+from crsd.model.moves import Move, Plan, Refusal, Skipped, Work, cpu_warnings, first_for_each, risk_warnings
 from crsd.model.names import Names
 from crsd.model.text import count, listed
 from crsd.scheduler.constraints.context import highest_ceiling
@@ -39,16 +39,17 @@ def plan(
     history: History | None = None,
     standing: LeaderState | None = None,
     balance: bool = True,
+    double_up: bool = False,
 ) -> Plan:
     """The moves that would drain these nodes, repair the rules and balance the cluster, in an order that is safe.
 
     Hold times count as elapsed; mode, blackouts and budgets are ignored. `ceiling` is the share of their memory up to
     which the drain may fill its targets. A leader passes its `history`, and its state as `standing`. Without `balance`
-    the policy is not asked, and the guests that only it might want to move are not listed. An unknown node raises
-    InputError.
+    the policy is not asked, and the guests that only it might want to move are not listed. With `double_up` a drained
+    guest may join another of its `apart` group, if every node has one. An unknown node raises InputError.
     """
     index = ClusterIndex(cluster, settings or Settings())
-    gate = Gate(index, _with_drains(index, standing or LeaderState(), drain, ceiling))
+    gate = Gate(index, _with_drains(index, standing or LeaderState(), drain, ceiling, double_up))
     if index.rulebook.error:
         raise InputError(index.rulebook.error)
     planning = _WholePlanning(gate, make_policy(index.settings, history or History()) if balance else None)
@@ -62,6 +63,7 @@ def plan(
     left = left_behind(draft)
     broken = broken_rules(draft.assignment)
     stuck = planning.view().movable.stuck(gate.in_service, Work.EVENNESS) if balance else ()
+    after = forecast.loads(draft.assignment)
     still_broken = (f"{describe(rule)} stays broken" for rule in broken)
     whole = Plan(
         imbalance,
@@ -69,14 +71,15 @@ def plan(
         moves=tuple(planning.moves),
         skipped=first_for_each([*left, *unrepaired(draft, broken), *stuck, *_out_of_reach(gate, draft.assignment)]),
         before=before,
-        after=forecast.loads(draft.assignment),
+        after=after,
         warnings=(
             *index.rulebook.warnings,
             *_restarts(index, planning.moves),
             *risk_warnings(planning.moves),
+            *cpu_warnings(planning.moves, before, after),
             *still_broken,
         ),
-        complete=not left and not broken,
+        complete=not left and all(_is_doubled(gate, planning, rule) for rule in broken),
     )
     return Names(index.guests).plan(whole)
 
@@ -142,17 +145,26 @@ class _WholePlanning:
         return tuple(moves)
 
 
-def _with_drains(index: ClusterIndex, state: LeaderState, nodes: Iterable[str], ceiling: float | None) -> LeaderState:
+def _with_drains(
+    index: ClusterIndex, state: LeaderState, nodes: Iterable[str], ceiling: float | None, double_up: bool
+) -> LeaderState:
     highest = highest_ceiling(index.settings.limits.memory_ceiling)
     if ceiling is not None and not 0 < ceiling <= highest:
         raise InputError(f"a drain's ceiling must be above 0% and at most {highest:.0%}, not {ceiling:.0%}")
     draining = dict(state.draining)
     unannounced = dict(state.unannounced_risks)
+    doubling = state.doubling
     for node in [nodes] if isinstance(nodes, str) else nodes:
         require_node(node, index.number)
         draining[node] = ceiling
         unannounced.pop(node, None)
-    return replace(state, draining=draining, unannounced_risks=unannounced)
+        doubling = doubling | {node} if double_up else doubling - {node}
+    return replace(state, draining=draining, unannounced_risks=unannounced, doubling=doubling)
+
+
+def _is_doubled(gate: Gate, planning: _WholePlanning, rule: Rule) -> bool:
+    """Whether a rule that ends up broken is one that the operator has let a drain break."""
+    return bool(gate.leader_state.doubling) and rule.type == "apart" and rule not in planning.broken
 
 
 def _out_of_reach(gate: Gate, assignment: Assignment) -> Iterator[Skipped]:

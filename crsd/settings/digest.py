@@ -20,6 +20,8 @@ def shared_settings(settings: Settings) -> dict[str, str]:
     for entry in (*data["rules"], *data["guests"].values(), data["limits"]):
         for key in _LATER_KEYS & {key for key, value in entry.items() if not value}:
             del entry[key]
+    if data["limits"]["keep_headroom"]:
+        del data["limits"]["keep_headroom"]
     shared = {name: data[name] for name in ("nodes", "guests", "rules")}
     shared |= {f"{table}.{key}": value for table in ("balancer", "limits") for key, value in data[table].items()}
     for table, key in (("agent", "interval"), ("agent", "migration"), ("leader", "election"), ("leader", "lease")):

@@ -163,6 +163,7 @@ class Limits(Section):
     moves_per_node: Annotated[Count, Field(ge=1, le=16)] = 2
     moves_per_hour: Annotated[Count, Field(ge=0)] = 30
     move_containers: bool = False
+    keep_headroom: bool = True
     accept_risks: tuple[Risk, ...] = ()
     blackout: tuple[BlackoutWindow, ...] = ()
     timezone: TimeZone | None = None

@@ -4,7 +4,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from crsd.cli.common import INCOMPLETE, ConfigOption, GuestArgument, JsonOption, print_json, settings_from
+from crsd.cli.common import (
+    INCOMPLETE,
+    ConfigOption,
+    DoubleUpOption,
+    GuestArgument,
+    JsonOption,
+    print_json,
+    settings_from,
+)
 from crsd.model.errors import InputError
 from crsd.model.text import printable
 
@@ -26,6 +34,7 @@ def drain(
     ceiling: Annotated[
         str | None, typer.Option(metavar="SHARE", help="How full the drain may make a node, such as 95%.")
     ] = None,
+    double_up: DoubleUpOption = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the moves, and make none.")] = False,
     config: ConfigOption = None,
     as_json: JsonOption = False,
@@ -48,7 +57,7 @@ def drain(
     names = tuple(dict.fromkeys(nodes))
     out = report_console(stderr=as_json)
     if dry_run:
-        plan = call(settings, plan_drain, names, share)
+        plan = call(settings, plan_drain, names, share, double_up)
         if as_json:
             print_json(plan)
         else:
@@ -56,7 +65,8 @@ def drain(
         raise typer.Exit(0 if plan.complete else INCOMPLETE)
     view = DrainView(out, names)
     with view.progress():
-        result = call(settings, run_drain, names, ceiling=share, wait_s=timeout_s if wait else None, notify=view.show)
+        wait_s = timeout_s if wait else None
+        result = call(settings, run_drain, names, ceiling=share, double_up=double_up, wait_s=wait_s, notify=view.show)
     if as_json:
         print_json(result)
     else:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from crsd.cli.common import INCOMPLETE, ConfigOption, JsonOption, print_json, settings_from
+from crsd.cli.common import INCOMPLETE, ConfigOption, DoubleUpOption, JsonOption, print_json, settings_from
 from crsd.model.errors import InputError
 
 ClusterArgument = Annotated[
@@ -25,6 +25,7 @@ def plan(
     ceiling: Annotated[
         str | None, typer.Option("--ceiling", metavar="SHARE", help="How full a drain may make a node, such as 95%.")
     ] = None,
+    double_up: DoubleUpOption = False,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -38,14 +39,16 @@ def plan(
     share = None if ceiling is None else option_value("--ceiling", parse_ceiling, ceiling)
     if share is not None and not nodes:
         raise InputError("applies to a drain: add --drain NODE, or set limits.memory_ceiling", place="--ceiling")
+    if double_up and not nodes:
+        raise InputError("applies to a drain: add --drain NODE", place="--double-up")
     if file is None:
         from crsd.client.api import Client, call
 
-        result = call(settings, Client.plan, nodes, share)
+        result = call(settings, Client.plan, nodes, share, double_up=double_up)
     else:
         from crsd.client.offline import plan_file
 
-        result = plan_file(file, settings, nodes, share)
+        result = plan_file(file, settings, nodes, share, double_up)
     if as_json:
         print_json(result)
     else:

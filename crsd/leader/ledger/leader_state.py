@@ -7,7 +7,7 @@ from crsd.leader.cluster.reports import Snapshot
 from crsd.leader.ledger import cooldowns
 from crsd.leader.ledger.writer import HOUR_S
 from crsd.model.moves import Reason, Refusal
-from crsd.model.needs import DRAIN_RISKS
+from crsd.model.needs import DOUBLE_UP, DRAIN_RISKS
 from crsd.protocol.ledger import Ledger
 from crsd.scheduler.state.leader_state import LeaderState, Pending, Wait
 from crsd.settings.schema import Limits
@@ -34,6 +34,7 @@ def leader_state_of(
     leader_state = LeaderState(
         draining=ledger.draining,
         unannounced_risks={node: DRAIN_RISKS.difference(ledger.drain_risks.get(node, ())) for node in ledger.draining},
+        doubling=frozenset(node for node, risks in ledger.drain_risks.items() if DOUBLE_UP in risks),
         waits=waits,
         failed_targets={sid: frozenset(log.failed_targets) for sid, log in ledger.guests.items() if log.failed_targets},
         avoided_targets=frozenset(name for name, until_s in nodes_until_s.items() if clock_s < until_s),

@@ -8,6 +8,7 @@ from typing import cast
 from crsd.leader.balancer import Balancer, RoundInput
 from crsd.model.cluster import Cluster, Guest, Resting
 from crsd.model.moves import Reason
+from crsd.model.needs import DOUBLE_UP
 from crsd.model.series import Series
 from crsd.protocol.ledger import Record
 from crsd.protocol.operator import Reply, Request
@@ -43,6 +44,7 @@ def _plan(question: Request, given: QuestionInput) -> Reply:
         history=given.balancer.history,
         standing=given.round_input.leader_state,
         balance=question.balance,
+        double_up=DOUBLE_UP in question.risks,
     )
     return Reply(id=question.id, plan=moves)
 

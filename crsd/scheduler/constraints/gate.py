@@ -17,7 +17,7 @@ from crsd.model.cluster import Guest
 from crsd.model.moves import Chain, Reason, Refusal
 from crsd.model.text import count
 from crsd.scheduler.constraints import affinity, capacity
-from crsd.scheduler.constraints.barrier import Barrier, BarrierKinds
+from crsd.scheduler.constraints.barrier import Barrier, BarrierKind, BarrierKinds
 from crsd.scheduler.constraints.context import Context
 from crsd.scheduler.constraints.mobility import why_immovable
 from crsd.scheduler.constraints.overrides import Overrides
@@ -67,7 +67,8 @@ class Gate(Context):
             capacity.memory_barriers(self, assignment, unit, overrides),
         )
         risks = () if overrides.makes_room else overrides.risks
-        return (barrier for barrier in checks if barrier.kind not in overrides.waived and barrier.risk not in risks)
+        waived = overrides.waived | {BarrierKind.PARTNER} if overrides.doubles_up else overrides.waived
+        return (barrier for barrier in checks if barrier.kind not in waived and barrier.risk not in risks)
 
     def ties(self, assignment: Assignment, unit: Unit) -> Iterator[Barrier]:
         """The barriers that are particular to a unit: what its guests need of a node, and their rules."""

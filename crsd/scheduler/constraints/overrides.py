@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from crsd.model.moves import Chain, Move, Work
+from crsd.model.needs import DOUBLE_UP
 from crsd.scheduler.constraints.barrier import PREFERENCES, BarrierKinds
 from crsd.scheduler.constraints.work import WORK_TABLE
 from crsd.scheduler.state.leader_state import LeaderState
@@ -25,6 +26,11 @@ class Overrides:
     risks: frozenset[str] = frozenset()
     """The kinds of risk that it takes although nobody has accepted them. A move that only makes room takes none."""
 
+    @property
+    def doubles_up(self) -> bool:
+        """Whether it may join a guest that it must be kept apart from."""
+        return DOUBLE_UP in self.risks and not self.makes_room
+
     def waiving(self, kinds: BarrierKinds) -> "Overrides":
         """The same overrides, with these barriers ignored too."""
         return _waiving(self, kinds)
@@ -41,7 +47,9 @@ class Overrides:
 
         The risks are the whole chain's: a bundle is admitted as one, and a second hop is also judged from the start.
         """
-        risks = WORK_TABLE[move.work].risks.intersection(risk for own in chain for risk in own.risks)
+        row = WORK_TABLE[move.work]
+        possible = row.risks | {DOUBLE_UP} if row.evacuates else row.risks
+        risks = possible.intersection(risk for own in chain for risk in own.risks)
         return cls(move.work, move.ceiling, PREFERENCES, move.makes_room, risks=risks)
 
 

@@ -7,15 +7,17 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from crsd.model.cluster import Guest
+from crsd.model.cluster import Guest, Objection
 from crsd.model.moves import Chain, Move
 from crsd.model.names import Names
-from crsd.model.needs import objections
+from crsd.model.needs import DOUBLE_UP, objections
 from crsd.model.text import listed
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.state.arrays import Floats
 from crsd.scheduler.state.assignment import Assignment, Unit, arrival_size
+
+_DOUBLES_UP = Objection("it joins a guest that it should be apart from, until a node is free again", risk=DOUBLE_UP)
 
 
 class Step(NamedTuple):
@@ -100,6 +102,8 @@ class Draft:
         unit, source, target, overrides = step
         index = self.index
         risks = [own for own in objections(guest, index.nodes[source], index.nodes[target]) if own.risk]
+        if overrides.doubles_up:
+            risks.append(_DOUBLES_UP)
         remarks = ["the container restarts"] if guest.restarts_when_moved else []
         remarks += [f"takes a risk: {risk.cause}" for risk in risks]
         return Move(

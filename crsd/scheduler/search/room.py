@@ -70,7 +70,7 @@ class _Clearing:
         soft = BarrierKind.SOFT not in self._overrides.waived
         mates = set(rulebook.mates(self._unit[0].sid, soft=soft))
         apart = (rule for rule in rulebook.shared_by(self._unit) if rule.type == "apart" and (rule.strict or soft))
-        rivals = {sid for rule in apart for sid in rule.guests} - mates
+        rivals = {sid for rule in apart for sid in rule.guests if not self._overrides.doubles_up} - mates
         kept = self._draft.planned | mates
 
         bystanders = []

@@ -49,6 +49,8 @@ class LeaderState:
     other_balancer: str = ""
     unannounced_risks: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """By draining node: the risks that its operator was not warned of, and that its drain therefore leaves alone."""
+    doubling: frozenset[str] = frozenset()
+    """The draining nodes whose guests may join others of their `apart` groups, if no node is left without one."""
 
 
 @dataclass(frozen=True, slots=True)

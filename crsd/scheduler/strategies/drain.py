@@ -3,7 +3,7 @@
 The first try spreads the guests, largest first. If that leaves one behind or disturbs other guests, they are packed
 tightly instead, and after that every order of a few moves is searched. The try that leaves the fewest behind wins.
 Only the guests that all this leaves behind may then take a risk, in a second pass. If the safe moves have used up the
-room that those need, they go first instead.
+room that those need, they go first instead. Last of all comes `doubling`.
 """
 
 from collections.abc import Iterable
@@ -23,6 +23,7 @@ from crsd.scheduler.search.room import find_steps
 from crsd.scheduler.search.target import possible_targets
 from crsd.scheduler.state.assignment import Unit, arrival_size
 from crsd.scheduler.strategies.base import Planning
+from crsd.scheduler.strategies.doubling import doubling, is_cornered, steps_doubling_up
 
 _NO_ORDER = Refusal(Reason.NO_TARGET, "no safe order of moves was found")
 _RISK_PUT_OFF = Refusal(Reason.MOVES_PER_NODE, "it has no safe move for now, and waits for other migrations to end")
@@ -34,6 +35,8 @@ def drain(planning: Planning) -> None:
     leader_state = planning.draft.gate.leader_state
     if leader_state.draining:
         planning.search(_drain, task=leader_state)
+        if leader_state.doubling:
+            planning.search(_double_up)
 
 
 def left_behind(draft: Draft) -> list[Skipped]:
@@ -49,6 +52,8 @@ def left_behind(draft: Draft) -> list[Skipped]:
         elif obstacles and risky.risks != _RISKS:
             obstacles = _with_way_out(draft, unit, obstacles, replace(risky, risks=_RISKS))
         obstacles = obstacles or draft.gate.obstacles(draft.assignment, unit, safe)
+        if obstacles and is_cornered(draft, unit):
+            obstacles = _of_cornered(draft, unit, obstacles, safe)
         skipped += [Skipped(guest.sid, _source(draft, unit), obstacles.get(guest.sid, _NO_ORDER)) for guest in unit]
     return skipped
 
@@ -59,6 +64,28 @@ def _with_way_out(draft: Draft, unit: Unit, obstacles: dict[str, Refusal], bolde
         return obstacles
     hint = f"`crsd drain {_source(draft, unit)}` again warns of the risk that is left, and takes it"
     return {sid: replace(refusal, detail=f"{refusal.detail}. {hint}") for sid, refusal in obstacles.items()}
+
+
+def _of_cornered(draft: Draft, unit: Unit, obstacles: dict[str, Refusal], safe: Overrides) -> dict[str, Refusal]:
+    """What stops a unit that may double up, or else the obstacles and whether doubling up would get past them."""
+    remaining = draft.gate.obstacles(draft.assignment, unit, doubling(safe))
+    if _source(draft, unit) in draft.gate.leader_state.doubling:
+        return remaining or obstacles
+    if remaining:
+        return obstacles
+    hint = "With --double-up it joins one of them for the time being"
+    return {sid: replace(refusal, detail=f"{refusal.detail}. {hint}") for sid, refusal in obstacles.items()}
+
+
+def _double_up(start: Draft) -> Draft:
+    draft = start.fork()
+    for unit in sorted(draft.assignment.units(_remaining(draft)), key=arrival_size, reverse=True):
+        source = _source(draft, unit)
+        if source not in draft.gate.leader_state.doubling or not is_cornered(draft, unit):
+            continue
+        if steps := steps_doubling_up(draft, unit, _overrides(draft, unit)):
+            draft.commit(steps, f"drains {source}")
+    return draft
 
 
 def _drain(start: Draft) -> Draft:

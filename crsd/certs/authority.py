@@ -14,11 +14,12 @@ from crsd.certs.access import check_names
 from crsd.certs.index import IndexRow, read_index, time_stamp
 from crsd.certs.signing import KeyPair, host_name, new_authority, new_certificate, revocation_list
 from crsd.model.errors import InputError, UnavailableError
-from crsd.settings.schema import LEADER_PREFIX, OPERATOR_PREFIX
+from crsd.settings.schema import LEADER_PREFIX, OPERATOR_PREFIX, VIEWER_PREFIX
 
 DEFAULT_DAYS = 3650
-PREFIXES = {"agent": "", "leader": LEADER_PREFIX, "operator": OPERATOR_PREFIX}
+PREFIXES = {"agent": "", "leader": LEADER_PREFIX, "operator": OPERATOR_PREFIX, "viewer": VIEWER_PREFIX}
 """What comes before the name in each kind of identity."""
+_FOLDERS = {"agent": "nodes", "leader": "nodes", "operator": "operators", "viewer": "viewers"}
 
 
 class Authority:
@@ -35,10 +36,17 @@ class Authority:
         return self._issue("crsd broker", self._folder / "broker/broker.crt", days, [host_name(host) for host in hosts])
 
     def issue_clients(self, kind: str, names: Sequence[str], days: int = DEFAULT_DAYS) -> list[Path]:
-        """A certificate of one kind of identity for each node or operator."""
+        """A certificate of one kind of identity for each node, operator or viewer."""
         check_names(names)
-        parent = self._folder / ("operators" if kind == "operator" else "nodes")
+        parent = self._folder / _FOLDERS[kind]
         return [self._issue(PREFIXES[kind] + name, parent / name / f"{kind}.crt", days) for name in names]
+
+    def viewers(self) -> list[str]:
+        """The names of the viewers that have a valid certificate."""
+        rows = read_index(self._index) if self._index.exists() else []
+        prefix = f"/CN={VIEWER_PREFIX}"
+        subjects = {row.subject for row in rows if row.status == "V"}
+        return sorted(subject.removeprefix(prefix) for subject in subjects if subject.startswith(prefix))
 
     def revoke(self, identities: Sequence[str]) -> Path:
         """Revoke every certificate made so far for these identities."""

@@ -17,14 +17,15 @@ Usage: crsd-certs [-d FOLDER] [-t DAYS] COMMAND NAME...
   agent NODE...        an agent's certificate for each node
   leader NODE...       a leader candidate's certificate for each node
   operator NAME...     an operator's certificate for each person
-  revoke IDENTITY...   revoke every certificate made so far for NODE, leader-NODE or operator-NAME
+  viewer NAME...       a certificate that may ask, but not give orders, for each person or script
+  revoke IDENTITY...   revoke every certificate made so far for NODE, leader-NODE, operator-NAME or viewer@NAME
   acl CLUSTER NODE...  print Mosquitto's access list for a cluster with leader candidates on these nodes
 
   -d FOLDER  where the authority and its certificates are kept [default: crsd-pki]
   -t DAYS    how long new certificates last [default: 3650]
 
-Copy what is in FOLDER/broker to /etc/mosquitto/crsd, and what is in FOLDER/nodes/NODE or FOLDER/operators/NAME
-to /etc/crsd. Keep FOLDER/authority to yourself: it can make any identity.
+Copy what is in FOLDER/broker to /etc/mosquitto/crsd, and what is in FOLDER/nodes/NODE, FOLDER/operators/NAME or
+FOLDER/viewers/NAME to /etc/crsd. Keep FOLDER/authority to yourself: it can make any identity.
 """
 
 
@@ -68,4 +69,4 @@ def _run(authority: Authority, days: int, command: str, names: list[str]) -> Non
     elif len(names) < 2:
         raise InputError("acl takes the name of the cluster, then each node that runs a leader candidate")
     else:
-        sys.stdout.write(access_list(names[0], names[1:]))
+        sys.stdout.write(access_list(names[0], names[1:], authority.viewers()))

@@ -11,7 +11,7 @@ from crsd.protocol.agent import Command, HistoryPart, Info, Result, Stats
 from crsd.protocol.base import Message
 from crsd.protocol.ledger import Lease, Ledger, Presence
 from crsd.protocol.operator import Reply, Request
-from crsd.settings.schema import LEADER_PREFIX, OPERATOR_PREFIX
+from crsd.settings.schema import LEADER_PREFIX, OPERATOR_PREFIX, VIEWER_PREFIX
 
 Role = Literal["node", "leader", "operator"]
 
@@ -61,10 +61,10 @@ class Envelope:
 
 
 def role_of(identity: str) -> Role:
-    """The kind of an identity, which its name shows."""
+    """The kind of an identity, which its name shows. A viewer asks on an operator's topics."""
     if identity.startswith(LEADER_PREFIX):
         return "leader"
-    return "operator" if identity.startswith(OPERATOR_PREFIX) else "node"
+    return "operator" if identity.startswith((OPERATOR_PREFIX, VIEWER_PREFIX)) else "node"
 
 
 @lru_cache(maxsize=8192)

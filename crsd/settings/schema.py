@@ -16,6 +16,8 @@ from crsd.settings.addresses import BrokerUrl, HttpUrl, ListenAddress, is_loopba
 from crsd.settings.blackout import BlackoutWindow, TimeZone
 
 LEADER_PREFIX, OPERATOR_PREFIX = "leader-", "operator-"
+VIEWER_PREFIX = "viewer@"
+"""No host name has this form, while a node may well be called viewer-1."""
 
 Mode = Literal["advise", "rules", "auto"]
 Usage = Literal["basic", "static", "dynamic"]
@@ -26,6 +28,8 @@ Limit = Annotated[Share, Field(gt=0)]
 def _not_reserved(node: str) -> str:
     if node.startswith((LEADER_PREFIX, OPERATOR_PREFIX)):
         raise ValueError(f"a node's name cannot begin with {LEADER_PREFIX!r} or {OPERATOR_PREFIX!r}; choose another")
+    if node.startswith(VIEWER_PREFIX):
+        raise ValueError(f"{node!r} is a viewer's identity, and cannot name a node; choose another")
     return node
 
 

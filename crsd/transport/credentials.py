@@ -17,7 +17,7 @@ from crsd.files.text import to_text
 from crsd.model.errors import InputError
 from crsd.settings.addresses import parse_broker
 from crsd.settings.load import DEFAULT_PATH
-from crsd.settings.schema import LEADER_PREFIX, OPERATOR_PREFIX, Settings
+from crsd.settings.schema import LEADER_PREFIX, OPERATOR_PREFIX, VIEWER_PREFIX, Settings
 
 Kind = Literal["agent", "leader", "operator"]
 
@@ -103,7 +103,7 @@ def login_for(settings: Settings, kind: Kind) -> Login:
     cert = secret_path(own.cert_file, settings) if tls and own.cert_file else None
     named = username or (_common_name(cert) if cert else None)
     if kind == "operator":
-        identity = named if named and named.startswith(OPERATOR_PREFIX) else OPERATOR_PREFIX + _user()
+        identity = named if named and named.startswith((OPERATOR_PREFIX, VIEWER_PREFIX)) else OPERATOR_PREFIX + _user()
     else:
         identity = settings.node if kind == "agent" else LEADER_PREFIX + settings.node
     if named and named != identity:

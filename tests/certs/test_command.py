@@ -65,7 +65,7 @@ def described(folder):
 
 
 def test_output_files_and_modes_are_those_of_the_release(tmp_path, today, release):
-    lines = [*SET_UP, "revoke n2", "-h"]
+    lines = [*SET_UP, "revoke n2"]
     expected = [release(line) for line in lines]
     (tmp_path / "crsd-pki").rename(tmp_path / "old")
     assert [today(line) for line in lines] == expected
@@ -119,3 +119,11 @@ def test_a_damaged_authority_is_named_and_issues_nothing(tmp_path, today, name):
     assert status == 1
     assert name in errors
     assert not (tmp_path / "crsd-pki/nodes/n2").exists()
+
+
+def test_the_access_list_keeps_each_valid_viewer_off_the_agents_topics(today):
+    assert today("viewer ann bob")[1] == "crsd-pki/viewers/ann/viewer.crt\ncrsd-pki/viewers/bob/viewer.crt\n"
+    assert today("revoke viewer@bob")[0] == 0
+    rules = today("acl lab a")[1]
+    assert "user viewer@ann\ntopic deny crsd/v1/lab/node/#\n" in rules
+    assert "viewer@bob" not in rules

@@ -9,7 +9,8 @@ from tests.system.site import Site, merged
 
 SHIPPED = ROOT / "config/mosquitto"
 NODES, CANDIDATES, OPERATORS = ("n1", "n2", "n3", "n4"), ("n1", "n2"), ("alice", "bob")
-IDENTITIES = (*NODES, *(f"leader-{node}" for node in CANDIDATES), *(f"operator-{name}" for name in OPERATORS))
+VIEWER = "viewer@nagios"
+IDENTITIES = (*NODES, *(f"leader-{node}" for node in CANDIDATES), *(f"operator-{name}" for name in OPERATORS), VIEWER)
 
 
 def certs(folder, *arguments, check=True):
@@ -32,6 +33,7 @@ class SecuredSite(Site):
         self.pki, self.proof = folder / "pki", proof
         self.mosquitto = self.broker()
         self.certs("broker", self.host)
+        self.certs("viewer", "nagios")
         self.acl = self.pki / "broker/acl"
         self.acl.write_text(self.certs("acl", self.tables["cluster"], *CANDIDATES).stdout)
         config = (SHIPPED / "crsd.conf").read_text().replace("/etc/mosquitto/crsd", str(self.pki / "broker"))
@@ -70,6 +72,15 @@ class SecuredSite(Site):
 
     def tables_of(self, identity):
         """The kind of an identity, and the configuration in which it is this machine's."""
+        if identity == VIEWER:
+            files = {
+                "cert_file": f"{self.pki}/viewers/nagios/viewer.crt",
+                "key_file": f"{self.pki}/viewers/nagios/viewer.key",
+            }
+            own = (
+                files if self.proof == "certificates" else {"username": VIEWER, "password_file": f"{self.pki}/{VIEWER}"}
+            )
+            return "operator", merged(self.tables, {"mqtt": {"operator": own}})
         kind, _, name = identity.rpartition("-")
         if kind != "operator":
             return kind or "agent", merged(self.tables, {"node": name})

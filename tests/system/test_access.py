@@ -15,11 +15,13 @@ from crsd.model.cluster import Node
 from crsd.protocol.agent import Command, Info, Stats
 from crsd.protocol.codec import encode
 from crsd.protocol.ledger import Lease, Ledger, Version
-from crsd.protocol.operator import Request
+from crsd.protocol.operator import ORDERS, Reply, Request
 from crsd.protocol.topics import CHANNELS, Envelope, Topics
 from crsd.transport.credentials import Login, login_for
-from tests.support import settings, wait_for
-from tests.system.secured import IDENTITIES, certs, secured
+from tests.support import crsd, settings, wait_for
+from tests.system.secured import IDENTITIES, VIEWER, certs, secured
+from tests.system.site import write_toml
+from tests.system.test_upgrade import released, start  # noqa: F401
 
 pytestmark = pytest.mark.system
 
@@ -178,6 +180,40 @@ def test_a_cluster_works_under_the_list_and_no_forgery_has_an_effect(either, con
     wait_for(lambda: either.agents["n1"].metric("crsd_agent_epoch") >= before.epoch + 100, "the agent to follow")
 
 
+def test_a_viewer_may_ask_and_each_of_its_orders_is_refused_by_name(certified, connect):
+    certified.start_cluster()
+    config = write_toml(certified.folder / "viewer.toml", certified.tables_of(VIEWER)[1])
+    assert json.loads(crsd("status", "--json", "--config", config).stdout)["ready"]
+    refused = crsd("pause", "--config", config)
+    assert (refused.returncode, f"{VIEWER} may only ask" in refused.stderr) == (1, True)
+
+    viewer = connect(certified, VIEWER)
+    assert viewer.subscribe(f"{PREFIX}leader/+/reply/{VIEWER}/f3")
+    for verb in ORDERS:
+        order = Envelope(VIEWER, Request(id=f"f3-{verb}", verb=verb, nodes=("n1",), sid="vm:100"))
+        viewer.client.publish(Topics("test").of(order), encode(order.message))
+    wait_for(lambda: len(viewer.received) == len(ORDERS), "the refusals")
+    assert all("may only ask" in Reply.from_json(payload).text for _, payload in viewer.received)
+    status = certified.status()
+    assert (status.paused, status.drains) == (False, ())
+
+
+def test_a_leader_of_the_first_release_takes_a_viewer_for_no_operator_and_no_agent(certified, connect, released):  # noqa: F811
+    certified.mosquitto.start()
+    leader = start(certified.leader("n1"), released)
+    certified.status()
+    viewer = connect(certified, VIEWER)
+    assert viewer.subscribe("#")
+    node = Info(revision="f2", interval_s=1, node=Node(VIEWER, 999, 2**40))
+    for message in (node, Request(id="f3-1", verb="ticket"), Request(id="f3-2", verb="pause", ticket="f4")):
+        viewer.client.publish(Topics("test").of(Envelope(VIEWER, message)), encode(message))
+    wait_for(lambda: leader.metric("crsd_messages_dropped_total", reason="wrong_speaker") == 2, "refusals")
+    status = certified.status()
+    assert (status.paused, status.agents) == (False, ())
+    assert viewer.sync()
+    assert [topic for topic, _ in viewer.received if not topic.endswith("/lease")] == []
+
+
 def test_a_stranger_is_not_let_in(either, connect):
     either.mosquitto.start()
     anonymous = ssl.create_default_context(cafile=either.pki / "broker/ca.crt")
@@ -250,6 +286,7 @@ def test_a_candidate_gets_the_retained_messages_of_thousands_of_nodes(certified,
     [
         (["agent", "n1", "../n2"], "'../n2' is not a name"),
         (["agent", "leader-n1"], "without 'leader-'"),
+        (["viewer", "viewer@ann"], "without 'viewer@'"),
         (["operator", "a/CN=leader-n1"], "is not a name"),
         (["leader", "n" * 56], "longer than 55"),
         (["broker", "mqtts://host:8883"], "is not a host"),

@@ -8,7 +8,7 @@ import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, get_args
 
 from crsd.actions import Job, Outbox
 from crsd.leader.balancer import Balancer
@@ -20,9 +20,9 @@ from crsd.model.errors import InputError, UnavailableError
 from crsd.model.units import show_duration
 from crsd.protocol.base import Term
 from crsd.protocol.ledger import Version
-from crsd.protocol.operator import STILL_WAITING_S, TICKET_S, VERBS, Reply, Request, Status
+from crsd.protocol.operator import STILL_WAITING_S, TICKET_S, VERBS, Question, Reply, Request, Status
 from crsd.protocol.timing import nonce
-from crsd.settings.schema import LEADER_PREFIX
+from crsd.settings.schema import LEADER_PREFIX, VIEWER_PREFIX
 from crsd.version import VERSION
 
 MAX_REMEMBERED = 1000
@@ -88,6 +88,10 @@ class RequestServer:
         if request.verb not in self.HANDLERS:
             text = f"crsd {VERSION} on {_machines([self._out.identity])} does not know `{request.verb}`: upgrade it"
             reply = Reply(id=request.id, state="failed", text=text)
+        elif incoming.operator.startswith(VIEWER_PREFIX) and request.verb not in get_args(Question):
+            text = f"{incoming.operator} may only ask, and `{request.verb}` is an order: use an operator's credentials"
+            self._out.log("warning", "order refused", operator=incoming.operator, verb=request.verb)
+            reply = Reply(id=request.id, state="failed", text=text)
         elif ready or request.verb == "status":
             reply = self.HANDLERS[request.verb](self, incoming)
         else:
@@ -107,7 +111,9 @@ class RequestServer:
         if len(self._tickets) + len(self._accepted) >= MAX_REMEMBERED:
             return Reply(id=request.id, state="later", text="the leader is busy with other orders")
         ticket = f"{self._term.epoch}-{nonce(self._rng)}"
-        self._tickets[incoming.operator, ticket] = now_s + TICKET_S
+        # A viewer asks for a ticket only to learn the verbs, and must not be able to crowd out the operators'.
+        if not incoming.operator.startswith(VIEWER_PREFIX):
+            self._tickets[incoming.operator, ticket] = now_s + TICKET_S
         return Reply(id=request.id, ticket=ticket, verbs=VERBS)
 
     def _order(self, incoming: Incoming) -> Reply:

@@ -55,9 +55,9 @@ class Outcome:
     result: Literal["succeeded", "failed", "refused", "unknown"]
     detail: str = ""
     reason: Reason = Reason.HYPERVISOR
-    transferred: Bytes | None = None
+    transferred: Bytes | None = field(default=None, compare=False)
     """The bytes that went to the target, where the hypervisor tells."""
-    downtime_s: Annotated[float, Field(ge=0, le=1e9)] | None = None
+    downtime_s: Annotated[float, Field(ge=0, le=1e9)] | None = field(default=None, compare=False)
     """How long the guest stood still, likewise."""
 
 

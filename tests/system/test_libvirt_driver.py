@@ -91,6 +91,9 @@ def test_a_guest_in_flight_is_locked_on_the_source_and_arriving_on_the_target(la
 
     lab.hurry()
     assert outcome.result(90) == Outcome("succeeded")
+    job = lab["n2"].domains()["a"].jobStats(lab.libvirt.VIR_DOMAIN_JOB_STATS_COMPLETED)
+    assert outcome.result().transferred == job["data_processed"] > MIB
+    assert 0 < outcome.result().downtime_s <= job["downtime"] / 1000
     assert n1.recover(migration) == Outcome("succeeded")
     assert lab.placement() == {"n1": [], "n2": ["a"], "n3": []}
     lab.assert_intact(digests)

@@ -24,6 +24,7 @@ FAIL_TAG = "sim-fail"
 _WAVES_S = (7.0, 23.0)
 _MEMORY_WANDER = 0.1
 """Memory wanders this much less than CPU."""
+_DOWNTIME_SHARE = 0.01
 
 
 class SimDriver:
@@ -86,7 +87,10 @@ class SimDriver:
                 break
             time.sleep(latest.ends_at - now)
         if place == migration.target:
-            return Outcome("succeeded")
+            if not guest.migrates_live:
+                return Outcome("succeeded")
+            downtime_s = _DOWNTIME_SHARE * self._settings.migration_time
+            return Outcome("succeeded", transferred=guest.arrival_size, downtime_s=downtime_s)
         return Outcome("failed", f"it has the tag {FAIL_TAG}" if FAIL_TAG in guest.tags else f"it is on {place}")
 
     def history(self) -> Iterator[Series]:

@@ -46,7 +46,8 @@ def sids(driver):
 
 def test_a_guest_takes_its_load_and_its_rules_along(driver):
     a, b = driver("a"), driver("b")
-    assert a.migrate(MigrationSpec("1", "vm:1", "b")).result == "succeeded"
+    outcome = a.migrate(MigrationSpec("1", "vm:1", "b"))
+    assert (outcome.result, outcome.transferred, outcome.downtime_s) == ("succeeded", 8 * GIB, 0.0005)
     left, arrived = a.sample(), b.sample()
     assert (sids(a), sids(b)) == (["vm:2"], ["vm:1"])
     assert (left.node.cpu, left.node.mem, left.rules) == (2.5, 10 * GIB, ())

@@ -10,7 +10,7 @@ from typing import Any
 
 from crsd.drivers.base import DriverError
 from crsd.drivers.libvirt.demands import demands
-from crsd.drivers.libvirt.domain import Domain
+from crsd.drivers.libvirt.domain import Domain, Operation
 from crsd.drivers.libvirt.host.watch import HostWatch
 from crsd.drivers.libvirt.library import load_library
 from crsd.drivers.libvirt.link import PEER_ANSWER_S, LibvirtLink, NoAnswerError, peer_uri, spawn
@@ -169,6 +169,7 @@ class PeerMigration:
         outcome = verdicts.outcome(self._migration, here, there, error)
         if outcome.result == "succeeded":
             outcome = replace(outcome, detail="; ".join(self._tidy(here, there)))
+            outcome = self._with_statistics(outcome) if isinstance(there, Domain) and there.active else outcome
         elif outcome.result == "failed":
             outcome = verdicts.excused(outcome, unreachable=self._unreachable)
             if here:
@@ -176,6 +177,21 @@ class PeerMigration:
         elif here and (rescue := self._rescue(here, there)):
             outcome = replace(outcome, detail=rescue)
         return self._finish(outcome)
+
+    def _with_statistics(self, outcome: Outcome) -> Outcome:
+        """The source forgets the job with the guest, but hands its statistics to the target."""
+        libvirt = self._libvirt
+        flags = libvirt.VIR_DOMAIN_JOB_STATS_COMPLETED | libvirt.VIR_DOMAIN_JOB_STATS_KEEP_COMPLETED
+        try:
+            job = self._target.ask(lambda own: own.lookupByName(self._name).jobStats(flags), PEER_ANSWER_S)
+        except DriverError:
+            return outcome
+        if job.get("operation") not in (Operation.MIGRATION_IN, Operation.MIGRATION_OUT):
+            return outcome
+        # The plain `downtime` compares the two hosts' clocks, and so holds their difference.
+        downtime_ms = job.get("downtime_net", job.get("downtime"))
+        downtime_s = None if downtime_ms is None else downtime_ms / 1000
+        return replace(outcome, transferred=job.get("data_processed"), downtime_s=downtime_s)
 
     def _rescue(self, here: Domain, there: verdicts.TargetView) -> str:
         """How a person brings the guest back, or '' if it is not stranded."""

@@ -13,6 +13,7 @@ from crsd.drivers.base import DriverError
 from crsd.drivers.proxmox.api import Api, ApiError
 from crsd.drivers.proxmox.files import PveFiles
 from crsd.drivers.proxmox.migration.precheck import NO_QUORUM, refusal_from
+from crsd.drivers.proxmox.migration.statistics import with_statistics
 from crsd.drivers.proxmox.migration.stranded import advice, read_stranding
 from crsd.drivers.proxmox.migration.tasks import (
     Task,
@@ -21,6 +22,7 @@ from crsd.drivers.proxmox.migration.tasks import (
     has_begun,
     is_success,
     list_migrations,
+    read_log,
 )
 from crsd.drivers.proxmox.stats.run_state import read_status
 from crsd.drivers.proxmox.values import vmid_of
@@ -205,7 +207,7 @@ class MigrationWatch:
             remarks.insert(0, f"{sid} is {state} on {home}{fix}")
         detail = "; ".join(filter(None, remarks))
         if home == target and as_before:
-            return Outcome("succeeded", detail)
+            return self._success(detail)
         return self._failure(detail, unharmed=home == self._source and as_before and not (left_locked or stranding))
 
     def _remarks(self, home: str, reported_success: bool) -> Iterator[str]:
@@ -215,6 +217,13 @@ class MigrationWatch:
             yield f"{self._sid} has gone to {home} instead"
         elif home == self._source and reported_success:
             yield f"the task reported success, but {self._sid} is still on {home}"
+
+    def _success(self, detail: str) -> Outcome:
+        outcome = Outcome("succeeded", detail)
+        # The figures are not worth a doubt about the outcome.
+        with contextlib.suppress(DriverError):
+            return with_statistics(outcome, read_log(self._api, self._task) if self._task else ())
+        return outcome
 
     def _failure(self, detail: str, *, unharmed: bool) -> Outcome:
         # A container's lock or a dead target shows only once the task runs, and nothing has been tried then. One that

@@ -174,6 +174,9 @@ class Workers:
         self._change(guest, lock=None)
         if story in ("cleanup-fails", "not-resumed"):
             return task.finish("migration problems", "ERROR: tunnel replied 'ERR: resume failed'")
+        if guest.kind == "qemu" and was == "running":
+            task.log.append(f"{STAMP} average migration speed: 1.0 GiB/s - downtime 40 ms")
+            task.log.append(f"{STAMP} migration completed, transferred 1.5 GiB VM-state")
         return task.finish("WARNINGS: 1" if story == "warnings" else "OK", "migration finished successfully")
 
 

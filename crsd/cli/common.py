@@ -36,6 +36,14 @@ def print_warning(warning: str) -> None:
     print(f"Warning: {printable(warning)}", file=sys.stderr)
 
 
+def print_error(error: Exception) -> None:
+    print(f"crsd: {printable(error)}", file=sys.stderr)
+
+
+def print_json_error(cause: str) -> None:
+    print(json.dumps({"error": cause}), flush=True)
+
+
 @contextlib.contextmanager
 def showing_warnings() -> Iterator[None]:
     """Print each warning about the input once, and keep it for `print_json`."""

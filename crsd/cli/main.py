@@ -9,8 +9,7 @@ import typer
 
 from crsd.cli.commands import daemons, demo, doctor, orders, planning, questions, simulate, snapshot
 from crsd.cli.common import showing_warnings
-from crsd.model.errors import InputError, UnavailableError
-from crsd.model.text import printable
+from crsd.cli.failure import ending_on_failure
 from crsd.version import VERSION
 
 app = typer.Typer(
@@ -66,8 +65,5 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks is spelt out, as on the standard error.
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
+    with ending_on_failure(sys.argv[1:]):
         app(prog_name="crsd")
-    except (InputError, UnavailableError) as error:
-        print(f"crsd: {printable(error)}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -19,8 +19,8 @@ def test_json_has_the_settings_in_force(tmp_path):
 def test_a_mistake_is_one_line_with_file_key_and_fix(tmp_path):
     (tmp_path / "crsd.toml").write_text("[limits]\nbackoff = 300\n")
     done = crsd("check-config", "crsd.toml", "--json", cwd=tmp_path)
-    assert (done.returncode, done.stdout) == (2, "")
-    assert done.stderr == 'crsd: crsd.toml: limits.backoff: a duration needs its unit: write "300s", for example\n'
+    cause = 'crsd.toml: limits.backoff: a duration needs its unit: write "300s", for example'
+    assert (done.returncode, done.stderr, json.loads(done.stdout)) == (2, f"crsd: {cause}\n", {"error": cause})
 
 
 def test_a_key_cannot_act_on_the_terminal(tmp_path):

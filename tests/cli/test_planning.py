@@ -174,7 +174,7 @@ def test_a_wrong_file_exits_with_2_and_one_line(files):
     cluster["guests"][1]["node"] = "pve11"
     file, *config = files(cluster)
     done = crsd("plan", file, *config, "--json")
-    assert (done.returncode, done.stdout) == (2, "")
+    assert (done.returncode, list(json.loads(done.stdout))) == (2, ["error"])
     assert done.stderr == f"crsd: {file}: guests[1].node (vm:101): there is no node 'pve11'; did you mean 'pve1'?\n"
 
 

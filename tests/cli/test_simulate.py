@@ -50,6 +50,6 @@ def test_the_table_and_the_plot_show_every_configuration(folder):
 def test_bad_input_gives_status_2(folder, arguments, message):
     (folder / "week" / "trace.csv").write_text("time,id,cpu,mem,memhost\n0,vm:99,1,1,\n")
     done = simulate(folder, "--json", *arguments)
-    assert (done.returncode, done.stdout) == (2, "")
+    assert (done.returncode, list(json.loads(done.stdout))) == (2, ["error"])
     assert message in done.stderr
     assert "Traceback" not in done.stderr

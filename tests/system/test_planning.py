@@ -15,7 +15,7 @@ def test_plan_and_place_ask_the_leader_and_move_nothing(site, mosquitto, tmp_pat
     (tmp_path / "cluster.json").write_text(json.dumps({"nodes": nodes, "guests": guests}))
     site.configure(agent={"sim": {"cluster_file": tmp_path / "cluster.json"}}, balancer={"policy": "proxmox"})
     unanswered = site.crsd("place", "--maxcpu", 2, "--maxmem", "8GiB", "--json")
-    assert (unanswered.returncode, unanswered.stdout) == (1, "")
+    assert (unanswered.returncode, list(json.loads(unanswered.stdout))) == (1, ["error"])
 
     for daemon in (site.agent("a"), site.agent("b"), site.leader("a")):
         daemon.start()

@@ -36,7 +36,7 @@ def status(
         if sys.stdout.isatty() and not as_json:
             watch_on_screen(statuses, WATCH_S)
         else:
-            watch_in_a_pipe(statuses, show, stamped=not as_json)
+            watch_in_a_pipe(statuses, show, as_json=as_json)
 
 
 def history(

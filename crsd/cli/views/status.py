@@ -9,6 +9,7 @@ from rich.live import Live
 from rich.segment import Segment, Segments
 from rich.text import Text
 
+from crsd.cli.common import print_error, print_json_error
 from crsd.cli.views.layout import Rows, TextRow, cell, report_console, route
 from crsd.cli.views.loads import load_table
 from crsd.client.results import DrainProgress, RunningMigration, SkippedGuest, StatusResult
@@ -30,13 +31,15 @@ def print_status(status: StatusResult) -> None:
 
 
 def watch_in_a_pipe(
-    statuses: Iterable[StatusResult | UnavailableError], show: Callable[[StatusResult], None], *, stamped: bool
+    statuses: Iterable[StatusResult | UnavailableError], show: Callable[[StatusResult], None], *, as_json: bool
 ) -> None:
     for status in statuses:
         if isinstance(status, UnavailableError):
-            print(f"crsd: {printable(status)}", file=sys.stderr)
+            print_error(status)
+            if as_json:
+                print_json_error(str(status))
             continue
-        if stamped:
+        if not as_json:
             print(f"--- {time.strftime('%X')}")
         show(status)
         sys.stdout.flush()

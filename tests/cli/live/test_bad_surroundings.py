@@ -12,7 +12,7 @@ def test_without_a_broker_every_command_says_so(stage):
     stage.stop("broker")
     for command in COMMANDS:
         done = stage.crsd(*command.split(), "--json", status=1)
-        assert done.stdout == ""
+        assert done.stderr == f"crsd: {json.loads(done.stdout)['error']}\n"
         assert done.stderr.startswith(f"crsd: cannot reach the broker {stage.url}")
         assert len(done.stderr.splitlines()) == 1
 

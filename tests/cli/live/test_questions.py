@@ -113,7 +113,8 @@ def test_a_dry_run_plans_and_orders_nothing(lopsided):
 )
 def test_bad_input_is_named_and_changes_nothing(lopsided, arguments, message):
     done = lopsided.crsd(*arguments, "--json", status=2)
-    assert (message in done.stderr, done.stdout) == (True, ""), done.stderr
+    assert message in done.stderr
+    assert message in json.loads(done.stdout)["error"]
     assert lopsided.until().drains == ()
 
 

@@ -1,7 +1,7 @@
 """What an agent says, and what a leader says to it."""
 
 import re
-from dataclasses import fields
+from dataclasses import fields, make_dataclass
 from operator import attrgetter
 from typing import Annotated, Any, Literal, Self
 
@@ -20,16 +20,21 @@ MAX_REPORTED_ENTRIES = 64
 
 _PER_GUEST = Field(max_length=MAX_GUESTS_PER_NODE)
 _GUEST_FIELDS = [field.name for field in fields(Guest)]
-_BEFORE_STATS = attrgetter(*_GUEST_FIELDS[: _GUEST_FIELDS.index("cpu")])
-_AFTER_STATS = attrgetter(*_GUEST_FIELDS[_GUEST_FIELDS.index("memhost") + 1 :])
+_GUEST_VALUES = attrgetter(*_GUEST_FIELDS)
+_UnfrozenGuest = make_dataclass("_UnfrozenGuest", _GUEST_FIELDS, slots=True)
 _SENT_IF_SET = ("pool", "needs", "preallocated", "objections")
 """The first release's fields are always sent, since programs may count on them."""
 
 
 def with_stats(guest: Guest, cpu: float | None, mem: int | None, memhost: int) -> Guest:
     """As `dataclasses.replace`, but quicker: a leader does this for every guest in every interval."""
-    values: tuple[Any, ...] = (*_BEFORE_STATS(guest), cpu, mem, memhost, *_AFTER_STATS(guest))
-    return Guest(*values)
+    # A frozen dataclass takes a call to set each field, so the guest is filled in first and frozen afterwards.
+    measured = _UnfrozenGuest(*_GUEST_VALUES(guest))
+    measured.cpu = cpu
+    measured.mem = mem
+    measured.memhost = memhost
+    measured.__class__ = Guest
+    return measured  # type: ignore[no-any-return]
 
 
 class Entry(Message):

@@ -1,17 +1,18 @@
 """The simulated cluster: guests that follow a trace, and migrations that take time and cost resources."""
 
+from bisect import insort
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from crsd.files.scenario import Scenario
-from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Sample
 from crsd.protocol.agent import with_stats
 from crsd.scheduler.state.arrays import Floats
 
 SETUP_S = 5.0
 MIGRATION_CORES = 1.0
+CPU, MEM, FOOTPRINT = range(3)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +42,7 @@ class ReplayWorld:
         self._where = np.array([*(self._place[guest.node] for guest in self._guests), *self._place.values()], np.intp)
         self._counts = np.array([guest.state == "running" for guest in self._guests] + [True] * len(self._nodes))
         self._stats = np.zeros((len(self._where), 3))
-        """[id] Cores, footprint, and the guest's own view of its memory."""
-        self._used = np.zeros((len(self._nodes), 2))
+        """[id] Cores, the guest's own view of its memory, and its footprint."""
         self._online = np.array([node.state != "offline" for node in self._nodes])
         self._size = np.array([(node.maxcpu, node.maxmem) for node in self._nodes], float)[self._online].clip(1e-9)
         self.names = tuple(node.name for node in self._nodes if node.state != "offline")
@@ -50,7 +50,10 @@ class ReplayWorld:
         self._migrating: dict[int, int] = {}
         self._row = 0
         self.next_change_s = 0.0
-        self._reported = list(self._guests)
+        self._facts = [replace(guest, migrating_to=None) for guest in self._guests]
+        """[guest] What is reported of it besides its stats."""
+        self._reported = self._facts.copy()
+        self._residents = [np.flatnonzero(self._where == node)[:-1].tolist() for node in self._place.values()]
         self._stale = np.ones(len(self._where), bool)
         self._samples: dict[int, Sample] = {}
         self._is_reported = False
@@ -61,10 +64,8 @@ class ReplayWorld:
         times = self._trace.times
         end = int(times.searchsorted(self.next_change_s, "right"))
         ids = self._trace.ids[self._row : end]
-        cpu, mem, memhost = self._trace.stats[self._row : end].T
-        ids, first = np.unique(ids, return_index=True)
-        stats = np.column_stack([cpu, np.where(memhost > 0, memhost, mem), mem])[first] * self._counts[ids, None]
-        np.add.at(self._used, self._where[ids], (stats - self._stats[ids])[:, :2])
+        stats = self._trace.stats[self._row : end] * self._counts[ids, None]
+        np.copyto(stats[:, FOOTPRINT], stats[:, MEM], where=stats[:, FOOTPRINT] == 0)
         self._stats[ids] = stats
         self._stale[ids] = True
         self._is_reported = False
@@ -74,9 +75,10 @@ class ReplayWorld:
     def start(self, sid: str, target: str, reason: str, now_s: float) -> Transfer:
         """Begin a migration."""
         guest = self._index[sid]
-        size = float(self._stats[guest, 1])
+        size = float(self._stats[guest, FOOTPRINT])
         source = self._nodes[self._where[guest]].name
         self._migrating[guest] = self._place[target]
+        self._facts[guest] = replace(self._facts[guest], lock="migrate")
         self._touch(guest)
         duration_s = SETUP_S + size / self._scenario.bandwidth
         return Transfer(now_s, sid, source, target, reason, duration_s, round(size), sid in self._scenario.failing)
@@ -87,9 +89,11 @@ class ReplayWorld:
         self._touch(guest)
         target = self._migrating.pop(guest)
         if not transfer.fails:
-            self._used[self._where[guest]] -= self._stats[guest, :2]
-            self._used[target] += self._stats[guest, :2]
+            self._residents[self._where[guest]].remove(guest)
+            insort(self._residents[target], guest)
             self._where[guest] = target
+        node = self._nodes[self._where[guest]].name
+        self._facts[guest] = replace(self._facts[guest], node=node, lock=self._guests[guest].lock)
 
     def shares(self) -> Floats:
         """[node, resource] The shares of CPU and memory in use, with what migrations cost."""
@@ -103,10 +107,10 @@ class ReplayWorld:
         return list(self._samples.values())
 
     def _use(self) -> Floats:
-        used = self._used.clip(0)
+        used = np.array([np.bincount(self._where, self._stats[:, column]) for column in (CPU, FOOTPRINT)], float).T
         for guest, target in self._migrating.items():
             used[[self._where[guest], target], 0] += MIGRATION_CORES
-            used[target, 1] += self._stats[guest, 1]
+            used[target, 1] += self._stats[guest, FOOTPRINT]
         return used
 
     def _touch(self, guest: int) -> None:
@@ -115,30 +119,23 @@ class ReplayWorld:
 
     def _report(self) -> None:
         stale = np.flatnonzero(self._stale[: len(self._guests)])
-        for index, stats, node in zip(
-            stale.tolist(), self._stats[stale].tolist(), self._where[stale].tolist(), strict=True
-        ):
-            self._reported[index] = _measured(
-                self._guests[index], self._nodes[node].name, stats, index in self._migrating
-            )
+        stats = self._stats[stale]
+        sizes = stats[:, MEM:].round().astype(np.int64).T.tolist()
+        for index, cpu, mem, footprint in zip(stale.tolist(), stats[:, CPU].tolist(), *sizes, strict=True):
+            self._reported[index] = with_stats(self._facts[index], cpu, mem, footprint)
         used = self._use().tolist()
-        guests_where = self._where[: len(self._guests)]
         for node in sorted({*self._where[self._stale].tolist(), *self._migrating.values()}):
             if self._online[node]:
-                guests = tuple(self._reported[index] for index in np.flatnonzero(guests_where == node).tolist())
-                arriving = {
-                    self._guests[guest].sid: round(self._stats[guest, 1])
-                    for guest, target in self._migrating.items()
-                    if target == node
-                }
-                host = replace(self._nodes[node], cpu=used[node][0], mem=round(used[node][1]), arcsize=0)
-                self._samples[node] = Sample(host, guests, self._scenario.cluster.rules, arriving=arriving)
-        self._stale[:], self._is_reported = False, True
+                self._samples[node] = self._sample(node, *used[node])
+        self._stale[:] = False
+        self._is_reported = True
 
-
-def _measured(guest: Guest, node: str, stats: list[float], migrating: bool) -> Guest:
-    cpu, footprint, mem = stats
-    lock = "migrate" if migrating else guest.lock
-    if (node, lock, None) != (guest.node, guest.lock, guest.migrating_to):
-        guest = replace(guest, node=node, lock=lock, migrating_to=None)
-    return with_stats(guest, cpu, round(mem), round(footprint))
+    def _sample(self, node: int, cpu: float, mem: float) -> Sample:
+        guests = tuple(map(self._reported.__getitem__, self._residents[node]))
+        arriving = {
+            self._guests[guest].sid: round(self._stats[guest, FOOTPRINT])
+            for guest, target in self._migrating.items()
+            if target == node
+        }
+        host = replace(self._nodes[node], cpu=cpu, mem=round(mem), arcsize=0)
+        return Sample(host, guests, self._scenario.cluster.rules, arriving=arriving)

@@ -32,7 +32,7 @@ class SlotMean:
     def close(self, ring: Ring, time_s: float) -> None:
         if self.counts.any():
             means = self.sums / np.where(self.counts, self.counts, np.nan)
-            ring.write(np.array([time_s // ring.step_s], np.int64), slice(None), means[None])
+            ring.write_slot(int(time_s // ring.step_s), means)
             self.sums[:] = self.counts[:] = 0
 
 

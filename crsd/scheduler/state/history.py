@@ -23,6 +23,7 @@ FORMAT = 1
 HOUR_S = 3600
 WEEK_S = 7 * 86400
 CHUNK_BYTES = 2**21
+_UNITS = np.array([[1.0], [GIB]])
 
 
 class Moments(NamedTuple):
@@ -68,6 +69,7 @@ class History:
         self._cluster: Cluster | None = None
         self._disturbed: frozenset[str] = frozenset()
         self._present = np.zeros(0, np.intp)
+        self._present_ids: list[str] = []
         self._stats = np.zeros((2, 0))
         self._repeats = self._rounds = 0
         self._smooth, self._read_s = CpuNoise(), 0.0
@@ -88,10 +90,22 @@ class History:
         self._repeats += 1
         self._rounds += 1
 
+    def repeat(self, rounds: int) -> None:
+        """Count the last round's stats for so many more rounds, all before `steady_until_s`."""
+        self._repeats += rounds
+        self._rounds += rounds
+
+    @property
+    def steady_until_s(self) -> float:
+        """The Unix time before which the last round's stats, recorded again, change no answer."""
+        if self._clock_s is None or self._smooth.noise.any():
+            return -np.inf
+        return (self._clock_s // FINE_S + 1) * FINE_S
+
     def backfill(self, series: Series) -> None:
         """Take in what a hypervisor remembers, for the slots in which nothing was recorded."""
         times = np.array(series.times)
-        stats = np.array([series.cpu, series.mem]) / [[1], [GIB]]
+        stats = np.array([series.cpu, series.mem]) / _UNITS
         usable = np.isfinite(times) & np.isfinite(stats).all(axis=0)
         for ring in self._open:
             numbers = times // ring.step_s
@@ -214,15 +228,20 @@ class History:
             self._absent[self._present] = self._repeats = 0
 
     def _read(self, cluster: Cluster, disturbed: frozenset[str]) -> None:
-        guests, nodes = cluster.guests, cluster.nodes
-        self._present = self._admit([guest.sid for guest in guests] + [NODE_PREFIX + node.name for node in nodes])
+        guests = cluster.guests
+        nodes = cluster.nodes
+        ids = [guest.sid for guest in guests] + [NODE_PREFIX + node.name for node in nodes]
+        if ids != self._present_ids:
+            self._present_ids = ids
+            self._present = self._admit(ids)
+        self._absent[self._present] = 0
         place = {node.name: index for index, node in enumerate(nodes)}
         where = np.array([place.get(guest.node, len(nodes)) for guest in guests], np.intp)
         used = np.array([[guest.cpu_used for guest in guests], [guest.footprint for guest in guests]], float)
         summed = np.array([np.bincount(where, row, len(nodes) + 1)[:-1] for row in used], float)
         # None becomes NaN: a node without stats of its own is the sum of its guests.
         whole = np.array(list(map(reported_use, nodes)), float).reshape(-1, 2).T
-        own = np.nan_to_num(whole - summed)
+        own = np.where(np.isnan(whole), 0, whole - summed)
         own[:, np.array([node.state == "offline" or node.name in disturbed for node in nodes], bool)] = np.nan
         unsure = [
             guest.state != "running" or guest.cpu is None or guest.migrating_to is not None or guest.lock == "migrate"
@@ -230,7 +249,7 @@ class History:
         ]
         used[:, np.array(unsure, bool)] = np.nan
         self._stats = np.full((2, len(self._absent)), np.nan)
-        self._stats[:, self._present] = np.hstack([used, own]) / [[1], [GIB]]
+        self._stats[:, self._present] = np.concatenate([used, own], axis=1) / _UNITS
 
     def _admit(self, ids: list[str]) -> NDArray[np.intp]:
         """The columns of these ids, new ones included."""
@@ -253,13 +272,14 @@ class History:
 
     def _forget_departed(self) -> None:
         """Forget ids that have been gone for a week, and sooner if short-lived guests would grow the rings."""
-        ids = list(self._columns)
         columns = np.fromiter(self._columns.values(), np.intp, len(self._columns))
         absent = self._absent[columns]
         self._absent += 1
-        self._most_present = max(self._most_present, int((absent == 0).sum()))
-        surplus = len(ids) - self._most_present - max(1000, self._most_present // 8)
-        if (number := max(surplus, int((absent > WEEK_S // FINE_S).sum()))) > 0:
+        self._most_present = max(self._most_present, int(np.count_nonzero(absent == 0)))
+        surplus = len(columns) - self._most_present - max(1000, self._most_present // 8)
+        if (number := max(surplus, int(np.count_nonzero(absent > WEEK_S // FINE_S)))) > 0:
+            ids = list(self._columns)
+            self._present_ids = []
             gone = np.argsort(-absent, kind="stable")[:number]
             self._free += [self._columns.pop(ids[index]) for index in gone]
             for ring, mean in self._open.items():

@@ -45,6 +45,15 @@ class Ring:
         old = self.values[rows, :, columns]
         self.values[rows, :, columns] = np.where(np.isnan(old), stats[kept].clip(-LARGEST, LARGEST), old)
 
+    def write_slot(self, number: int, stats: NDArray[np.floating]) -> None:
+        """The same for one slot and all columns, which is what every few minutes bring."""
+        oldest = self.numbers.argmin()
+        if number > self.numbers.max():
+            self.numbers[oldest] = self.as_written[oldest] = number
+            self.values[oldest] = stats.clip(-LARGEST, LARGEST)
+        else:
+            self.write(np.array([number], np.int64), slice(None), stats[None])
+
     def rewind(self, now_s: float) -> None:
         """After the clock went back: date the slots that are no longer past just before now, in their order."""
         limit = int(now_s // self.step_s)

@@ -6,20 +6,26 @@ import io
 import re
 import zlib
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from crsd.files.text import text_stream
 from crsd.model.errors import InputError
 
 DELIMITERS = ",;\t|"
+BATCH_ROWS = 20_000
 MAX_TITLE_LINES = 100
 GZIP_MAGIC = b"\x1f\x8b"
 _DECORATION = re.compile(r"[(\[](?:s|seconds|cores|b|bytes)[)\]]|[\W_]")
 
-CsvRow = tuple[int, tuple[str, ...]]
-"""A line number, and the cells in the order in which the columns were asked for."""
+
+class Batch(NamedTuple):
+    """Some rows: their line numbers, and the cells of each column, in the order in which those were asked for."""
+
+    lines: Sequence[int]
+    columns: Sequence[Sequence[str]]
 
 
 class Sheet:
@@ -30,7 +36,7 @@ class Sheet:
         self.delimiter = ","
         """Known once the first row is read."""
 
-    def rows(self) -> Iterator[CsvRow]:
+    def batches(self) -> Iterator[Batch]:
         """The rows below the header, without empty ones, comments and repeats of the header."""
         try:
             # Only a title is likely to be in a legacy encoding, and an id that is will be reported as unknown.
@@ -40,7 +46,24 @@ class Sheet:
         except (OSError, EOFError, zlib.error, UnicodeError) as error:
             raise InputError(f"cannot be read: {getattr(error, 'strerror', None) or error}", file=self._path) from None
 
-    def _body(self, lines: Iterator[str], above: int, names: list[str]) -> Iterator[CsvRow]:
+    def _body(self, lines: Iterator[str], above: int, names: list[str]) -> Iterator[Batch]:
+        """Lines as programs write them are only split, which is three times as fast, until another kind comes."""
+        mark = re.escape(self.delimiter)
+        cell = f'[^{mark}" \\r\\n]*+'
+        plain = re.compile(rf"(?:[0-9]{cell}(?:{mark}{cell}){{{len(names) - 1}}}\n)++")
+        while (some := list(islice(lines, BATCH_ROWS))) and plain.fullmatch(
+            text := "".join(some).replace("\r\n", "\n")
+        ):
+            cells = text[:-1].replace("\n", self.delimiter).split(self.delimiter)
+            columns = [cells[names.index(column) :: len(names)] for column in self._columns]
+            yield Batch(range(above + 1, above + 1 + len(some)), columns)
+            above += len(some)
+        rows = self._rows(chain(some, lines), above, names)
+        while batch := list(islice(rows, BATCH_ROWS)):
+            numbers, picked = zip(*batch, strict=True)
+            yield Batch(numbers, list(zip(*picked, strict=True)))
+
+    def _rows(self, lines: Iterator[str], above: int, names: list[str]) -> Iterator[tuple[int, tuple[str, ...]]]:
         pick = itemgetter(*map(names.index, self._columns))
         width = len(names)
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)

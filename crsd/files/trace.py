@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,6 @@ from crsd.files.csv_file import Sheet
 from crsd.model.errors import InputError, nearest
 
 COLUMNS = ("time", "id", "cpu", "mem", "memhost")
-BATCH_ROWS = 20_000
 MAX_CORES = 1e6
 EARLIEST_UNIX_TIME = 5e8
 """A trace whose seconds start above this counts from 1970, not from its own start."""
@@ -69,7 +68,7 @@ class _Column:
                 if cell.doubts not in self._first_doubt:
                     self._first_doubt[cell.doubts] = lines[texts.index(text)], text
         self._values.append(np.fromiter(map(values.__getitem__, texts), float, len(texts)))
-        self._doubts.append(np.array([doubts.get(text, 0) for text in texts] if doubts else [0] * len(texts), np.uint8))
+        self._doubts.append(np.fromiter(map(doubts.get, texts, repeat(0)), np.uint8, len(texts)))
 
     def finish(self, delimiter: str) -> NDArray[np.float64]:
         values = np.concatenate(self._values)
@@ -102,12 +101,9 @@ def read_trace(path: Path, ids: Sequence[str]) -> Trace:
         _Column("memhost", lambda text: parse_number(text.strip() or "0"), path, style),
     ]
     sheet = Sheet(path, COLUMNS)
-    rows = sheet.rows()
     line_parts = list[Lines]()
     id_parts = list[NDArray[np.int32]]()
-    while batch := list(islice(rows, BATCH_ROWS)):
-        numbers, cells = zip(*batch, strict=True)
-        time, names, *stats = zip(*cells, strict=True)
+    for numbers, (time, names, *stats) in sheet.batches():
         line_parts.append(np.array(numbers))
         id_parts.append(_look_up(names, numbers, index, path))
         for column, texts in zip(columns, (time, *stats), strict=True):

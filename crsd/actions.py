@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from crsd.model.hypervisor import MigrationSpec
+from crsd.model.survey import Errand
 from crsd.protocol.base import Message
 from crsd.protocol.topics import Envelope
 
@@ -34,6 +35,15 @@ class Migrate:
 
     migration: MigrationSpec
     recover: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class RunErrand:
+    """Do this for a roll, and survey the node; then call `surveyed`. The fields are those of the command."""
+
+    errand: Errand
+    thorough: bool = False
+    after_run: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +94,7 @@ class DropJob:
     job: Job
 
 
-Action = Envelope | LogLine | Save | Migrate | SendHistory | SwitchBroker | AskEtcd | Job | DropJob
+Action = Envelope | LogLine | Save | Migrate | RunErrand | SendHistory | SwitchBroker | AskEtcd | Job | DropJob
 
 
 class Outbox:

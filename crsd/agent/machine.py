@@ -11,10 +11,12 @@ from dataclasses import replace
 from crsd.actions import Action, Migrate, Outbox, Save, SendHistory, SwitchBroker
 from crsd.agent.admission import Admission
 from crsd.agent.departures import Token, Tokens, departure_objection
+from crsd.agent.errands import Errands, fitted_survey
 from crsd.agent.journal import Journal
 from crsd.agent.reporter import Reporter
 from crsd.model.hypervisor import MigrationSpec, Outcome, Sample
 from crsd.model.moves import Reason, Refusal
+from crsd.model.survey import Survey
 from crsd.protocol.agent import Command, CommandStep, Entry, Result
 from crsd.protocol.base import MAX_DETAIL, Term, holder_of
 from crsd.protocol.ledger import Lease, Version
@@ -43,6 +45,7 @@ class Agent:
         self._admission = Admission(journal.holds, now_s)
         self._stored = journal
         self._tokens = Tokens(rng)
+        self._errands = Errands(rng)
         self._starting: tuple[Entry, Token] | None = None
         self._started_s: dict[str, float] = {}
         self._patient_since_s = self._saved_s = now_s
@@ -153,6 +156,25 @@ class Agent:
         self._answer("commit", migration_id, entry=entry)
         return self._actions()
 
+    def surveyed(self, survey: Survey | None, error: str, now_s: float) -> list[Action]:
+        """A `RunErrand` has ended. `error` says what went wrong with the errand, or why there is no survey."""
+        token, took_s = self._errands.end(now_s)
+        command = token.command
+        if command.errand != "survey":
+            self._out.log("warning" if error else "info", "errand", errand=command.errand, why=error)
+        result = Result(
+            step="errand",
+            id=command.id,
+            epoch=self.journal.epoch,
+            holder=self.journal.holder,
+            refusal=Refusal(Reason.HYPERVISOR, error[:MAX_DETAIL]) if error else None,
+            token=token.secret,
+            survey=survey and fitted_survey(survey, list(self._admission.reservations)),
+            took_s=took_s,
+        )
+        self._out.publish(result)
+        return self._actions()
+
     def _actions(self) -> list[Action]:
         """This event's actions, after a `Save` if it has changed what must be remembered."""
         if self._admission.reservations != self.journal.holds:
@@ -167,6 +189,7 @@ class Agent:
         if term.epoch > self.journal.epoch:
             self.journal = self.journal.model_copy(update={"epoch": term.epoch, "holder": term.holder})
             self._tokens.void_all()
+            self._errands.void_token()
             self._out.log("info", "following a leader", epoch=term.epoch, leader=term.holder.rpartition("#")[0])
         return term == (self.journal.epoch, self.journal.holder)
 
@@ -190,6 +213,8 @@ class Agent:
             case "recall" if now_s >= self._recall_s:
                 self._recall_s = now_s + RECALL_EVERY_S
                 self._out.add(SendHistory())
+            case "errand" if errand := self._errands.begin(command, now_s):
+                self._out.add(errand)
 
     def _fresh_sample(self, now_s: float) -> Sample | Refusal:
         node = self.settings.node

@@ -19,6 +19,7 @@ INFO_EVERY = 6
 """Unchanged facts are sent again with every sixth report, in case a listener has missed them."""
 MAX_LINES = 20
 _REVISION_BYTES = 64
+_ABILITIES = {"tells_pools": True, "runs_errands": True}
 
 
 class Reporter:
@@ -97,9 +98,7 @@ class Reporter:
         }
         if self._info and all(getattr(self._info, name) == value for name, value in facts.items()):
             return self._info
-        info = Info.model_validate(
-            {"revision": "0", "tells_pools": True, "version": VERSION, "driver": self._driver, **facts}
-        )
+        info = Info.model_validate({"revision": "0", "version": VERSION, "driver": self._driver, **_ABILITIES, **facts})
         payload = _payload(info, "info")
         # Pydantic checks a guest's fields only when it reads them, as a leader is about to.
         Info.from_json(payload)

@@ -7,7 +7,7 @@ from functools import partial
 
 from prometheus_client import Metric
 
-from crsd.actions import Action, Migrate, SendHistory, SwitchBroker
+from crsd.actions import Action, Migrate, RunErrand, SendHistory, SwitchBroker
 from crsd.agent.journal import Journal
 from crsd.agent.machine import Agent
 from crsd.daemon.metrics.agent import agent_metrics
@@ -16,6 +16,8 @@ from crsd.daemon.shell import Daemon
 from crsd.daemon.threads import aside
 from crsd.drivers.base import Driver, DriverError
 from crsd.drivers.choose import driver_name, open_driver
+from crsd.drivers.upkeep.errands import run_errand
+from crsd.drivers.upkeep.units import RootUnits
 from crsd.model.hypervisor import Outcome
 from crsd.model.text import count
 from crsd.model.units import show_duration
@@ -61,6 +63,8 @@ class AgentDaemon(Daemon):
         match action:
             case Migrate():
                 self.spawn(self._migrate(action))
+            case RunErrand():
+                self.spawn(self._run_errand(action))
             case SendHistory():
                 self.spawn(self._recall())
             case SwitchBroker():
@@ -111,6 +115,13 @@ class AgentDaemon(Daemon):
                 call, said = self.driver.recover, why
                 await asyncio.sleep(self.settings.agent.interval)
         self.handle(partial(self.machine.finished, order.migration.id, outcome, now()))
+
+    async def _run_errand(self, errand: RunErrand) -> None:
+        try:
+            survey, error = await aside(partial(run_errand, errand, self.driver, RootUnits()))
+        except Exception as bug:
+            survey, error = None, self._explain(bug)
+        self.handle(partial(self.machine.surveyed, survey, error, now()))
 
     async def _recall(self) -> None:
         try:

@@ -6,6 +6,7 @@ from typing import Protocol
 from crsd.model.errors import UnavailableError
 from crsd.model.hypervisor import Finding, MigrationSpec, Outcome, Sample
 from crsd.model.series import Series
+from crsd.model.survey import Survey
 
 
 class DriverError(UnavailableError):
@@ -32,6 +33,12 @@ class Driver(Protocol):
         """Find out how a migration begun earlier ended, waiting if it still runs. Never starts one.
 
         Raises DriverError if the hypervisor cannot be asked; the agent then asks again.
+        """
+
+    def survey(self, *, thorough: bool) -> Survey:
+        """For a roll: ask afresh which guests run here and whether the node is well, or raise DriverError.
+
+        With `thorough`, also find out whether the cluster can do without the node. Changes nothing.
         """
 
     def history(self) -> Iterator[Series]:

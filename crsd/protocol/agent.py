@@ -11,6 +11,7 @@ from crsd.model.cluster import Bytes, Cores, Guest, GuestState, Label, Name, Nod
 from crsd.model.hypervisor import MigrationSpec, Outcome
 from crsd.model.moves import Refusal
 from crsd.model.series import Series
+from crsd.model.survey import Errand, Survey
 from crsd.protocol.base import MAX_DETAIL, NONCE, Ceiling, Counter, Detail, Holder, Message, Nonce, Seconds
 from crsd.protocol.ledger import Version
 
@@ -66,6 +67,8 @@ class Info(Message):
     leaving: Annotated[dict[Name, Name], _PER_GUEST] = Field(default_factory=dict)
     tells_pools: bool = False
     """Whether a guest without a `pool` is in none, unless the node has 'pool' in `unseen`."""
+    runs_errands: bool = False
+    """Whether it knows the step `errand`, without which no roll can include it."""
     obstacle: Detail = ""
     other_balancer: Detail = ""
     version: Label = ""
@@ -129,11 +132,11 @@ class HistoryPart(Message):
     series: Series
 
 
-CommandStep = Literal["admit", "hold", "prepare", "commit", "release", "recall"]
+CommandStep = Literal["admit", "hold", "prepare", "commit", "release", "recall", "errand"]
 
 
 class Command(Message):
-    """A step of one migration, or `recall`. Each step reads only the fields that it needs."""
+    """A step of one migration, `recall`, or a roll's `errand`. Each step reads only the fields that it needs."""
 
     step: CommandStep
     id: Nonce
@@ -150,6 +153,11 @@ class Command(Message):
     token: Nonce | None = None
     risks: Annotated[tuple[Label, ...], Field(max_length=100)] | None = None
     """For `prepare`: the kinds of risk that the move may take. None from a leader that knows of no risks."""
+    errand: Errand | None = None
+    thorough: bool = False
+    """For `errand`: the survey is also to say whether the node may stop."""
+    after_run: Label = ""
+    """For the errand `update`: it starts only if this is still the mark of the node's latest update."""
 
 
 class Result(Message):
@@ -162,6 +170,9 @@ class Result(Message):
     refusal: Refusal | None = None
     token: Nonce | None = None
     entry: Entry | None = None
+    survey: Survey | None = None
+    took_s: Seconds | None = None
+    """For `errand`: the time from the command's arrival to the survey's end."""
 
     @model_validator(mode="after")
     def _brief(self) -> Self:

@@ -19,6 +19,7 @@ from crsd.drivers.libvirt.reading import DomainReader, unread_images, with_chain
 from crsd.model.hypervisor import Finding, MigrationSpec, Outcome, Sample
 from crsd.model.moves import Reason
 from crsd.model.series import Series
+from crsd.model.survey import Survey
 from crsd.settings.schema import Settings
 
 _PEERS_PATIENCE_S = 1.0
@@ -90,6 +91,12 @@ class LibvirtDriver:
     def recover(self, migration: MigrationSpec) -> Outcome:
         with contextlib.closing(PeerMigration(self._settings, migration)) as peer_migration:
             return peer_migration.recover()
+
+    def survey(self, *, thorough: bool) -> Survey:
+        """A domain that is paused, or still arriving, is active too."""
+        active = self._libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE
+        names = self._link.ask(lambda connection: [domain.name() for domain in connection.listAllDomains(active)])
+        return Survey(guests=tuple(f"vm:{name}" for name in names))
 
     def history(self) -> Iterator[Series]:
         """libvirt keeps no history."""

@@ -90,6 +90,10 @@ class Api:
         """The `data` of a reply. Never repeated: see `ApiError.may_have_run`."""
         return self._request("POST", path, data=form)
 
+    def put(self, path: str, form: dict[str, str | int]) -> None:
+        """Set something."""
+        self._request("PUT", path, data=form)
+
     def delete(self, path: str) -> None:
         """Stop a task."""
         self._request("DELETE", path)

@@ -21,10 +21,13 @@ from crsd.drivers.proxmox.stats.entries import with_resident
 from crsd.drivers.proxmox.stats.history import guests_history
 from crsd.drivers.proxmox.stats.readings import NodeStats, StatsReader
 from crsd.drivers.proxmox.stats.run_state import RunStatus
+from crsd.drivers.proxmox.upkeep.ceph import switch_noout
+from crsd.drivers.proxmox.upkeep.survey import survey
 from crsd.drivers.proxmox.values import guest_path, is_sid, vmid_of
 from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Finding, MigrationSpec, Outcome, Sample
 from crsd.model.series import Series
+from crsd.model.survey import Survey
 from crsd.settings.schema import Settings
 
 _LONGEST_WAIT_S = 1.0
@@ -114,6 +117,12 @@ class ProxmoxDriver:
             return Outcome("refused", f"{migration.sid} names no guest on Proxmox")
         since = migration.started_at or time.time() - self._settings.agent.migration.timeout
         return MigrationWatch(self._api, self._files, self._settings, migration, since=since).follow(self._closed)
+
+    def survey(self, *, thorough: bool) -> Survey:
+        return survey(self._api, self._files, self._members(), thorough=thorough)
+
+    def switch_noout(self, on: bool) -> bool:
+        return switch_noout(self._api, on)
 
     def history(self) -> Iterator[Series]:
         api = GentleApi(self._api, self._settings.agent.proxmox.requests_per_second)

@@ -111,6 +111,10 @@ class PveFiles:
         lines = (line.partition(":") for line in self._optional("datacenter.cfg").splitlines())
         return other_balancer({key.strip(): value for key, _, value in lines}.get("crs"))
 
+    def corosync(self) -> str:
+        """The text of corosync.conf, which a node that is in no cluster lacks."""
+        return self._optional("corosync.conf")
+
     def _optional(self, name: str) -> str:
         return to_text(self._read(name, optional=True))
 

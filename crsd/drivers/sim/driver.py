@@ -16,6 +16,7 @@ from crsd.model.hypervisor import Finding, MigrationSpec, Outcome, Sample
 from crsd.model.moves import Reason
 from crsd.model.needs import last_refusal
 from crsd.model.series import Series
+from crsd.model.survey import Survey
 from crsd.settings.schema import Settings
 
 FAIL_TAG = "sim-fail"
@@ -92,6 +93,10 @@ class SimDriver:
             downtime_s = _DOWNTIME_SHARE * self._settings.migration_time
             return Outcome("succeeded", transferred=guest.arrival_size, downtime_s=downtime_s)
         return Outcome("failed", f"it has the tag {FAIL_TAG}" if FAIL_TAG in guest.tags else f"it is on {place}")
+
+    def survey(self, *, thorough: bool) -> Survey:
+        sample = self.sample()
+        return Survey(guests=(*(guest.sid for guest in sample.guests if guest.state == "running"), *sample.arriving))
 
     def history(self) -> Iterator[Series]:
         return iter(())

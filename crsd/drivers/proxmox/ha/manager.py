@@ -94,6 +94,8 @@ class HaStatus:
     """Whether HA is on its way from armed to disarmed, or back."""
     targets: Mapping[str, str] = field(default_factory=dict)
     """Where the services that move are going."""
+    entering: frozenset[str] = frozenset()
+    """The nodes that count as in maintenance only because that has been asked for."""
 
     @classmethod
     def parse(cls, status: Row, commands: str = "") -> "HaStatus":
@@ -107,6 +109,7 @@ class HaStatus:
             if command := items(table(service).get("cmd")):
                 waiting.append([text(command[0]), sid, *map(text, command[1:])])
         nodes = {node: text(state) for node, state in table(status.get("node_status")).items()}
+        reached = dict(nodes)
         for node, request in table(status.get("node_request")).items():
             if flag(table(request).get("maintenance")):
                 nodes[node] = "maintenance"
@@ -126,7 +129,8 @@ class HaStatus:
                     switching = True
                 case ["arm-ha"] if mode:
                     switching = True
-        return cls(services, nodes, mode, switching, targets)
+        entering = frozenset(node for node, state in nodes.items() if state != reached.get(node))
+        return cls(services, nodes, mode, switching, targets, entering)
 
     def notice(self) -> str:
         """What to say if HA is disarmed."""

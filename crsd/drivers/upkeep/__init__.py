@@ -1,0 +1,1 @@
+"""What a roll has a node do, whatever its hypervisor."""

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from crsd.files.documents import read_document, validate
 from crsd.files.plausible import doubt_cluster
-from crsd.files.rule_entry import RuleEntry
+from crsd.files.rule_entry import RuleEntry, tidy_domains
 from crsd.files.validation import Format, shown
 from crsd.files.writable import has_size
 from crsd.model.cluster import Cluster, Guest, Node, Objection, Rule, Stranding
@@ -64,6 +64,13 @@ def _tags(tags: object) -> object:
     return tags
 
 
+def _domains(domains: object) -> object:
+    try:
+        return tidy_domains(domains)
+    except ValueError as error:
+        raise InputError(str(error), place="domains") from None
+
+
 def _with_targets_split(guest: Guest, nodes: Collection[str]) -> Guest:
     """Read 'a, b' in `allowed_nodes` as two nodes, unless a node has that name."""
     if not guest.allowed_nodes or all(name in nodes for name in guest.allowed_nodes):
@@ -99,6 +106,8 @@ def _tidier(kind: type[Node | Guest], needs_no_size: str) -> Callable[[object], 
                 raise InputError(f'is missing, which only the state "{needs_no_size}" allows', place=key)
         if "tags" in tidied:
             tidied["tags"] = _tags(tidied["tags"])
+        if "domains" in tidied:
+            tidied["domains"] = _domains(tidied["domains"])
         return tidied
 
     return tidy

@@ -1,4 +1,4 @@
-"""A rule as a cluster file or the configuration writes it."""
+"""A rule, and the domains that its scope names, as a cluster file or the configuration writes them."""
 
 import re
 from collections import Counter
@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from crsd.files.validation import Count
-from crsd.model.cluster import Label, Name, Rule
+from crsd.files.validation import Count, shown
+from crsd.model.cluster import NODE_SCOPE, Label, Name, Rule
 from crsd.model.errors import InputError
 from crsd.model.text import split_list
 
@@ -16,6 +16,18 @@ _SID = re.compile(r"(?:vm:|ct:)?[0-9]+")
 
 def _vmid_as_text(guest: object) -> object:
     return str(guest) if type(guest) is int and 0 < guest < 10**9 else guest
+
+
+def tidy_domains(domains: object) -> object:
+    """A node's `domains` with each name as text, since racks are often numbered."""
+    if not isinstance(domains, dict):
+        raise ValueError(f'must be a table such as {{ rack = "r1" }}, not {shown(domains)}')
+    if NODE_SCOPE in domains:
+        raise ValueError(f'cannot have the key "{NODE_SCOPE}", which is the scope of the node itself')
+    return {scope: str(name) if type(name) is int else name for scope, name in domains.items()}
+
+
+DomainsEntry = Annotated[dict[Name, Name], BeforeValidator(tidy_domains)]
 
 
 class RuleEntry(BaseModel):
@@ -31,6 +43,7 @@ class RuleEntry(BaseModel):
     nodes: dict[Name, Annotated[Count, Field(ge=-(10**9), le=10**9)]] = {}
     failback: bool = True
     name: Label = ""
+    scope: Name = NODE_SCOPE
 
     @field_validator("guests", mode="before")
     @classmethod
@@ -60,6 +73,8 @@ class RuleEntry(BaseModel):
             raise InputError("is missing: give each node its priority, or list their names", place="nodes")
         if self.type != "nodes" and self.nodes:
             raise InputError('belongs to a rule of type "nodes": write that as a rule of its own', place="nodes")
+        if self.type == "nodes" and self.scope != NODE_SCOPE:
+            raise InputError('belongs to a rule of type "apart" or "together": list the nodes instead', place="scope")
         given = [key for key in ("guests", "pool", "tag") if getattr(self, key)]
         if not given:
             cause = "cannot be empty" if "guests" in self.model_fields_set else "is missing"
@@ -72,4 +87,4 @@ class RuleEntry(BaseModel):
 
     def rule(self) -> Rule:
         """The rule that it states."""
-        return Rule(self.type, self.guests, self.strict, self.nodes, self.failback, self.name, self.pool, self.tag)
+        return Rule(**dict(self))

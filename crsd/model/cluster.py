@@ -22,6 +22,7 @@ NodeState = Literal["online", "maintenance", "offline"]
 GuestState = Literal["running", "stopped", "template", "unknown"]
 Automation = Literal["auto", "drain-only", "never"]
 Resting = Literal["cooldown", "backoff", "parked"]
+NODE_SCOPE = "node"
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,8 @@ class Node:
     """The kinds of offer that crsd cannot see here, and 'pool' if it cannot see the guests' pools."""
     free: Mapping[Label, Bytes] | None = field(default=None, hash=False)
     """What it has left of the things that guests take. None if it does not tell."""
+    domains: Mapping[Name, Name] | None = field(default=None, hash=False)
+    """Where it stands, by scope, such as {"rack": "r1", "room": "east"}."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,6 +158,8 @@ class Rule:
     pool: Label = ""
     tag: Label = ""
     """A rule also binds the guests of its pool, and those with its tag."""
+    scope: Name = NODE_SCOPE
+    """What `apart` and `together` go by: the node, or one of the nodes' `domains`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -61,18 +61,18 @@ class _Packer:
             if any(guest.blockers for guest in unit) or np.count_nonzero(homes) == int(homes[failed]):
                 continue
             mask = homes & (self._gate.index.maxcpu >= cores)
-            apart = [id(rule) for rule in rulebook.shared_by(unit) if rule.type == "apart" and rule.strict]
+            apart = list(filter(self._gate.separates, rulebook.shared_by(unit)))
             if not apart and mask[self._gate.in_service].all():
                 sizes.append(size)
                 continue
             left = np.where(mask & (room >= size), room, np.inf)
             for rule in apart:
-                left[taken.get(rule, [])] = np.inf
+                left[taken.get(id(rule), [])] = np.inf
             if left[target := int(left.argmin())] == np.inf:
                 return False
             room[target] -= size
             for rule in apart:
-                taken.setdefault(rule, []).append(target)
+                taken.setdefault(id(rule), []).extend(np.flatnonzero(rulebook.domains(rule).around(target)))
         # A node that cannot take the next guest has less room left than the largest needs, which settles most cases.
         ample = not sizes or 0 < sum(sizes) <= np.maximum(room - max(sizes), 0).sum()
         return bool(ample) or _pack(sizes, np.sort(room).tolist())

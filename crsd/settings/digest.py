@@ -3,9 +3,10 @@
 import hashlib
 import json
 
+from crsd.model.cluster import NODE_SCOPE
 from crsd.settings.schema import Settings
 
-_LATER_KEYS = frozenset({"pool", "tag", "accept_risks"})
+_LATER_KEYS = frozenset({"pool", "tag", "accept_risks", "domains"})
 """The first release lacks these. While they are unset they are left out, so that one file has one digest under both."""
 
 
@@ -17,11 +18,14 @@ def digest(data: bytes) -> str:
 def shared_settings(settings: Settings) -> dict[str, str]:
     """A digest for each key or table. Names, addresses and credentials may differ, and are left out."""
     data = settings.model_dump(mode="json")
-    for entry in (*data["rules"], *data["guests"].values(), data["limits"]):
+    for entry in (*data["rules"], *data["nodes"].values(), *data["guests"].values(), data["limits"]):
         for key in _LATER_KEYS & {key for key, value in entry.items() if not value}:
             del entry[key]
     if data["limits"]["keep_headroom"]:
         del data["limits"]["keep_headroom"]
+    for rule in data["rules"]:
+        if rule["scope"] == NODE_SCOPE:
+            del rule["scope"]
     shared = {name: data[name] for name in ("nodes", "guests", "rules")}
     shared |= {f"{table}.{key}": value for table in ("balancer", "limits") for key, value in data[table].items()}
     for table, key in (("agent", "interval"), ("agent", "migration"), ("leader", "election"), ("leader", "lease")):

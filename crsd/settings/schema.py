@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from crsd.files.rule_entry import RuleEntry
+from crsd.files.rule_entry import DomainsEntry, RuleEntry
 from crsd.files.validation import Count, Format
 from crsd.model.cluster import Automation, Name
 from crsd.model.needs import Risk
@@ -175,6 +175,7 @@ class Limits(Section):
 
 class NodeSettings(Section):
     reserve: Size = 0
+    domains: DomainsEntry = {}
 
 
 class GuestSettings(Section):

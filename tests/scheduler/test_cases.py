@@ -4,6 +4,7 @@ Each file in cases/ has a `cluster`, perhaps nodes to `drain` and a `config`, an
 """
 
 import json
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -36,7 +37,10 @@ def test_case(path, tmp_path):
     assert moved >= set(expect.get("move", []))
     assert moved.isdisjoint(expect.get("stay", []))
     assert {move.target for move in moves}.isdisjoint(expect.get("avoid", []))
-    assert all(holds(rule, where) for rule in judge.rules if expect.get("rules_hold") or holds(rule, judge.start))
+    kept = [rule for rule in judge.rules if expect.get("rules_hold") or holds(rule, judge.start, judge.nodes)]
+    assert all(holds(rule, where, judge.nodes) for rule in kept)
+    crowds = Counter(where[sid] for sid in expect.get("group", []))
+    assert all(crowd <= expect["most_on_a_node"] for crowd in crowds.values())
     assert all(where[one] != where[other] for one, other in expect.get("apart", []))
 
     left = {sid for sid, node in where.items() if node in drain}

@@ -9,7 +9,7 @@ import pytest
 
 from crsd.model.moves import Reason, Work
 from crsd.scheduler.whole_plan import plan
-from tests.scheduler.world import Judge, holds, random_cluster, reasons, unbalanced_plan
+from tests.scheduler.world import Judge, holds, racked_cluster, random_cluster, reasons, unbalanced_plan
 from tests.support import settings
 
 SCALE = int(os.environ.get("CRSD_TEST_SCALE", "1"))
@@ -22,12 +22,15 @@ def some_nodes(given, seed):
 
 
 @pytest.mark.parametrize("policy", ["steady", "proxmox"])
-@pytest.mark.parametrize(("nodes", "guests", "seeds"), [(4, 8, 150), (9, 40, 25)])
-def test_every_prefix_of_every_plan_is_safe(policy, nodes, guests, seeds):
+@pytest.mark.parametrize(
+    ("make", "nodes", "guests", "seeds"),
+    [(random_cluster, 4, 8, 150), (random_cluster, 9, 40, 25), (racked_cluster, 5, 9, 60), (racked_cluster, 9, 30, 8)],
+)
+def test_every_prefix_of_every_plan_is_safe(policy, make, nodes, guests, seeds):
     config = settings(balancer={"policy": policy, "proxmox": {"threshold": "5%", "margin": "1%"}})
     works = set()
     for seed in range(seeds * SCALE):
-        given = random_cluster(seed, nodes, guests, oddness=0.1)
+        given = make(seed, nodes, guests, oddness=0.1)
         drain = some_nodes(given, seed)
         made, judge = plan(given, config, drain=drain), Judge(given, drain)
         if any(move.ceiling for move in made.moves):
@@ -37,7 +40,7 @@ def test_every_prefix_of_every_plan_is_safe(policy, nodes, guests, seeds):
         assert made.complete == (judge.drained(where) and judge.mended(where)), seed
         assert {sid for sid, node in where.items() if node in drain} <= set(reasons(made.skipped)), seed
         for stated in judge.rules:
-            assert holds(stated, where) or not set(stated.guests).isdisjoint(reasons(made.skipped)), seed
+            assert holds(stated, where, judge.nodes) or not set(stated.guests).isdisjoint(reasons(made.skipped)), seed
         works.update(move.work for move in made.moves)
     assert works >= {Work.DRAIN, Work.REPAIR, Work.EVENNESS}
 
@@ -47,10 +50,11 @@ def contradictory(made):
 
 
 @pytest.mark.parametrize("work", [Work.DRAIN, Work.REPAIR])
-def test_a_solution_of_up_to_four_moves_is_found_whenever_there_is_one(work):
+@pytest.mark.parametrize(("make", "seeds"), [(random_cluster, 500), (racked_cluster, 250)])
+def test_a_solution_of_up_to_four_moves_is_found_whenever_there_is_one(work, make, seeds):
     indirect = 0
-    for seed in range(500 * SCALE):
-        given = random_cluster(seed, oddness=0.03)
+    for seed in range(seeds * SCALE):
+        given = make(seed, oddness=0.03)
         drain = [given.guests[0].node] if work is Work.DRAIN else []
         made, judge = unbalanced_plan(given, drain), Judge(given, drain)
         done = judge.drained if drain else judge.mended
@@ -58,13 +62,14 @@ def test_a_solution_of_up_to_four_moves_is_found_whenever_there_is_one(work):
             indirect += any(move.makes_room for move in made.moves)
         elif not contradictory(made):
             assert judge.fewest_moves(done) is None, seed
-    assert indirect > 20
+    assert indirect > seeds / 50
 
 
-def test_rules_are_called_contradictory_only_if_no_arrangement_satisfies_them():
+@pytest.mark.parametrize("make", [random_cluster, racked_cluster])
+def test_rules_are_called_contradictory_only_if_no_arrangement_satisfies_them(make):
     found = 0
     for seed in range(400 * SCALE):
-        given = random_cluster(seed, 3, 5, oddness=0)
+        given = make(seed, 3, 5, oddness=0)
         if Reason.CONTRADICTION in reasons(unbalanced_plan(given).skipped).values():
             judge, found = Judge(given), found + 1
             everywhere = product(judge.nodes, repeat=len(judge.start))
@@ -74,7 +79,7 @@ def test_rules_are_called_contradictory_only_if_no_arrangement_satisfies_them():
 
 def test_the_order_of_the_input_changes_nothing():
     for seed in range(40 * SCALE):
-        given, rng = random_cluster(seed, 5, 14), random.Random(seed)
+        given, rng = (racked_cluster if seed % 2 else random_cluster)(seed, 5, 14), random.Random(seed)
         parts = {name: getattr(given, name) for name in ("nodes", "guests", "rules")}
         shuffled = replace(given, **{name: tuple(rng.sample(part, len(part))) for name, part in parts.items()})
         drain = some_nodes(given, seed)

@@ -7,17 +7,20 @@ import pytest
 from crsd.model.moves import Reason
 from tests.scheduler.stage import Stage
 from tests.scheduler.test_plan_properties import SCALE, some_nodes
-from tests.scheduler.world import NO_BALANCING, random_cluster, unbalanced_plan
+from tests.scheduler.world import NO_BALANCING, racked_cluster, random_cluster, unbalanced_plan
 from tests.support import settings
 
 RULES = settings(balancer=NO_BALANCING | {"mode": "rules"})
 
 
-@pytest.mark.parametrize(("nodes", "guests", "seeds"), [(4, 8, 150), (8, 30, 8)])
-def test_a_drain_that_can_be_planned_is_carried_out(nodes, guests, seeds):
+@pytest.mark.parametrize(
+    ("make", "nodes", "guests", "seeds"),
+    [(random_cluster, 4, 8, 150), (random_cluster, 8, 30, 8), (racked_cluster, 5, 9, 60)],
+)
+def test_a_drain_that_can_be_planned_is_carried_out(make, nodes, guests, seeds):
     config, finished = settings(balancer=NO_BALANCING), 0
     for seed in range(seeds * SCALE):
-        given = random_cluster(seed, nodes, guests, oddness=0.02)
+        given = make(seed, nodes, guests, oddness=0.02)
         stage = Stage(given, config, some_nodes(given, seed) or ["n0"], seed)
         last = stage.run()
         assert not stage.dropped, seed
@@ -28,10 +31,13 @@ def test_a_drain_that_can_be_planned_is_carried_out(nodes, guests, seeds):
     assert finished > seeds / 10
 
 
-@pytest.mark.parametrize(("nodes", "guests", "seeds"), [(4, 8, 200), (8, 30, 8)])
-def test_a_repair_that_can_be_planned_is_carried_out_without_bouncing(nodes, guests, seeds):
+@pytest.mark.parametrize(
+    ("make", "nodes", "guests", "seeds"),
+    [(random_cluster, 4, 8, 200), (random_cluster, 8, 30, 8), (racked_cluster, 5, 9, 60)],
+)
+def test_a_repair_that_can_be_planned_is_carried_out_without_bouncing(make, nodes, guests, seeds):
     for seed in range(seeds * SCALE):
-        given = random_cluster(seed, nodes, guests, oddness=0.02)
+        given = make(seed, nodes, guests, oddness=0.02)
         stage = Stage(given, RULES, seed=seed)
         last = stage.run()
         assert not stage.dropped, seed
@@ -45,7 +51,7 @@ def test_all_work_at_once_is_safe_and_comes_to_rest_even_with_no_cooldown(policy
     config = settings(balancer={"mode": "auto", "policy": policy, "steady": {"hold": "0s"}, "proxmox": {"hold": 0}})
     at_once = 0
     for seed in range(20 * SCALE):
-        given = random_cluster(seed, 6, 20)
+        given = (racked_cluster if seed % 2 else random_cluster)(seed, 6, 20)
         stage = Stage(given, config, some_nodes(given, seed), seed)
         stage.run(calm_rounds=2)
         at_once = max(at_once, stage.most_at_once)

@@ -1,6 +1,7 @@
 """Small clusters for the planner's tests, and a judge of moves that shares no code with the gate."""
 
 import random
+from dataclasses import replace
 from itertools import combinations
 
 from crsd.model.cluster import Cluster, Guest, Node, Rule
@@ -53,11 +54,20 @@ def reasons(skipped):
     return {entry.sid: entry.refusal.reason for entry in skipped}
 
 
-def holds(stated, where):
+def domain(stated, host):
+    """The node's place under a rule's scope. None if nobody has said."""
+    return host.name if stated.scope == "node" else (host.domains or {}).get(stated.scope)
+
+
+def holds(stated, where, nodes=None):
+    """`nodes`, by name, are needed for a rule with a scope."""
     places = [where[sid] for sid in stated.guests]
     if stated.type == "nodes":
         return all(place in stated.nodes for place in places)
-    return len(set(places)) == (1 if stated.type == "together" else len(places))
+    if stated.type == "together" and len(set(places)) == 1:
+        return True
+    places = [domain(stated, nodes[place]) for place in places] if nodes else places
+    return None not in places and len(set(places)) == (1 if stated.type == "together" else len(places))
 
 
 class Judge:
@@ -68,6 +78,8 @@ class Judge:
         self.guests = {guest.sid: guest for guest in given.guests}
         self.rules = [stated for stated in given.rules if stated.strict]
         self.drain, self.ceiling = set(drain), ceiling
+        self.bundling = [stated for stated in self.rules if (stated.type, stated.scope) == ("together", "node")]
+        self.outnumbered = [stated for stated in self.rules if stated.type == "apart" and self._outnumbers(stated)]
         self.start = {guest.sid: guest.node for guest in given.guests}
         self.sizes = {
             guest.sid: (guest.memhost or guest.mem or 0) if guest.state == "running" else 0 for guest in given.guests
@@ -76,6 +88,10 @@ class Judge:
             own.name: 0 if own.mem is None else own.mem - own.arcsize - self._load(self.start, own.name)
             for own in given.nodes
         }
+
+    def _outnumbers(self, stated):
+        places = {domain(stated, host) or host for host in self.nodes.values()}
+        return len({min(self._group(sid)) for sid in stated.guests}) > len(places)
 
     def _load(self, where, name):
         return sum(self.sizes[sid] for sid, place in where.items() if place == name)
@@ -92,7 +108,7 @@ class Judge:
         evacuated, size = guest.node in self.drain, self.sizes[sid]
         vendors = {self.nodes[guest.node].cpu_vendor, host.cpu_vendor} - {""}
         live = guest.state == "running" and sid.startswith("vm:")
-        company = {*arriving, *(other for other, place in where.items() if place == target)}
+        present = where | dict.fromkeys(arriving, target)
         own = [stated for stated in self.rules if sid in stated.guests]
         more = size + sum(self.sizes[other] for other in arriving)
         faults = {
@@ -106,13 +122,29 @@ class Judge:
             "not allowed": guest.allowed_nodes is not None and target not in guest.allowed_nodes,
             "another vendor": guest.cpu_model == "host" and len(vendors) > 1,
             "a risk": live and len(vendors) > 1 and not evacuated,
-            "beside a rival": any(r.type == "apart" and company & (set(r.guests) - {sid}) for r in own),
+            "beside a rival": any(self._meets_rival(r, present, sid, target) for r in own if r.type == "apart"),
+            "an unknown domain": any(self._is_blind(r, where, target) for r in own),
+            "parts a group": any(
+                holds(r, where, self.nodes) and not holds(r, where | {sid: target}, self.nodes)
+                for r in own
+                if r.type == "together" and not self._group(sid).issuperset(r.guests)
+            ),
             "leaves its nodes": any(
                 r.type == "nodes" and source.name in r.nodes and target not in r.nodes for r in own
             ),
             "overfull": size and self.memory_share(where, target, more) > self.ceiling + 1e-9,
         }
         return next((fault for fault, found in faults.items() if found), None)
+
+    def _meets_rival(self, stated, where, sid, target):
+        """Within a domain that it shares already, a guest may still go to a node of its own."""
+        rivals = {where[other] for other in stated.guests if other != sid}
+        theirs = {domain(stated, self.nodes[name]) for name in rivals} - {domain(stated, self.nodes[where[sid]])}
+        return stated not in self.outnumbered and (target in rivals or domain(stated, self.nodes[target]) in theirs)
+
+    def _is_blind(self, stated, where, target):
+        joins = stated.type == "together" and any(where[other] == target for other in stated.guests)
+        return domain(stated, self.nodes[target]) is None and not joins
 
     def check(self, moves):
         """Assert that every prefix is safe, and that only a bundle's own moves part it. Gives where all end up."""
@@ -128,20 +160,23 @@ class Judge:
         return where
 
     def _united(self, where):
-        pairs = (pair for stated in self.rules if stated.type == "together" for pair in combinations(stated.guests, 2))
+        pairs = (pair for stated in self.bundling for pair in combinations(stated.guests, 2))
         return {(one, other) for one, other in pairs if where[one] == where[other]}
 
     def drained(self, where):
         return self.drain.isdisjoint(where.values())
 
     def mended(self, where):
-        return all(holds(stated, where) for stated in self.rules)
+        return all(holds(stated, where, self.nodes) for stated in self.rules)
+
+    def _group(self, sid):
+        group = {sid}
+        for _ in self.bundling:
+            group.update(*(r.guests for r in self.bundling if group & set(r.guests)))
+        return group
 
     def _bundle(self, where, sid):
-        group = {sid}
-        for _ in self.rules:
-            group.update(*(r.guests for r in self.rules if r.type == "together" and group & set(r.guests)))
-        return sorted(member for member in group if where[member] == where[sid])
+        return sorted(member for member in self._group(sid) if where[member] == where[sid])
 
     def fewest_moves(self, done, limit=4):
         """By trying everything: the length of the shortest safe sequence that ends well, or None."""
@@ -218,3 +253,15 @@ def random_cluster(seed, most_nodes=4, most_guests=8, oddness=0.06):
         homes = rng.sample(names, rng.randint(1, len(names) - 1)) if kind == "nodes" else []
         rules.append(Rule(kind, sids, strict, {name: rng.choice([0, 0, 1]) for name in homes}, rng.random() < 0.5))
     return Cluster(tuple(nodes), tuple(guests), tuple(rules))
+
+
+def racked_cluster(seed, most_nodes=4, most_guests=8, oddness=0.06):
+    """A random cluster in two or three racks, where most rules go by rack and now and then a node names none."""
+    given, rng = random_cluster(seed, most_nodes, most_guests, oddness), random.Random(-seed)
+    racks = rng.choice([2, 2, 3])
+    nodes = (
+        host if number and rng.random() < oddness else replace(host, domains={"rack": f"r{number % racks}"})
+        for number, host in enumerate(given.nodes)
+    )
+    rules = (replace(r, scope="rack") if r.type != "nodes" and rng.random() < 0.7 else r for r in given.rules)
+    return Cluster(tuple(nodes), given.guests, tuple(rules))

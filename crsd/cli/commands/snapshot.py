@@ -39,10 +39,12 @@ def snapshot(
     if proxmox is not None:
         from crsd.cli.views.layout import console
         from crsd.drivers.proxmox.remote import RemoteCluster
+        from crsd.settings.nodes import with_domains
 
         remote = RemoteCluster(proxmox, settings, token_file=token_file, ca_file=ca_file)
         with console(stderr=True).status("Reading the cluster"):
             cluster, warnings = remote.snapshot()
+        cluster = with_domains(cluster, settings)
         _output(cluster, remote.history(cluster), warnings, history, as_json)
         return
     if token_file or ca_file:

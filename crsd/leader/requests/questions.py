@@ -15,6 +15,7 @@ from crsd.protocol.operator import Reply, Request
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.leader_state import LeaderState
 from crsd.scheduler.whole_plan import plan
+from crsd.settings.nodes import with_domains
 
 POINTS_PER_PAGE = 100_000
 
@@ -55,7 +56,8 @@ def _load_history(question: Request, given: QuestionInput) -> Reply:
 
 def _snapshot(question: Request, given: QuestionInput) -> Reply:
     round_input = given.round_input
-    return Reply(id=question.id, cluster=_as_cluster_file(round_input.snapshot.cluster, round_input.leader_state))
+    cluster = with_domains(round_input.snapshot.cluster, given.balancer.settings)
+    return Reply(id=question.id, cluster=_as_cluster_file(cluster, round_input.leader_state))
 
 
 QUESTION_TABLE: Mapping[str, Callable[[Request, QuestionInput], Reply]] = {

@@ -22,11 +22,13 @@ class BarrierKind(Enum):
     FAILBACK = auto()
     SOFT = auto()
     SOFT_PARTNER = auto()
+    SPREAD = auto()
+    """A group that a strict rule cannot keep apart, for lack of nodes or racks, would be spread less evenly."""
 
 
 BarrierKinds = frozenset[BarrierKind]
 SOFT: BarrierKinds = frozenset({BarrierKind.SOFT, BarrierKind.SOFT_PARTNER})
-PREFERENCES: BarrierKinds = SOFT | {BarrierKind.BROKEN, BarrierKind.FAILBACK}
+PREFERENCES: BarrierKinds = SOFT | {BarrierKind.BROKEN, BarrierKind.FAILBACK, BarrierKind.SPREAD}
 """The barriers that a drain or a repair passes when it must."""
 CROWDING: BarrierKinds = frozenset({BarrierKind.MEMORY, BarrierKind.PARTNER, BarrierKind.SOFT_PARTNER})
 """The barriers that moving other guests could lift."""

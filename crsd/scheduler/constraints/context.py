@@ -51,6 +51,10 @@ class Context:
         overloaded: Flags = self.in_service & self.index.thresholds.overloaded(*assignment.shares())
         return overloaded
 
+    def separates(self, rule: Rule) -> bool:
+        """Whether this is an `apart` rule whose guests no move may double up. The others only spread their guests."""
+        return rule.type == "apart" and rule.strict and not self.index.rulebook.only_spreads(rule)
+
     def priorities(self, rule: Rule) -> tuple[Floats, float]:
         """A nodes rule's priority for each node, and the highest in service. A node left out has minus infinity."""
         if id(rule) not in self._priorities:

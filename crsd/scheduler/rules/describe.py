@@ -1,6 +1,6 @@
 """A rule, put into words."""
 
-from crsd.model.cluster import Rule
+from crsd.model.cluster import NODE_SCOPE, Rule
 from crsd.model.text import listed
 
 
@@ -10,4 +10,6 @@ def describe(rule: Rule) -> str:
     text = f"the {'' if rule.strict else 'soft '}{rule.type} rule for {members}"
     if rule.type == "nodes":
         text += f" on {listed(sorted(rule.nodes, key=lambda node: (-rule.nodes[node], node)))}"
+    elif rule.scope != NODE_SCOPE:
+        text += f" by {rule.scope}"
     return f"{text} ({rule.name})" if rule.name else text

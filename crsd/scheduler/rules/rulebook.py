@@ -1,15 +1,15 @@
 """All rules of a cluster in one place: those of its file or hypervisor, of the configuration, and of tags."""
 
-from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from crsd.model.cluster import Automation, Guest, Node, Rule
-from crsd.model.errors import nearest
+from crsd.model.cluster import NODE_SCOPE, Automation, Guest, Node, Rule
+from crsd.model.errors import nearest, suggest_or_list
 from crsd.model.moves import Reason, Refusal
 from crsd.model.text import listed
-from crsd.scheduler.rules.contradictions import contradictions
+from crsd.scheduler.rules.contradictions import contradictions, is_bundling
 from crsd.scheduler.rules.describe import describe
+from crsd.scheduler.rules.domains import Domains
 from crsd.scheduler.rules.members import Members
 from crsd.scheduler.rules.tags import Tagged, read_tags
 from crsd.settings.schema import Settings
@@ -17,16 +17,6 @@ from crsd.settings.schema import Settings
 _MOST_WARNINGS = 100
 _SUGGESTIONS = 20
 """Finding the nearest name is slow, so only this many warnings get one."""
-
-
-def count_violations(rule: Rule, places: Sequence[Hashable], permitted: Collection[Hashable] = ()) -> int:
-    """The fewest moves that would repair a rule whose guests are in these places. `permitted` is for a nodes rule."""
-    if rule.type == "nodes":
-        return sum(place not in permitted for place in places)
-    distinct = len(set(places))
-    if rule.type == "apart":
-        return len(places) - distinct
-    return 0 if distinct < 2 else len(places) - max(Counter(places).values())
 
 
 class Rulebook:
@@ -56,22 +46,29 @@ class Rulebook:
         stated = [*given, *(entry.rule() for entry in settings.rules), *tagged.rules]
         self._require_pools(stated, cluster_nodes, guests)
         known = sorted(filter(None, map(self._known_part, stated)), key=_order)
-        together = [rule for rule in known if rule.type == "together"]
+        scopes = {NODE_SCOPE, *(rule.scope for rule in known)}
+        self._domains = {scope: Domains(scope, cluster_nodes) for scope in scopes}
+        known = self._with_known_scopes(known, cluster_nodes)
+        # Guests that share only a rack are no bundle, so each of their rules must hold by itself after every move.
+        together = list(filter(is_bundling, known))
         strict = _merged([rule for rule in together if rule.strict])
         soft = _merged([rule for rule in together if not rule.strict])
-        self.rules = (*strict, *soft, *(rule for rule in known if rule.type != "together"))
-        self.has_soft_rules = not all(rule.strict for rule in self.rules)
         self.bundles = {sid: rule.guests for rule in strict for sid in rule.guests}
-        """For each guest in a strict `together` rule, all that it is bound to, itself included."""
+        """For each guest in a strict `together` rule by node, all that it is bound to, itself included."""
         self.companions = {sid: rule.guests for rule in _merged(together) for sid in rule.guests}
         """The same, by strict and soft rules alike."""
+        self.rules = (*strict, *soft, *(rule for rule in known if not is_bundling(rule)))
+        self._outnumbered = {id(rule): text for rule in self.rules if (text := self._outnumbers(rule))}
+        self.warnings += self._outnumbered.values()
+        self.has_soft_rules = not all(rule.strict for rule in self.rules)
         self.of: dict[str, list[Rule]] = {}
         for rule in self.rules:
             for sid in rule.guests:
                 self.of.setdefault(sid, []).append(rule)
 
         gravest = []
-        for sids, text in contradictions(self.rules, self.bundles, nodes):
+        number = {name: place for place, name in enumerate(nodes)}
+        for sids, text in contradictions(self.rules, self.bundles, number, self.domains):
             gravest.append(f"{text}; crsd leaves {listed(sids)} in place")
             for sid in sids:
                 self.unsatisfiable.setdefault(sid, Refusal(Reason.CONTRADICTION, text))
@@ -92,11 +89,19 @@ class Rulebook:
             if looked_up or guest.tags
         ]
         homes = [guest.node for guest in guests.values()] if self.error else []
-        return [(node.name, node.unseen) for node in nodes], list(guests), labels, homes, given
+        return [(node.name, node.unseen, node.domains) for node in nodes], list(guests), labels, homes, given
 
     def accepted_risks(self, sid: str) -> frozenset[str]:
         """The kinds of risk that the configuration or a tag accepts for this guest."""
         return self._accepted.get(sid, self._accepted_by_all)
+
+    def domains(self, rule: Rule) -> Domains:
+        """The nodes, racks or rooms that a rule goes by."""
+        return self._domains[rule.scope]
+
+    def only_spreads(self, rule: Rule) -> str:
+        """Why one of these strict `apart` rules can only spread its guests; empty if it can keep them apart."""
+        return self._outnumbered.get(id(rule), "")
 
     def mates(self, sid: str, *, soft: bool) -> tuple[str, ...]:
         """The guests that strict rules, or soft ones too, bind this one to, itself included. Empty if none do."""
@@ -110,6 +115,32 @@ class Rulebook:
         """The `together` and `apart` rules of these guests, each once."""
         rules = (rule for guest in guests for rule in self.of.get(guest.sid, ()))
         return {id(rule): rule for rule in rules if rule.type != "nodes"}.values()
+
+    def _with_known_scopes(self, rules: list[Rule], nodes: Sequence[Node]) -> list[Rule]:
+        """The rules without the soft ones whose scope no node has. A strict one of that kind counts as broken."""
+        given = {NODE_SCOPE, *(scope for node in nodes for scope in node.domains or ())}
+        for scope in sorted({rule.scope for rule in rules} & given):
+            if unknown := self._domains[scope].unknown:
+                self.warnings.append(
+                    f"no {scope} is given for {listed(unknown)}, so no guest of a rule by {scope} is safe there:"
+                    f" set nodes.{unknown[0]}.domains"
+                )
+        for rule in (rule for rule in rules if rule.scope not in given):
+            text = f"{describe(rule)} has the scope {rule.scope!r}, which no node has in its domains"
+            text += suggest_or_list(rule.scope, given) if len(given) > 1 else ": set nodes.NAME.domains"
+            self.warnings.append(text)
+            self._keep_in_place(rule.guests if rule.strict else (), text)
+        return [rule for rule in rules if rule.strict or rule.scope in given]
+
+    def _outnumbers(self, rule: Rule) -> str:
+        """A sentence, if this is a strict `apart` rule with more guests than domains."""
+        domains = self.domains(rule)
+        if rule.type != "apart" or not rule.strict or len(rule.guests) <= domains.count or not domains.known.any():
+            return ""
+        needed = len({self.bundles.get(sid, (sid,))[0] for sid in rule.guests})
+        text = f"{describe(rule)} needs {needed} {rule.scope}s, and the cluster has {domains.count}"
+        advice = "so crsd only spreads its guests: take some out of it, or use a soft rule"
+        return f"{text}, {advice}" if needed > domains.count else ""
 
     def _read_guest_settings(self, settings: Settings, tagged: Tagged) -> None:
         levels = []
@@ -192,6 +223,7 @@ def _order(rule: Rule) -> tuple[object, ...]:
         rule.name,
         rule.pool,
         rule.tag,
+        rule.scope,
     )
 
 

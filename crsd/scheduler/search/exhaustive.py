@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from crsd.model.cluster import Rule
+from crsd.scheduler.constraints.affinity import keeps_apart
 from crsd.scheduler.constraints.barrier import CROWDING, PREFERENCES, BarrierKind, BarrierKinds
 from crsd.scheduler.constraints.overrides import Overrides
-from crsd.scheduler.rules.rulebook import count_violations
+from crsd.scheduler.rules.domains import Domains
 from crsd.scheduler.search.draft import Draft, Step, moves_in
 from crsd.scheduler.search.target import possible_targets
 from crsd.scheduler.state.assignment import Unit, arrival_size, footprint
@@ -44,6 +45,27 @@ class Goal(NamedTuple):
     tolerated: int = 0
 
 
+class _Scoped(NamedTuple):
+    """A rule by rack or room, as one of its pieces sees it."""
+
+    is_apart: bool
+    domains: Domains
+    places: list[int]
+    """The pieces of its guests."""
+    fixed: list[int]
+    """The nodes of its guests that stay in place."""
+
+    def narrow(self, targets: set[int], state: _State, party: list[int]) -> set[int]:
+        """Those targets that the rule leaves to pieces that move together."""
+        of = self.domains.of
+        own = of[state[party[0]]]
+        others = {of[state[place]] for place in self.places if place not in party}
+        others.update(of[node] for node in self.fixed)
+        if self.is_apart:
+            return {node for node in targets if of[node] == own or of[node] not in others}
+        return {node for node in targets if of[node] == own} if others == {own} else targets
+
+
 @dataclass(slots=True)
 class _Piece:
     """A unit as the search sees it. Pieces of one bundle that meet go on together."""
@@ -59,6 +81,7 @@ class _Piece:
     """Its strict nodes rules: once inside one, it stays inside."""
     rivals: list[int]
     mates: list[int]
+    scoped: list[_Scoped]
 
 
 def search_exhaustively(
@@ -124,11 +147,15 @@ class _Puzzle:
         nodes = set(self._nodes)
         for barrier in gate.barriers(assignment, unit, overrides.waiving(CROWDING)):
             nodes = {node for node in nodes if not barrier.closed[node]}
-        confined, rivals = [], set()
+        confined, scoped, rivals = [], [], set()
         for rule in (rule for guest in unit for rule in index.rulebook.of.get(guest.sid, ())):
+            apart = keeps_apart(gate, rule, soft=self._soft)
+            domains = index.rulebook.domains(rule)
+            if not domains.is_by_node and (apart or (rule.type == "together" and (rule.strict or self._soft))):
+                scoped.append(_Scoped(apart, domains, *self._whereabouts(rule)))
             if rule.type == "nodes" and rule.strict:
                 confined.append({node for node in self._nodes if index.names[node] in rule.nodes})
-            elif rule.type == "apart" and (rule.strict or self._soft):
+            elif apart:
                 for sid in rule.guests:
                     if sid in self._place:
                         rivals.add(self._place[sid])
@@ -140,30 +167,33 @@ class _Puzzle:
         room = gate.room(assignment, overrides)
         start = assignment.node_of(unit[0].sid)
         free = {node: float(room[node]) for node in sorted(nodes)}
-        return _Piece(
-            unit, overrides, start, arrival_size(unit), footprint(unit), free, confined, sorted(rivals), sorted(mates)
-        )
+        sizes = arrival_size(unit), footprint(unit)
+        return _Piece(unit, overrides, start, *sizes, free, confined, sorted(rivals), sorted(mates), scoped)
+
+    def _whereabouts(self, rule: Rule) -> tuple[list[int], list[int]]:
+        """The pieces of a rule's guests, and the nodes of those that stay in place."""
+        places = [self._place[sid] for sid in rule.guests if sid in self._place]
+        return places, [self._draft.assignment.node_of(sid) for sid in rule.guests if sid not in self._place]
 
     def solve(self, goals: Sequence[Goal], most_moves: int) -> list[Step] | None:
         """A* over arrangements. What a goal still lacks is a lower bound on the moves to come."""
-        assignment = self._draft.assignment
-        number = self._draft.index.number
+        index = self._draft.index
         budget = self._draft.budget
         measures = [
             (
                 rule,
                 tolerated,
-                [self._place[sid] for sid in rule.guests if sid in self._place],
-                [assignment.node_of(sid) for sid in rule.guests if sid not in self._place],
-                {number[name] for name in rule.nodes},
+                index.rulebook.domains(rule),
+                *self._whereabouts(rule),
+                {index.number[name] for name in rule.nodes},
             )
             for rule, tolerated in goals
         ]
 
         def lack(state: _State) -> int:
             return max(
-                count_violations(rule, [state[place] for place in places] + fixed, permitted) - tolerated
-                for rule, tolerated, places, fixed, permitted in measures
+                domains.violations(rule, [state[place] for place in places] + fixed, permitted) - tolerated
+                for rule, tolerated, domains, places, fixed, permitted in measures
             )
 
         start = tuple(piece.start for piece in self._pieces)
@@ -208,6 +238,8 @@ class _Puzzle:
                 for inside in own.confined:
                     if source in inside:
                         targets &= inside
+                for rule in own.scoped:
+                    targets = rule.narrow(targets, state, places)
             for target in targets:
                 if not size or size + added[target] <= piece.room[target]:
                     following = list(state)

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from crsd.model.cluster import Rule
+from crsd.scheduler.constraints.affinity import keeps_apart
 from crsd.scheduler.constraints.barrier import BarrierKind
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.search.draft import Draft, Step, moves_in
@@ -17,8 +19,13 @@ _TRIALS_PER_TARGET = 5
 
 def find_steps(draft: Draft, unit: Unit, overrides: Overrides, within: Flags | None = None) -> list[Step] | None:
     """The steps that take a unit to another node, or to one of those given: directly if possible."""
+    return direct_steps(draft, unit, overrides, within) or steps_making_room(draft, unit, overrides, within)
+
+
+def direct_steps(draft: Draft, unit: Unit, overrides: Overrides, within: Flags | None = None) -> list[Step] | None:
+    """The one step that does, if no room need be made."""
     step = direct_step(draft, unit, overrides, within)
-    return [step] if step else steps_making_room(draft, unit, overrides, within)
+    return [step] if step else None
 
 
 def steps_making_room(draft: Draft, unit: Unit, overrides: Overrides, within: Flags | None = None) -> list[Step] | None:
@@ -69,8 +76,12 @@ class _Clearing:
         rulebook = assignment.index.rulebook
         soft = BarrierKind.SOFT not in self._overrides.waived
         mates = set(rulebook.mates(self._unit[0].sid, soft=soft))
-        apart = (rule for rule in rulebook.shared_by(self._unit) if rule.type == "apart" and (rule.strict or soft))
-        rivals = {sid for rule in apart for sid in rule.guests if not self._overrides.doubles_up} - mates
+        apart = [rule for rule in rulebook.shared_by(self._unit) if keeps_apart(self._draft.gate, rule, soft=soft)]
+        if self._overrides.doubles_up:
+            apart = []
+        if not all(self._clear_domain(rule, mates, soft=soft) for rule in apart):
+            return None
+        rivals = {sid for rule in apart for sid in rule.guests} - mates
         kept = self._draft.planned | mates
 
         bystanders = []
@@ -81,6 +92,19 @@ class _Clearing:
             elif not any(guest.sid in kept for guest in other):
                 bystanders.append(other)
         return bystanders
+
+    def _clear_domain(self, rule: Rule, mates: set[str], *, soft: bool) -> bool:
+        """Move a rule's other guests out of the target's rack, unless the unit is in it already."""
+        assignment = self._draft.assignment
+        domains = assignment.index.rulebook.domains(rule)
+        if domains.is_by_node or (near := domains.around(self._target))[assignment.node_of(self._unit[0].sid)]:
+            return True
+        for sid in rule.guests:
+            if near[assignment.node_of(sid)] and (
+                sid in mates or not self._evict(assignment.unit(sid, soft=soft), ~near)
+            ):
+                return False
+        return True
 
     def _free_memory(self, bystanders: list[Unit]) -> bool:
         """Move bystanders off until the unit fits."""
@@ -105,9 +129,9 @@ class _Clearing:
             self._evict(others.pop(place)[1])
         return True
 
-    def _evict(self, other: Unit) -> bool:
+    def _evict(self, other: Unit, within: Flags | None = None) -> bool:
         self._draft.budget.trials -= 1
-        if step := direct_step(self._draft, other, self._aside):
+        if step := direct_step(self._draft, other, self._aside, within):
             self._steps.append(step)
             self._draft.apply([step])
         return step is not None

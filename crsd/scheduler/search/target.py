@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from crsd.scheduler.constraints.affinity import partners_by_node
+from crsd.scheduler.constraints.affinity import crowding, partners_by_node
 from crsd.scheduler.constraints.barrier import CROWDING, PREFERENCES, SOFT, BarrierKind
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.search.draft import Draft, Step
@@ -62,14 +62,14 @@ def _penalties(draft: Draft, unit: Unit, overrides: Overrides) -> Iterator[Float
         yield sum(risks, np.zeros(len(assignment.mem)))
     if overrides.waived & PREFERENCES and any(guest.sid in rules_of for guest in unit):
         ties = list(gate.ties(assignment, unit))
-        for kinds in ({BarrierKind.BROKEN}, {BarrierKind.FAILBACK}, SOFT):
+        for kinds in ({BarrierKind.BROKEN}, {BarrierKind.SPREAD}, {BarrierKind.FAILBACK}, SOFT):
             yield sum((tie.closed.astype(float) for tie in ties if tie.kind in kinds), np.zeros(len(assignment.mem)))
     for guest in unit:
         for rule in rules_of.get(guest.sid, ()):
             if rule.type == "nodes":
                 yield -np.maximum(gate.priorities(rule)[0], -1)
-            elif rule.type == "apart" and not rule.strict:
-                yield partners_by_node(assignment, rule, unit)
+            elif rule.type == "apart" and not gate.separates(rule):
+                yield crowding(gate, rule, partners_by_node(assignment, rule, unit))
         if failed := gate.leader_state.failed_targets.get(guest.sid):
             yield draft.index.flags(sorted(failed)).astype(float)
     if draft.present and unit[0].sid not in draft.planned:

@@ -14,6 +14,7 @@ from crsd.model.resources import node_use
 from crsd.scheduler.rules.rulebook import Rulebook
 from crsd.scheduler.state.arrays import Flags, Floats
 from crsd.scheduler.state.usage import UsageModel
+from crsd.settings.nodes import configured
 from crsd.settings.schema import Settings
 
 
@@ -24,10 +25,7 @@ class ClusterIndex:
         """`previous` is an earlier index under the same settings, whose rulebook is kept if it still applies."""
         self.cluster, self.settings = cluster, settings
         self.thresholds = settings.balancer.steady.thresholds
-        self.nodes = [
-            replace(node, reserve=max(node.reserve, own.reserve)) if (own := settings.nodes.get(node.name)) else node
-            for node in sorted(cluster.nodes, key=attrgetter("name"))
-        ]
+        self.nodes = [configured(node, settings) for node in sorted(cluster.nodes, key=attrgetter("name"))]
         self.names = [node.name for node in self.nodes]
         self.number = {name: number for number, name in enumerate(self.names)}
         self.guests = {guest.sid: guest for guest in sorted(cluster.guests, key=attrgetter("sid"))}

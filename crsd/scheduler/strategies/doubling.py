@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from crsd.model.needs import DOUBLE_UP
-from crsd.scheduler.constraints.affinity import partners_by_node
+from crsd.scheduler.constraints.affinity import crowding, partners_by_node
 from crsd.scheduler.constraints.barrier import PREFERENCES, BarrierKind
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.search.draft import Draft, Step
@@ -39,7 +39,8 @@ def steps_doubling_up(draft: Draft, unit: Unit, overrides: Overrides) -> list[St
     partners = np.zeros(len(assignment.mem))
     for rule in draft.index.rulebook.shared_by(unit):
         if rule.type == "apart" and rule.strict:
-            partners += partners_by_node(assignment, rule, unit) + assignment.rule_counts(rule).counted
+            members = partners_by_node(assignment, rule, unit) + assignment.rule_counts(rule).counted
+            partners += crowding(draft.gate, rule, members)
     for fewest in np.unique(partners[draft.gate.in_service]):
         if steps := find_steps(draft, unit, doubling(overrides.waiving(PREFERENCES)), partners == fewest):
             return steps

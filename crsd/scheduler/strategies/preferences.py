@@ -8,12 +8,10 @@ from collections.abc import Iterator
 
 from crsd.model.cluster import Rule
 from crsd.model.moves import Work
-from crsd.scheduler.constraints.affinity import partners_by_node
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.rules.describe import describe
 from crsd.scheduler.search.draft import Draft
 from crsd.scheduler.search.target import direct_step
-from crsd.scheduler.state.arrays import Flags
 from crsd.scheduler.state.assignment import Unit
 from crsd.scheduler.strategies.base import Planning
 from crsd.scheduler.strategies.violations import movable_violators, still_violates, wanted_nodes
@@ -50,7 +48,7 @@ def _heed(draft: Draft, rule: Rule, overrides: Overrides) -> None:
         if any(guest.sid in draft.assignment.moved for guest in unit):
             continue
         calm = ~draft.index.thresholds.overloaded(*draft.shares_with(unit))
-        if step := direct_step(draft, unit, overrides, calm & _improving(draft, rule, unit)):
+        if step := direct_step(draft, unit, overrides, calm & wanted_nodes(draft.assignment, rule, unit)):
             draft.commit([step], f"{'fails back under' if rule.type == 'nodes' else 'heeds'} {describe(rule)}")
 
 
@@ -64,12 +62,3 @@ def _misplaced(draft: Draft, rule: Rule, overrides: Overrides) -> Iterator[Unit]
     for unit in movable_violators(draft, rule, overrides, soft=True):
         if still_violates(assignment, rule, unit):
             yield assignment.unit(unit[0].sid, soft=True)
-
-
-def _improving(draft: Draft, rule: Rule, unit: Unit) -> Flags:
-    """Where the unit would satisfy a preference better than it does now."""
-    if rule.type != "apart":
-        return wanted_nodes(draft.assignment, rule)
-    partners = partners_by_node(draft.assignment, rule, unit)
-    fewer: Flags = partners < partners[draft.assignment.node_of(unit[0].sid)]
-    return fewer

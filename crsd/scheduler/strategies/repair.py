@@ -4,21 +4,21 @@ Each chain leaves its rule with fewer violations, and the gate lets no move add 
 """
 
 from dataclasses import replace
-from itertools import chain, islice
-
-import numpy as np
+from itertools import islice
 
 from crsd.model.cluster import Rule
 from crsd.model.moves import Reason, Refusal, Skipped, Work
 from crsd.scheduler.constraints.barrier import PREFERENCES, BarrierKind
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.rules.describe import describe
-from crsd.scheduler.search.draft import Draft, Step, moves_in
+from crsd.scheduler.search.draft import Draft
 from crsd.scheduler.search.exhaustive import MOST_WANTED, Goal, search_exhaustively
-from crsd.scheduler.search.room import find_steps, steps_making_room
-from crsd.scheduler.search.target import direct_step, possible_targets, strain
+from crsd.scheduler.search.room import direct_steps, find_steps, steps_making_room
+from crsd.scheduler.search.target import possible_targets
 from crsd.scheduler.state.assignment import Unit
 from crsd.scheduler.strategies.base import Planning
+from crsd.scheduler.strategies.gather import gathering_steps
+from crsd.scheduler.strategies.spread import is_even, spread
 from crsd.scheduler.strategies.violations import (
     broken_rules,
     movable_violators,
@@ -30,8 +30,8 @@ from crsd.scheduler.strategies.violations import (
 
 _CAREFUL = Overrides(Work.REPAIR, waived=frozenset({BarrierKind.BROKEN}))
 _YIELDING = Overrides(Work.REPAIR, waived=PREFERENCES)
+_SPREADING = Overrides(Work.REPAIR, waived=PREFERENCES - {BarrierKind.SPREAD})
 _NO_MEETING = Refusal(Reason.RULE, "the rule's other guests cannot all join it")
-_MEETING_PLACES = 4
 _MOST_GOALS = 100
 """For one rule: more than any budget would let the search try."""
 _ORDER = {"nodes": 0, "together": 1, "apart": 2}
@@ -46,11 +46,21 @@ def repair(planning: Planning) -> None:
 
 
 def _repair(start: Draft) -> Draft:
-    hopeless = start.index.rulebook.unsatisfiable
+    rulebook = start.index.rulebook
+    hopeless = rulebook.unsatisfiable
     broken = [rule for rule in broken_rules(start.assignment) if not all(sid in hopeless for sid in rule.guests)]
-    broken.sort(key=lambda rule: _ORDER[rule.type])
+    draft = _mend(start, [rule for rule in broken if not rulebook.only_spreads(rule)])
+    for rule in filter(rulebook.only_spreads, broken):
+        for overrides in (_CAREFUL, _SPREADING):
+            spread(draft, rule, overrides)
+    return draft
+
+
+def _mend(start: Draft, broken: list[Rule]) -> Draft:
+    """Repair rules that can hold."""
     if not broken:
         return start
+    broken.sort(key=lambda rule: _ORDER[rule.type])
     draft = start.fork()
     for rule in broken:
         for overrides in (_CAREFUL, _YIELDING):
@@ -71,21 +81,36 @@ def _repair(start: Draft) -> Draft:
 
 def unrepaired(draft: Draft, among: list[Rule]) -> list[Skipped]:
     """The guests that break one of these strict rules, each with what keeps it from repairing it."""
-    gate = draft.gate
     assignment = draft.assignment
     names = draft.index.names
     skipped = []
     for rule in broken_rules(assignment, among):
-        wanted = wanted_nodes(assignment, rule)
         broken = describe(rule)
+        outnumbered = draft.index.rulebook.only_spreads(rule)
+        settled = outnumbered and is_even(draft, rule)
+        otherwise = Refusal(Reason.CONTRADICTION, outnumbered) if outnumbered else _NO_MEETING
         for unit in violators(assignment, rule):
-            obstacles = gate.obstacles(assignment, unit, _YIELDING, wanted)
+            obstacles = {} if settled else _obstacles(draft, rule, unit)
             for guest in unit:
-                refusal = obstacles.get(guest.sid, _NO_MEETING)
+                refusal = obstacles.get(guest.sid, otherwise)
                 if refusal.reason is not Reason.CONTRADICTION:
                     refusal = replace(refusal, detail=f"it breaks {broken}, but {refusal.detail}")
                 skipped.append(Skipped(guest.sid, names[assignment.node_of(guest.sid)], refusal))
     return skipped
+
+
+def _obstacles(draft: Draft, rule: Rule, unit: Unit) -> dict[str, Refusal]:
+    """By sid: what keeps a violator from the nodes where it would repair the rule."""
+    gate, assignment = draft.gate, draft.assignment
+    domains = draft.index.rulebook.domains(rule)
+    if gate.separates(rule):
+        elsewhere = ~domains.around(assignment.node_of(unit[0].sid))
+        return gate.obstacles(assignment, unit, _YIELDING, elsewhere)
+    wanted = wanted_nodes(assignment, rule, unit)
+    if rule.type == "apart":
+        wanted &= gate.in_service
+        return gate.obstacles(assignment, unit, _SPREADING, wanted) if wanted.any() else {}
+    return gate.obstacles(assignment, unit, _YIELDING, wanted if wanted.any() else None)
 
 
 def _reason(rule: Rule) -> str:
@@ -104,54 +129,19 @@ def _repair_nodes(draft: Draft, rule: Rule, overrides: Overrides) -> None:
 def _repair_apart(draft: Draft, rule: Rule, overrides: Overrides) -> None:
     assignment = draft.assignment
     soft = overrides is _CAREFUL
-    for unit in movable_violators(draft, rule, overrides, soft=soft):
-        if not still_violates(assignment, rule, unit):
-            continue
-        if step := direct_step(draft, assignment.unit(unit[0].sid, soft=soft), overrides):
-            draft.commit([step], _reason(rule))
-    for unit in movable_violators(draft, rule, overrides, soft=soft):
-        if not still_violates(assignment, rule, unit):
-            continue
-        if steps := steps_making_room(draft, assignment.unit(unit[0].sid, soft=soft), overrides):
-            draft.commit(steps, _reason(rule))
+    domains = draft.index.rulebook.domains(rule)
+    for find in (direct_steps, steps_making_room):
+        for unit in movable_violators(draft, rule, overrides, soft=soft):
+            if not still_violates(assignment, rule, unit):
+                continue
+            elsewhere = ~domains.around(assignment.node_of(unit[0].sid))
+            if steps := find(draft, assignment.unit(unit[0].sid, soft=soft), overrides, elsewhere):
+                draft.commit(steps, _reason(rule))
 
 
 def _repair_together(draft: Draft, rule: Rule, overrides: Overrides) -> None:
-    """Gather all guests on one of their nodes or on a third, whichever takes the fewest moves."""
-    assignment = draft.assignment
-    pieces = violators(assignment, rule, soft=overrides is _CAREFUL)
-    if not pieces:
-        return
-    possible = np.ones(len(draft.index.names), dtype=bool)
-    for piece in pieces:
-        own = possible_targets(draft, piece, overrides) & (draft.gate.may_leave(assignment, piece, overrides))
-        own[assignment.node_of(piece[0].sid)] = True
-        possible &= own
-        if not possible.any():
-            return
-    hosts = [node for piece in reversed(pieces) if possible[node := assignment.node_of(piece[0].sid)]]
-    by_strain = np.argsort(strain(draft, tuple(chain.from_iterable(pieces))), kind="stable")
-    others = [node for node in by_strain[possible[by_strain]][: 2 * _MEETING_PLACES].tolist() if node not in hosts]
-
-    best: list[Step] | None = None
-    for target in hosts[:_MEETING_PLACES] + others[:_MEETING_PLACES]:
-        coming = [piece for piece in pieces if assignment.node_of(piece[0].sid) != target]
-        if best is None or sum(map(len, coming)) < moves_in(best):
-            steps = _gather(draft.fork(), coming, target, overrides)
-            if steps and (best is None or moves_in(steps) < moves_in(best)):
-                best = steps
-    if best:
-        draft.commit(best, _reason(rule))
-
-
-def _gather(draft: Draft, pieces: list[Unit], target: int, overrides: Overrides) -> list[Step] | None:
-    steps = []
-    for piece in pieces:
-        if not (more := find_steps(draft, piece, overrides, draft.index.flags([draft.index.names[target]]))):
-            return None
-        draft.apply(more)
-        steps += more
-    return steps
+    if steps := gathering_steps(draft, rule, overrides, soft=overrides is _CAREFUL):
+        draft.commit(steps, _reason(rule))
 
 
 _REPAIRS = {"nodes": _repair_nodes, "together": _repair_together, "apart": _repair_apart}
@@ -167,7 +157,7 @@ def _goals(draft: Draft, rule: Rule) -> list[Goal]:
         if not draft.gate.may_leave(assignment, unit, _YIELDING):
             return False
         possible = possible_targets(draft, unit, _YIELDING)
-        return bool((possible & wanted_nodes(assignment, rule) if rule.type == "nodes" else possible).any())
+        return bool((possible & wanted_nodes(assignment, rule, unit) if rule.type == "nodes" else possible).any())
 
     units = violators(assignment, rule)
     members = set(rule.guests)

@@ -3,11 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 
-import numpy as np
-
 from crsd.model.cluster import Rule
+from crsd.scheduler.constraints.affinity import settled_partners
 from crsd.scheduler.constraints.overrides import Overrides
-from crsd.scheduler.rules.rulebook import count_violations
 from crsd.scheduler.search.draft import Draft
 from crsd.scheduler.state.arrays import Flags
 from crsd.scheduler.state.assignment import Assignment, Unit, arrival_size
@@ -21,21 +19,24 @@ def broken_rules(assignment: Assignment, among: Iterable[Rule] | None = None) ->
 
 def violations(assignment: Assignment, rule: Rule) -> int:
     """The fewest moves that would satisfy the rule."""
-    names = assignment.index.names
-    return count_violations(rule, [names[assignment.node_of(sid)] for sid in rule.guests], rule.nodes)
+    index = assignment.index
+    nodes = list(map(assignment.node_of, rule.guests))
+    permitted = {node for node in nodes if index.names[node] in rule.nodes} if rule.nodes else ()
+    return index.rulebook.domains(rule).violations(rule, nodes, permitted)
 
 
 def violators(assignment: Assignment, rule: Rule, *, soft: bool = False) -> list[Unit]:
     """The units that have a part in breaking a rule, the cheapest to move first."""
     index = assignment.index
-    places = {sid: assignment.node_of(sid) for sid in rule.guests}
-    by_node = Counter(places.values())
+    domains = index.rulebook.domains(rule)
+    places = {sid: domains.of[assignment.node_of(sid)] for sid in rule.guests}
+    by_domain = Counter(places.values())
     if rule.type == "nodes":
         sids = [sid for sid, node in places.items() if index.names[node] not in rule.nodes]
     elif rule.type == "apart":
-        sids = [sid for sid, node in places.items() if by_node[node] > 1]
+        sids = [sid for sid, place in places.items() if by_domain[place] > 1 or not domains.known[place]]
     else:
-        sids = list(places) if len(by_node) > 1 else []
+        sids = list(places) if len(by_domain) > 1 else []
 
     def cost(unit: Unit) -> tuple[bool, bool, int, int]:
         restarts = any(guest.restarts_when_moved for guest in unit)
@@ -52,13 +53,24 @@ def movable_violators(draft: Draft, rule: Rule, overrides: Overrides, *, soft: b
 
 def still_violates(assignment: Assignment, rule: Rule, unit: Unit) -> bool:
     """For a former violator of an `apart` or `together` rule."""
-    on_its_node = int(assignment.rule_counts(rule).placed[assignment.node_of(unit[0].sid)])
-    return on_its_node > 1 if rule.type == "apart" else on_its_node < len(rule.guests)
+    domains = assignment.index.rulebook.domains(rule)
+    node = assignment.node_of(unit[0].sid)
+    company = int(domains.total(assignment.rule_counts(rule).placed)[node])
+    return (company > 1 or not domains.known[node]) if rule.type == "apart" else company < len(rule.guests)
 
 
-def wanted_nodes(assignment: Assignment, rule: Rule) -> Flags:
-    """Where a violator would have to go."""
+def wanted_nodes(assignment: Assignment, rule: Rule, unit: Unit) -> Flags:
+    """Where a violator would satisfy the rule better than it does now."""
     index = assignment.index
+    if rule.type == "nodes":
+        return index.flags(rule.nodes)
+    domains = index.rulebook.domains(rule)
+    source = assignment.node_of(unit[0].sid)
+    partners = settled_partners(assignment, rule, unit)
     if rule.type == "together":
-        return assignment.rule_counts(rule).placed > 0
-    return index.flags(rule.nodes) if rule.type == "nodes" else np.ones(len(index.names), dtype=bool)
+        company = domains.total(partners)
+        return (company > (0 if domains.is_by_node else company[source])) & ~domains.around(source)
+    # A guest whose domain is not known may be alone there, so it leaves only for a domain where it is sure to be.
+    crowd = domains.crowding(partners)
+    fewer: Flags = crowd < max(crowd[source], 1)
+    return fewer & domains.known

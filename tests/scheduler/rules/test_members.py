@@ -45,7 +45,7 @@ def test_guests_that_share_a_name_stay_until_the_rule_says_which_is_meant():
     given = cluster("ab", vm(1, "a", name="db"), vm(2, "a", name="db"), vm(3, "b", name="web"))
     made = unbalanced_plan(given, rules=[{"type": "together", "guests": ["db", "web"]}], drain=["a"])
     assert reasons(made.skipped)["vm:1"] is Reason.RULE and not made.moves
-    assert "which is the name of vm:1, vm:2" in made.warnings[0]
+    assert "which is the name of vm:1 (db), vm:2 (db)" in made.warnings[0]
 
 
 def test_hidden_pools_matter_only_to_a_pool_rule_and_then_are_an_error():

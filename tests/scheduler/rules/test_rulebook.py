@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from crsd.model.moves import Reason
@@ -82,14 +80,6 @@ def test_a_rulebook_is_kept_until_something_that_it_rests_on_changes():
         assert ClusterIndex(changed, settings(), first).rulebook is not first.rulebook
 
 
-def test_an_apart_tag_on_more_guests_than_there_are_nodes_holds_a_drain_and_names_the_way_out():
-    guests = [vm(number, on) for number, on in enumerate("aabc")]
-    made = unbalanced_plan(cluster("abc", *(replace(own, tags=("crsd-apart-web",)) for own in guests)), drain=["b"])
-    assert (made.moves, made.complete) == ((), False)
-    assert all("use a soft rule" in entry.refusal.detail for entry in made.skipped)
-    assert unbalanced_plan(cluster("abc", *guests, rule("apart", *range(4), strict=False)), drain=["b"]).complete
-
-
 def pin(number, *nodes):
     return rule("nodes", number, nodes=dict.fromkeys(nodes, 0))
 
@@ -103,7 +93,6 @@ def pin(number, *nodes):
         ([rule("together", 1, 2), pin(1, "a"), pin(2, "b", "c")], "12"),
         ([rule("apart", 1, 2, 3), pin(1, "a"), pin(2, "a")], "12"),
         ([rule("apart", 1, 2, 3), pin(1, "a", "b"), pin(2, "a"), pin(3, "b")], "123"),
-        ([rule("apart", 1, 2, 3, 4)], "1234"),
         ([rule("apart", 1, 2, 3), pin(1, "a", "b"), pin(2, "a"), pin(3, "b", "c")], ""),
         ([rule("together", 1, 2), rule("apart", 1, 2, strict=False)], ""),
     ],

@@ -14,6 +14,7 @@ from crsd.model.resources import Thresholds
 from crsd.model.units import Duration, Share, Size
 from crsd.settings.addresses import BrokerUrl, HttpUrl, ListenAddress, is_loopback, parse_broker
 from crsd.settings.blackout import BlackoutWindow, TimeZone
+from crsd.settings.notify import Endpoints
 
 LEADER_PREFIX, OPERATOR_PREFIX = "leader-", "operator-"
 VIEWER_PREFIX = "viewer@"
@@ -206,6 +207,7 @@ class Settings(Section):
     nodes: dict[Name, NodeSettings] = Field(default_factory=dict)
     guests: dict[Name, GuestSettings] = Field(default_factory=dict)
     rules: tuple[RuleEntry, ...] = ()
+    notify: Endpoints = ()
 
     @model_validator(mode="after")
     def _one_order_of_claims(self) -> Self:

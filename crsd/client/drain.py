@@ -17,11 +17,13 @@ from crsd.client.results import (
     StatusResult,
     skipped_guests,
 )
-from crsd.model.cluster import Cluster, Guest
+from crsd.model.cluster import Guest
 from crsd.model.errors import UnavailableError
 from crsd.model.hypervisor import Finding
 from crsd.model.moves import Move, Reason, Refusal, Skipped, cpu_warnings, risk_warnings
-from crsd.model.needs import DOUBLE_UP, objections
+from crsd.model.needs import DOUBLE_UP
+from crsd.model.risks import explained_risks
+from crsd.model.text import show_guest
 from crsd.protocol.timing import Timing
 from crsd.scheduler.constraints.work import WORK_TABLE
 
@@ -77,7 +79,10 @@ async def plan_drain(
 ) -> PlanResult:
     """What a drain would do, with the causes of its risks."""
     plan = await client.plan(nodes, ceiling, balance=False, double_up=double_up)
+    # The first release's leader names the risks without their causes.
     bare = risk_warnings(plan.moves)
+    if set(bare).isdisjoint(plan.warnings):
+        return plan
     others = (warning for warning in plan.warnings if warning not in bare)
     return replace(plan, warnings=(*others, *await _risk_warnings(client, plan.moves)))
 
@@ -125,31 +130,17 @@ async def _restart_warnings(client: Client, sids: set[str]) -> list[str]:
     if not any(Guest(sid, node="").is_container for sid in sids):
         return []
     guests = (await client.snapshot()).guests
-    restarting = sorted(guest.sid for guest in guests if guest.sid in sids and guest.restarts_when_moved)
+    restarting = sorted(
+        show_guest(guest.sid, guest.name) for guest in guests if guest.sid in sids and guest.restarts_when_moved
+    )
     return [f"a running container restarts when it is moved: {', '.join(restarting)}"] if restarting else []
 
 
 async def _risk_warnings(client: Client, moves: Sequence[Move]) -> list[str]:
-    risky = [move for move in moves if move.risks]
-    return explained_risks(risky, await client.snapshot()) if risky else []
-
-
-def explained_risks(moves: Sequence[Move], cluster: Cluster) -> list[str]:
-    """A sentence for each kind of risk that these moves take, and each cause of it."""
-    nodes = {node.name: node for node in cluster.nodes}
-    guests = {guest.sid: guest for guest in cluster.guests}
-    takers: dict[tuple[str, str], list[Move]] = {}
-    for move in moves:
-        is_known = move.sid in guests and {move.source, move.target} <= nodes.keys()
-        against = list(objections(guests[move.sid], nodes[move.source], nodes[move.target])) if is_known else []
-        for risk in move.risks:
-            cause = "; ".join(own.cause for own in against if own.risk == risk)
-            takers.setdefault((risk, cause), []).append(replace(move, risks=(risk,)))
-    return [
-        f"{warning}: {cause}" if cause else warning
-        for (_, cause), own in sorted(takers.items())
-        for warning in risk_warnings(own)
-    ]
+    if not any(move.risks for move in moves):
+        return []
+    cluster = await client.snapshot()
+    return explained_risks(moves, cluster.nodes, {guest.sid: guest for guest in cluster.guests})
 
 
 class _DrainWait:
@@ -263,5 +254,5 @@ class _DrainWait:
             else:
                 refusal = Refusal(Reason.MOVES_PER_NODE, "its turn has not come")
             if guest.node in self._nodes or guest.migrating_to in self._nodes:
-                skipped.append(Skipped(guest.sid, guest.node, refusal))
+                skipped.append(Skipped(guest.sid, guest.node, refusal, guest.name))
         return {guest.sid: guest for guest in skipped_guests(skipped)}

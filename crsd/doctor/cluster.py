@@ -10,7 +10,7 @@ from crsd.client.results import StatusResult
 from crsd.doctor.broker import NO_LEADER_FIX
 from crsd.model.errors import InputError, UnavailableError
 from crsd.model.hypervisor import Finding
-from crsd.model.text import count
+from crsd.model.text import count, show_guest
 from crsd.protocol.operator import Member
 from crsd.settings.digest import shared_settings
 from crsd.settings.schema import Settings
@@ -50,7 +50,7 @@ def judge(status: StatusResult, settings: Settings, expected_nodes: Collection[s
     yield Finding("leader", "ok", f"{status.leader} leads in mode {status.mode}, epoch {status.epoch}")
     yield from status.errors
     for guest in status.stranded:
-        detail = f"{guest.sid} on {' and '.join(guest.nodes)}: {guest.problem}"
+        detail = f"{show_guest(guest.sid, guest.name)} on {' and '.join(guest.nodes)}: {guest.problem}"
         yield Finding("guests", "error", detail, "\n".join(guest.commands))
     yield from _candidates(status)
     yield from _agents(status.agents, expected_nodes)

@@ -6,8 +6,9 @@ from dataclasses import replace
 from crsd.model.cluster import Cluster, Rule
 from crsd.model.errors import InputError
 from crsd.model.lookup import require_node
-from crsd.model.moves import Move, Plan, Refusal, Skipped, Work, cpu_warnings, first_for_each, risk_warnings
+from crsd.model.moves import Move, Plan, Refusal, Skipped, Work, cpu_warnings, first_for_each
 from crsd.model.names import Names
+from crsd.model.risks import explained_risks
 from crsd.model.text import count, listed
 from crsd.scheduler.constraints.context import highest_ceiling
 from crsd.scheduler.constraints.gate import Gate
@@ -75,7 +76,7 @@ def plan(
         warnings=(
             *index.rulebook.warnings,
             *_restarts(index, planning.moves),
-            *risk_warnings(planning.moves),
+            *explained_risks(planning.moves, index.nodes, index.guests),
             *cpu_warnings(planning.moves, before, after),
             *still_broken,
         ),

@@ -10,11 +10,12 @@ from rich.console import Console
 
 from crsd.cli.views.status import status_view
 from crsd.client.api import Client
-from crsd.client.drain import explained_risks, plan_drain
+from crsd.client.drain import plan_drain
 from crsd.client.results import StatusResult
 from crsd.daemon.metrics.leader import leader_metrics
 from crsd.doctor.cluster import judge
 from crsd.model.cluster import Node, Rule, Stranding
+from crsd.model.moves import risk_warnings
 from crsd.model.units import GIB
 from crsd.protocol.agent import Info
 from crsd.protocol.codec import encode
@@ -41,18 +42,21 @@ def shown(rig):
 def test_a_drains_risk_is_explained_and_reaches_the_driver_and_the_target_reserves_the_arrival_size():
     rig = Rig([vm(1, "a", preallocated=20 * GIB)], nodes="ab", balancer=ADVISE)
     rig.nodes = {"a": replace(rig.nodes["a"], cpu_vendor="Intel"), "b": replace(rig.nodes["b"], cpu_vendor="AMD")}
-    moves = rig.ready().ask("plan", nodes=("a",)).plan.moves
-    assert explained_risks(moves, rig.ask("snapshot").cluster) == [
+    plan = rig.ready().ask("plan", nodes=("a",)).plan
+    assert list(plan.warnings) == [
         "the risk 'cpu-vendor' is taken for vm:1: a live move from Intel to AMD can crash the guest"
     ]
-    rig.ask("drain", nodes=("a",), risks=moves[0].risks)
+    rig.ask("drain", nodes=("a",), risks=plan.moves[0].risks)
     rig.until(lambda: rig.migrating)
     assert [spec.risks for spec in rig.migrating] == [("cpu-vendor",)]
     assert StatusResult.of(rig.status()).migrations[0].risks == ("cpu-vendor",)
     assert rig.machines["b"].journal.holds["vm:1"].memory == 20 * GIB
 
 
-def test_a_dry_run_gives_the_causes_of_its_risks():
+@pytest.mark.parametrize("leader_gives_causes", [True, False])
+def test_a_dry_run_gives_the_causes_of_its_risks(monkeypatch, leader_gives_causes):
+    if not leader_gives_causes:
+        monkeypatch.setattr("crsd.scheduler.whole_plan.explained_risks", lambda moves, *_: risk_warnings(moves))
     rig = Rig([vm(1, "a")], nodes="ab", balancer=ADVISE)
     rig.nodes = {"a": replace(rig.nodes["a"], cpu_vendor="Intel"), "b": replace(rig.nodes["b"], cpu_vendor="AMD")}
 

@@ -46,6 +46,7 @@ def drain(
     from crsd.client.api import call
     from crsd.client.drain import drain as run_drain
     from crsd.client.drain import plan_drain
+    from crsd.client.trial import noting_unused_settings
     from crsd.model.units import parse_duration
 
     share = None if ceiling is None else option_value("--ceiling", parse_ceiling, ceiling)
@@ -58,6 +59,8 @@ def drain(
     out = report_console(stderr=as_json)
     if dry_run:
         plan = call(settings, plan_drain, names, share, double_up)
+        if config:
+            plan = call(settings, noting_unused_settings, plan, config)
         if as_json:
             print_json(plan)
         else:

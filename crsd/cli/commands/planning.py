@@ -43,8 +43,11 @@ def plan(
         raise InputError("applies to a drain: add --drain NODE", place="--double-up")
     if file is None:
         from crsd.client.api import Client, call
+        from crsd.client.trial import noting_unused_settings
 
         result = call(settings, Client.plan, nodes, share, double_up=double_up)
+        if config:
+            result = call(settings, noting_unused_settings, result, config)
     else:
         from crsd.client.offline import plan_file
 

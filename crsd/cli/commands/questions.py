@@ -58,7 +58,7 @@ def history(
 
 def explain(sid: GuestArgument, config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Say why a guest last moved, and why it stays or is about to move."""
-    from crsd.cli.views.history import explanation_view
+    from crsd.cli.views.explain import explanation_view
     from crsd.cli.views.layout import report_console
     from crsd.client.api import Client, call
 

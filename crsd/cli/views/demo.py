@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.text import Text
 
 from crsd.cli.views.history import outcome_in_words
-from crsd.cli.views.layout import Rows, TextRow, cell, route, width_of
+from crsd.cli.views.layout import Rows, TextRow, cell, guest_cell, route, width_of
 from crsd.cli.views.loads import load_table
 from crsd.client.results import StatusResult
 from crsd.demo.state import ChartPoint, DemoState
@@ -31,7 +31,6 @@ class DemoView:
         self._state = state
         self._plain = plain
         self._cluster = builtin_cluster()
-        self._names = {guest.sid: guest.name for guest in self._cluster.guests}
         self._printed = set[str]()
         self._phase = ""
         self._phase_printed_s = -math.inf
@@ -111,8 +110,7 @@ class DemoView:
         return cell(f"{now[:1].upper()}{now[1:]}.", "bold")
 
     def _title(self, move: Move) -> TextRow:
-        name = cell(move.sid) + cell(f" {self._names.get(move.sid, '')}", "dim")
-        return name, route(move, plain=self._plain)
+        return guest_cell(move), route(move, plain=self._plain)
 
     def _migration_rows(self, status: StatusResult) -> Iterator[TextRow]:
         for ended in self._state.history:

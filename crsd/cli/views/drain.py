@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from crsd.cli.views.history import outcome_in_words
-from crsd.cli.views.layout import Rows, cell, report_console, route
+from crsd.cli.views.layout import Rows, cell, guest_cell, report_console, route
 from crsd.cli.views.plans import print_plan
 from crsd.cli.views.status import skipped_rows
 from crsd.client.drain import (
@@ -111,7 +111,7 @@ class DrainView:
 
     def _title(self, move: Move) -> Text:
         way = route(move, plain=self._out.options.ascii_only)
-        return cell(f"{move.sid}  ") + way + (" (to make room)  " if move.makes_room else "  ")
+        return guest_cell(move) + "  " + way + (" (to make room)  " if move.makes_room else "  ")
 
     def _note(self, text: Text) -> None:
         self._out.print(cell(f"{time.strftime('%X')}  ", "dim") + text)

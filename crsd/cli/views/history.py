@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
-from crsd.cli.views.layout import Rows, TextRow, cell, route
-from crsd.client.results import EndedMigration, ExplainResult, TargetVerdict
+from crsd.cli.views.layout import Rows, TextRow, cell, guest_cell, route
+from crsd.client.results import EndedMigration
 from crsd.model.units import show_duration
 
-MIGRATIONS_EXPLAINED = 5
 _IMBALANCES = ("Before", "Predicted", "Measured")
 _HEADINGS = ("Started", "Guest", "Move", "Outcome", "Took", *_IMBALANCES, "Reason")
 _STYLES = {"succeeded": "green", "failed": "red", "refused": "yellow", "unknown": "red"}
@@ -47,7 +46,7 @@ def _migration_row(migration: EndedMigration, plain: bool) -> TextRow:
         reason += cell("; ", "dim") + cell(migration.detail, "" if migration.outcome == "succeeded" else "red")
     return (
         cell(f"{datetime.fromisoformat(migration.time).astimezone():%b %d %H:%M}"),
-        cell(migration.sid),
+        guest_cell(migration),
         route(migration, plain=plain),
         cell(migration.outcome, _STYLES[migration.outcome]),
         cell(show_duration(migration.duration_s)),
@@ -63,26 +62,3 @@ def _in_words(migration: EndedMigration) -> Text:
     if migration.imbalance_measured is not None:
         effect += f", {migration.imbalance_measured:.1f}% measured"
     return outcome_in_words(migration) + cell(f"; {migration.reason}; {effect}", "dim")
-
-
-def explanation_view(explanation: ExplainResult) -> Group:
-    parts: list[RenderableType] = [cell(explanation.summary, "bold")]
-    if explanation.rules:
-        parts += ["", cell("Its rules", "bold"), Rows([(cell(rule),) for rule in explanation.rules])]
-    if explanation.targets:
-        rows = [_verdict_row(verdict, explanation) for verdict in explanation.targets]
-        parts += ["", cell("Target by target", "bold"), Rows(rows)]
-    if not explanation.migrations:
-        return Group(*parts, "", cell("No migration of it is on record.", "dim"))
-    latest = HistoryView(explanation.migrations[-MIGRATIONS_EXPLAINED:], indent=2)
-    return Group(*parts, "", cell("Its latest migrations", "bold"), latest)
-
-
-def _verdict_row(verdict: TargetVerdict, explanation: ExplainResult) -> TextRow:
-    refusal = verdict.refusal
-    if refusal is None:
-        return cell(verdict.target), cell("yes", "green"), cell(verdict.detail)
-    if verdict.detail == refusal.detail and refusal == explanation.refusal:
-        return cell(verdict.target), cell("no", "red"), cell("for the reason above", "dim")
-    why = cell(verdict.detail if refusal.detail in verdict.detail else f"{verdict.detail}; {refusal.detail}")
-    return cell(verdict.target), cell("no", "red"), why + cell(f" ({refusal.setting})" * bool(refusal.setting), "dim")

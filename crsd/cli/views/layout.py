@@ -9,7 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from crsd.model.moves import Move
-from crsd.model.text import printable
+from crsd.model.text import printable, show_guest
 
 UNBOUNDED = 100_000
 LEAST_FOR_SENTENCE = 30
@@ -33,6 +33,10 @@ def report_console(*, stderr: bool = False) -> Console:
 def cell(text: object, style: str = "") -> Text:
     """Other people's text, shown as it is written."""
     return Text(printable(text), style)
+
+
+def guest_cell(move: Move) -> Text:
+    return cell(show_guest(move.sid, move.name))
 
 
 def route(move: Move, *, plain: bool) -> Text:

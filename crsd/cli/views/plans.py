@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from crsd.cli.views.layout import cell, route, table
+from crsd.cli.views.layout import cell, guest_cell, route, table
 from crsd.cli.views.loads import bar, colour, load_table
+from crsd.cli.views.staying import staying
 from crsd.client.results import PlanResult
 from crsd.model.text import count
 
@@ -25,15 +26,15 @@ def print_plan(out: Console, plan: PlanResult) -> None:
         line()
         line("Moves, in order", "bold")
     for number, move in enumerate(plan.moves, 1):
-        line(f"{number:{len(str(len(plan.moves))) + 2}}. {move.sid}  {route(move, plain=plain)}  {move.reason}")
+        line(f"{number:{len(str(len(plan.moves))) + 2}}. {guest_cell(move)}  {route(move, plain=plain)}  {move.reason}")
     draining = {load.name for load in plan.after if load.state == "draining"}
     # During a drain many other guests may have nowhere to go, and must not bury those that hold it up.
     for title, on_drained_node in (("Not moved", False), ("Left behind", True)):
         if entries := [entry for entry in plan.skipped if (entry.node in draining) == on_drained_node]:
             line()
             line(title, "bold")
-        for entry in entries:
-            line(f"  {entry.sid} on {entry.node}: {entry.reason}")
+        for one in staying(entries):
+            line(f"  {one.who} {one.where}: {one.why}")
     line()
     if plan.moves:
         change = f"from {plan.imbalance:.1f}% to {plan.imbalance_after:.1f}%"

@@ -10,12 +10,13 @@ from rich.segment import Segment, Segments
 from rich.text import Text
 
 from crsd.cli.common import print_error, print_json_error
-from crsd.cli.views.layout import Rows, TextRow, cell, report_console, route
+from crsd.cli.views.layout import Rows, TextRow, cell, guest_cell, report_console, route
 from crsd.cli.views.loads import load_table
+from crsd.cli.views.staying import staying
 from crsd.client.results import DrainProgress, RunningMigration, SkippedGuest, StatusResult
 from crsd.model.errors import UnavailableError
 from crsd.model.moves import Reason
-from crsd.model.text import count, listed, printable
+from crsd.model.text import count, listed, printable, show_guest
 from crsd.model.units import show_duration
 from crsd.settings.schema import LEADER_PREFIX
 
@@ -67,13 +68,13 @@ def status_view(status: StatusResult, *, plain: bool) -> Group:
         parts += [load_table(status.nodes, plain=plain, reporting=reporting), ""]
     parts.append(_facts(status))
     parts += _stranded(status)
-    advice = ((cell(move.sid), route(move, plain=plain), cell(move.reason)) for move in status.advice)
+    advice = ((guest_cell(move), route(move, plain=plain), cell(move.reason)) for move in status.advice)
     parts += _section("Migrations", (_migration_row(migration, plain) for migration in status.migrations))
     parts += _section("Would do now", advice)
     for drain in status.drains:
         hindered = (guest for guest in drain.left if guest.code != Reason.MOVES_PER_NODE)
-        parts += _section(_drain_title(drain), skipped_rows(hindered), always=True)
-    parts += _section("Held back", skipped_rows(_other_skipped(status)))
+        parts += _section(_drain_title(drain), skipped_rows(hindered, MOST_ROWS), always=True)
+    parts += _section("Held back", skipped_rows(_other_skipped(status), MOST_ROWS))
     parts += _section("Broken rules", ((cell(rule, "red"),) for rule in status.broken_rules))
     parts += _section("Warnings", ((cell(warning, "yellow"),) for warning in _warnings(status)))
     return Group(*parts)
@@ -82,15 +83,16 @@ def status_view(status: StatusResult, *, plain: bool) -> Group:
 def _stranded(status: StatusResult) -> Iterator[RenderableType]:
     for guest in status.stranded:
         yield ""
-        yield cell(f"{guest.sid} on {' and '.join(guest.nodes)} is stranded: {guest.problem}", "bold red")
+        shown = show_guest(guest.sid, guest.name)
+        yield cell(f"{shown} on {' and '.join(guest.nodes)} is stranded: {guest.problem}", "bold red")
         # A wrapped line could be pasted as two commands, or leave its comment behind.
         yield Segments([Segment(f"  {printable(command)}\n") for command in guest.commands])
 
 
-def skipped_rows(skipped: Iterable[SkippedGuest]) -> list[TextRow]:
+def skipped_rows(skipped: Iterable[SkippedGuest], most: int | None = None) -> list[TextRow]:
     return [
-        (cell(guest.sid), cell(f"on {guest.node}"), cell(guest.reason, "red" if guest.code in _NEEDS_OPERATOR else ""))
-        for guest in skipped
+        (cell(one.who), cell(one.where), cell(one.why, "red" if one.code in _NEEDS_OPERATOR else ""))
+        for one in staying(skipped, most)
     ]
 
 
@@ -119,7 +121,7 @@ def _facts(status: StatusResult) -> Rows:
         facts["Headroom"] = cell(f"the others could not hold the guests of {listed(lacking)}", "yellow")
     elif status.headroom:
         facts["Headroom"] = cell("the others could hold the movable guests of any one node")
-    if cooling := [entry.sid for entry in status.resting if entry.code == Reason.COOLDOWN]:
+    if cooling := [show_guest(entry.sid, entry.name) for entry in status.resting if entry.code == Reason.COOLDOWN]:
         facts["Cooldown"] = cell(listed(cooling))
     facts["Now"] = cell(status.summary, "bold")
     return Rows([(cell(name, "dim"), text) for name, text in facts.items()], indent=0)
@@ -137,7 +139,7 @@ def _section(title: str, rows: Iterable[TextRow], *, always: bool = False) -> li
 def _migration_row(migration: RunningMigration, plain: bool) -> TextRow:
     phase, style = _PHASES[migration.phase]
     state = cell(f"{phase} ({show_duration(round(migration.age_s))})", style)
-    return cell(migration.sid), route(migration, plain=plain), state, cell(migration.reason)
+    return guest_cell(migration), route(migration, plain=plain), state, cell(migration.reason)
 
 
 def _drain_title(drain: DrainProgress) -> str:

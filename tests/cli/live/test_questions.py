@@ -16,6 +16,7 @@ from crsd.model.series import Series
 from crsd.model.units import GIB
 from crsd.scheduler.state.history import History
 from tests.cli.live.stage import Stage, guest, read_until
+from tests.system.site import merged, write_toml
 
 GUESTS = [
     *(guest(f"vm:{number}", cpu=1.6) for number in range(100, 104)),
@@ -87,6 +88,17 @@ def test_explain_goes_target_by_target(lopsided):
 
 def test_an_empty_history_is_no_error(lopsided):
     assert lopsided.crsd("history").stdout == "No migration is on record.\n"
+
+
+@pytest.mark.parametrize("command", [["plan"], ["drain", "n3", "--dry-run"]], ids=" ".join)
+def test_a_live_plan_says_which_of_a_files_settings_it_does_not_use(lopsided, tmp_path, command):
+    def warnings(tables):
+        file = write_toml(tmp_path / "trial.toml", tables)
+        return " ".join(lopsided.json(*command, "--config", file)["warnings"])
+
+    trial = merged(lopsided.tables, {"balancer": {"steady": {"eagerness": 5}}, "limits": {"cooldown": "1h"}})
+    assert f"not with those that {tmp_path}/trial.toml has for balancer.steady; to try" in warnings(trial)
+    assert warnings(lopsided.tables) == warnings({key: lopsided.tables[key] for key in ("cluster", "mqtt")}) == ""
 
 
 def test_a_dry_run_plans_and_orders_nothing(lopsided):

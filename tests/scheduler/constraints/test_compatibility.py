@@ -79,7 +79,9 @@ def test_a_drain_takes_some_risks_as_a_last_resort_and_says_so(kind):
     if kind in ("backup", "network", "cpu-flags"):
         assert (made.moves, reasons(made.skipped)) == ((), {"vm:1": Reason.RISK})
     else:
-        assert made.moves[0].risks == (kind,) and made.warnings == (f"the risk {kind!r} is taken for vm:1",)
+        assert made.moves[0].risks == (kind,) and len(made.warnings) == 1
+        cause = made.moves[0].reason.partition("takes a risk: ")[2]
+        assert made.warnings[0] == f"the risk {kind!r} is taken for vm:1: {cause}"
 
 
 @pytest.mark.parametrize(

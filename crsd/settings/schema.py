@@ -15,6 +15,7 @@ from crsd.model.units import Duration, Share, Size
 from crsd.settings.addresses import BrokerUrl, HttpUrl, ListenAddress, is_loopback, parse_broker
 from crsd.settings.blackout import BlackoutWindow, TimeZone
 from crsd.settings.notify import Endpoints
+from crsd.settings.web import WebSettings
 
 LEADER_PREFIX, OPERATOR_PREFIX = "leader-", "operator-"
 VIEWER_PREFIX = "viewer@"
@@ -203,6 +204,7 @@ class Settings(Section):
     leader: LeaderSettings = Field(default_factory=LeaderSettings)
     balancer: BalancerSettings = Field(default_factory=BalancerSettings)
     limits: Limits = Field(default_factory=Limits)
+    web: WebSettings = Field(default_factory=WebSettings)
     log: LogSettings = Field(default_factory=LogSettings)
     nodes: dict[Name, NodeSettings] = Field(default_factory=dict)
     guests: dict[Name, GuestSettings] = Field(default_factory=dict)

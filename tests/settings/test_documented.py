@@ -30,7 +30,7 @@ KEYS = set(keys(Settings))
 WITH_DEFAULT = {
     key: default
     for key in KEYS - {"node"}
-    if not key.startswith(("nodes.", "guests.", "rules.", "notify."))
+    if not key.startswith(("nodes.", "guests.", "rules.", "notify.", "web.tokens."))
     and (default := functools.reduce(getattr, key.split("."), Settings())) is not None
 }
 

@@ -84,7 +84,7 @@ def place(
         node = index.nodes[number]
         cpu = float(present.cpu[number]) + (maxcpu or node.maxcpu)
         mem = float(present.mem[number]) + maxmem
-        load = MeasuredLoad.of(cpu, mem, index.thresholds, maxcpu=node.maxcpu, maxmem=node.maxmem, reserve=node.reserve)
+        load = index.measured_load(number, cpu, mem)
         ranked.append(RankedNode(**asdict(one), measured=load))
     return PlaceResult(tuple(ranked), (*warnings, *index.rulebook.warnings))
 

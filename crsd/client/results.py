@@ -4,12 +4,13 @@ A field is never renamed or removed. `pydantic.TypeAdapter` gives each type's JS
 """
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 from crsd.model.hypervisor import Finding
 from crsd.model.moves import Explanation, Move, NodeLoad, Plan, Reason, Refusal, Skipped
+from crsd.model.times import iso_time
 from crsd.protocol.ledger import Record
 from crsd.protocol.operator import Member, Order, Status, StrandedGuest
 from crsd.settings.schema import Settings
@@ -28,6 +29,8 @@ class RefusalResult:
     reason: str
     code: Reason
     setting: str
+    until: str | None = field(default=None, kw_only=True)
+    """When it ends by itself, if that is known, in ISO 8601 and UTC."""
 
     @property
     def detail(self) -> str:
@@ -245,13 +248,25 @@ class ConfigResult:
 
 def skipped_guests(skipped: Iterable[Skipped]) -> tuple[SkippedGuest, ...]:
     return tuple(
-        SkippedGuest(str(one.refusal), one.refusal.reason, one.refusal.setting, one.sid, one.node, one.name)
+        SkippedGuest(
+            str(one.refusal),
+            one.refusal.reason,
+            one.refusal.setting,
+            one.sid,
+            one.node,
+            one.name,
+            until=_until(one.refusal),
+        )
         for one in skipped
     )
 
 
 def _refusal(refusal: Refusal | None) -> RefusalResult | None:
-    return RefusalResult(str(refusal), refusal.reason, refusal.setting) if refusal else None
+    return RefusalResult(str(refusal), refusal.reason, refusal.setting, until=_until(refusal)) if refusal else None
+
+
+def _until(refusal: Refusal) -> str | None:
+    return None if refusal.until is None else iso_time(refusal.until)
 
 
 def _copy(kind: type[Copied], origin: object, /, **given: object) -> Copied:

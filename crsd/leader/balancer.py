@@ -89,7 +89,7 @@ class Balancer:
         if inputs != self._leader_state_inputs or clock_s >= self._leader_state_until_s:
             self._leader_state_inputs = inputs
             self._leader_state, self._leader_state_until_s = leader_state_of(
-                ledger, snapshot, stalled, blackout, limits, clock_s
+                ledger, snapshot, stalled, blackout, limits, clock_s, wall_s
             )
             self._leader_state = _without(self._leader_state, left_out, limits.moves_per_node)
         return RoundInput(snapshot, self._leader_state, now_s, wall_s)

@@ -17,6 +17,7 @@ Label = Annotated[str, Field(max_length=255)]
 Text = Annotated[str, Field(max_length=1000)]
 Cores = Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False)]
 Bytes = Annotated[int, Field(ge=0, le=MAX_BYTES)]
+Percent = Annotated[float, Field(ge=0, le=100, allow_inf_nan=False)]
 
 NodeState = Literal["online", "maintenance", "offline"]
 GuestState = Literal["running", "stopped", "template", "unknown"]
@@ -49,6 +50,14 @@ class Stranding:
 
 
 @dataclass(frozen=True, slots=True)
+class Pressure:
+    """The percentage of time in which some of a node's tasks wait for a resource: Linux's PSI. None if unknown."""
+
+    cpu: Percent | None = None
+    memory: Percent | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Node:
     """A hypervisor. `cpu` and `mem` are the whole host's use; None means the sum of its guests."""
 
@@ -69,6 +78,7 @@ class Node:
     """What it has left of the things that guests take. None if it does not tell."""
     domains: Mapping[Name, Name] | None = field(default=None, hash=False)
     """Where it stands, by scope, such as {"rack": "r1", "room": "east"}."""
+    pressure: Pressure | None = None
 
 
 @dataclass(frozen=True, slots=True)

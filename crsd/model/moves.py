@@ -8,6 +8,7 @@ from typing import Self
 
 from pydantic_core import CoreSchema, core_schema
 
+from crsd.model.cluster import Pressure
 from crsd.model.resources import Resource, Thresholds, shares
 from crsd.model.text import count, listed
 
@@ -50,6 +51,7 @@ class Reason(StrEnum):
     CORES = "cores"
     MEMORY = "memory"
     NO_TARGET = "no_target"
+    PRESSURE = "pressure"
     # Mobility
     ABSENT = "absent"
     UNKNOWN_STATE = "unknown_state"
@@ -103,6 +105,8 @@ class Refusal:
     reason: Reason
     detail: str
     setting: str = ""
+    until: float | None = field(default=None, compare=False)
+    """The Unix time at which it ends by itself, if that is known. `detail` tells it too."""
 
     def __str__(self) -> str:
         return f"{self.detail} ({self.setting})" if self.setting else self.detail
@@ -176,6 +180,10 @@ class MeasuredLoad:
     """The resources that are above their threshold, with the node's reserve counted as used."""
     near: tuple[Resource, ...] = ()
     """Likewise, those that are above it or close to it."""
+    pressure: Pressure | None = None
+    """As the node reports it. What planned moves would make of it is not known."""
+    pressed: tuple[Resource, ...] = ()
+    """The resources that overload it by their pressure."""
 
     @classmethod
     def of(cls, cpu: float, mem: float, high: Thresholds, *, maxcpu: float, maxmem: float, reserve: float) -> Self:

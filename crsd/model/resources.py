@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
-from crsd.model.cluster import Guest, Node
+from crsd.model.cluster import Guest, Node, Pressure
 
 if TYPE_CHECKING:
     from numpy import float64
@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 Amount = TypeVar("Amount", float, "NDArray[float64]")
 Resource = Literal["cpu", "memory"]
 RESOURCES: tuple[Resource, ...] = ("cpu", "memory")
+RESOURCE_WORDS: dict[Resource, str] = {"cpu": "CPU", "memory": "memory"}
 
+BUSY = 0.7
+"""Pressure counts only above this share: guests that are held at their own limits cause it on an idle node too."""
+_UNREACHABLE = 1e6
 NEAR = 0.1
 """A share that is less than this below its threshold is near it."""
 _ROUNDING = 1e-6
@@ -34,12 +38,28 @@ class Use(NamedTuple):
         """For shares: their mean."""
         return (self.cpu + self.mem) / 2
 
+    def of(self, resource: Resource) -> float:
+        return self.cpu if resource == "cpu" else self.mem
+
 
 class Thresholds(NamedTuple):
-    """`cpu_high` and `memory_high`. A node is overloaded if either of its `shares` is above its threshold."""
+    """`cpu_high` and `memory_high`. A node is overloaded if either of its `shares` is above its threshold.
 
-    cpu: float
-    mem: float
+    The whole rule is `balancing(resources).under_pressure(pressed(...))`. Arrays hold a threshold for each node.
+    """
+
+    cpu: Any
+    mem: Any
+
+    def balancing(self, resources: Collection[Resource]) -> "Thresholds":
+        """CPU that is not balanced overloads no node. Memory does in any case."""
+        return self if "cpu" in resources else self._replace(cpu=_UNREACHABLE)
+
+    def under_pressure(self, scarce: Collection[Resource]) -> "Thresholds":
+        """The thresholds of a node whose tasks wait for these resources."""
+        return Thresholds(
+            *(min(high, BUSY) if one in scarce else high for one, high in zip(RESOURCES, self, strict=True))
+        )
 
     def exceeded(self, cpu: Any, mem: Any) -> tuple[Any, Any]:
         """For CPU and for memory: whether this share, or each in this array of shares, is above its threshold."""
@@ -58,6 +78,15 @@ class Thresholds(NamedTuple):
     def near(self) -> "Thresholds":
         """The thresholds above which a node is nearly overloaded."""
         return Thresholds(self.cpu - NEAR, self.mem - NEAR)
+
+
+def pressed(
+    pressure: Pressure, used: Use, pressure_high: float, resources: Collection[Resource]
+) -> tuple[Resource, ...]:
+    """The resources for which the tasks of a node with these `shares` wait too long, and that moves can free."""
+    waits = {"cpu": pressure.cpu if "cpu" in resources else None, "memory": pressure.memory}
+    busy = Thresholds(BUSY, BUSY).short_of(*used)
+    return tuple(one for one in busy if (waits[one] or 0) / 100 > pressure_high + _ROUNDING)
 
 
 def guests_use(guests: Collection[Guest]) -> Use:

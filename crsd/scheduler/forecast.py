@@ -16,7 +16,7 @@ class Forecast:
         self._made: list[Move] = []
         self.usage = gate.index.usage
         serving = (name for name, own in zip(gate.index.names, gate.in_service.tolist(), strict=True) if own)
-        self._loads = {name: self.usage.shares(name).load for name in serving}
+        self._loads = {name: self.usage.load(name) for name in serving}
         self.imbalance = imbalance_of(list(self._loads.values()))
 
     def detach(self) -> UsageModel:
@@ -31,7 +31,7 @@ class Forecast:
         for move in moves:
             self.detach().move_guest(move.sid, move.target)
             for name in self._loads.keys() & {move.source, move.target}:
-                self._loads[name] = self.usage.shares(name).load
+                self._loads[name] = self.usage.load(name)
             before = self.imbalance
             self.imbalance = imbalance_of(list(self._loads.values()))
             made.append(replace(move, imbalance_before=before, imbalance_after=self.imbalance))
@@ -59,8 +59,5 @@ class Forecast:
         assignment = Assignment.at_present(index)
         for move in self._made:
             assignment.move(index.guests[move.sid], index.number[move.target])
-        columns = (assignment.cpu, assignment.mem, index.maxcpu, index.maxmem, index.reserve)
-        return [
-            MeasuredLoad.of(cpu, mem, index.thresholds, maxcpu=maxcpu, maxmem=maxmem, reserve=reserve)
-            for cpu, mem, maxcpu, maxmem, reserve in zip(*(column.tolist() for column in columns), strict=True)
-        ]
+        rows = enumerate(zip(assignment.cpu.tolist(), assignment.mem.tolist(), strict=True))
+        return [index.measured_load(node, cpu, mem) for node, (cpu, mem) in rows]

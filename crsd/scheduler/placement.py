@@ -7,7 +7,7 @@ import numpy as np
 from crsd.model.cluster import Cluster
 from crsd.model.errors import InputError
 from crsd.model.moves import Work
-from crsd.model.resources import Use
+from crsd.model.resources import RESOURCES, Use
 from crsd.model.units import MAX_BYTES, show_size
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides
@@ -48,6 +48,9 @@ def rank_nodes(usage: UsageModel, maxcpu: float, maxmem: int) -> dict[str, float
     else:
         shares = np.array([usage.shares(name) for name in names]).T
         added = np.array([_added(usage, name, maxcpu, maxmem) for name in names]).T
+        for row, resource in enumerate(RESOURCES):
+            if resource not in usage.resources:
+                shares[row] = added[row] = 0
         costs = np.empty((2, 2, 1, len(names)))
         for pair, share, more in zip(costs, shares, added, strict=True):
             squares = np.sort(share**2).sum(keepdims=True)

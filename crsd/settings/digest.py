@@ -4,7 +4,7 @@ import hashlib
 import json
 
 from crsd.model.cluster import NODE_SCOPE
-from crsd.settings.schema import Settings
+from crsd.settings.schema import BalancerSettings, Settings, SteadySettings
 
 _LATER_KEYS = frozenset({"pool", "tag", "accept_risks", "domains"})
 """The first release lacks these. While they are unset they are left out, so that one file has one digest under both."""
@@ -26,6 +26,12 @@ def shared_settings(settings: Settings) -> dict[str, str]:
     for rule in data["rules"]:
         if rule["scope"] == NODE_SCOPE:
             del rule["scope"]
+    for table, key, default in (
+        (data["balancer"], "resources", list(BalancerSettings().resources)),
+        (data["balancer"]["steady"], "pressure_high", SteadySettings().pressure_high),
+    ):
+        if table[key] == default:
+            del table[key]
     shared = {name: data[name] for name in ("nodes", "guests", "rules")}
     shared |= {f"{table}.{key}": value for table in ("balancer", "limits") for key, value in data[table].items()}
     for table, key in (("agent", "interval"), ("agent", "migration"), ("leader", "election"), ("leader", "lease")):

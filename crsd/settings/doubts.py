@@ -28,6 +28,7 @@ def _numbers(settings: Settings) -> Iterator[Slip]:
         "limits.memory_ceiling": settings.limits.memory_ceiling,
         "balancer.steady.cpu_high": balancer.steady.cpu_high,
         "balancer.steady.memory_high": balancer.steady.memory_high,
+        "balancer.steady.pressure_high": balancer.steady.pressure_high,
         "balancer.proxmox.threshold": balancer.proxmox.threshold,
         "balancer.proxmox.margin": balancer.proxmox.margin,
     }

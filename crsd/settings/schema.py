@@ -10,7 +10,7 @@ from crsd.files.rule_entry import DomainsEntry, RuleEntry
 from crsd.files.validation import Count, Format
 from crsd.model.cluster import Automation, Name
 from crsd.model.needs import Risk
-from crsd.model.resources import Thresholds
+from crsd.model.resources import RESOURCES, Resource, Thresholds
 from crsd.model.units import Duration, Share, Size
 from crsd.settings.addresses import BrokerUrl, HttpUrl, ListenAddress, is_loopback, parse_broker
 from crsd.settings.blackout import BlackoutWindow, TimeZone
@@ -33,6 +33,12 @@ def _not_reserved(node: str) -> str:
     if node.startswith(VIEWER_PREFIX):
         raise ValueError(f"{node!r} is a viewer's identity, and cannot name a node; choose another")
     return node
+
+
+def _some_resources(resources: tuple[Resource, ...]) -> tuple[Resource, ...]:
+    if not resources:
+        raise ValueError('name "cpu", "memory" or both; to balance nothing, set balancer.mode = "rules"')
+    return tuple(one for one in RESOURCES if one in resources)
 
 
 class Section(BaseModel):
@@ -136,6 +142,7 @@ class LeaderSettings(Section):
 class SteadySettings(Section):
     cpu_high: Limit = 0.8
     memory_high: Limit = 0.9
+    pressure_high: Limit = 0.2
     hold: Duration = 60.0
     eagerness: Annotated[Count, Field(ge=1, le=5)] = 3
 
@@ -157,6 +164,7 @@ class BalancerSettings(Section):
     interval: Period = 10.0
     policy: Literal["steady", "proxmox"] = "steady"
     usage: Usage = "dynamic"
+    resources: Annotated[tuple[Resource, ...], AfterValidator(_some_resources)] = RESOURCES
     steady: SteadySettings = Field(default_factory=SteadySettings)
     proxmox: ProxmoxPolicySettings = Field(default_factory=ProxmoxPolicySettings)
 

@@ -7,6 +7,7 @@ from crsd.leader.migrations.blame import NODE_REASONS, TARGET_REASONS
 from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Move, Reason, Refusal
 from crsd.model.text import count
+from crsd.model.times import show_time
 from crsd.model.units import show_duration
 from crsd.protocol.ledger import GuestLog, TargetLog
 from crsd.scheduler.constraints.work import WORK_TABLE
@@ -84,21 +85,27 @@ def target_after_failure(log: TargetLog, sid: str, clock_s: float) -> TargetLog:
     return TargetLog(rest_s=clock_s) if len(failed) >= FAILURES_TO_AVOID_TARGET else replace(log, failed=failed)
 
 
-def wait_of(log: GuestLog, limits: Limits, clock_s: float) -> tuple[Wait | None, float]:
-    """Why a guest is left alone now, and when that answer next changes."""
+def wait_of(log: GuestLog, limits: Limits, clock_s: float, wall_s: float = 0.0) -> tuple[Wait | None, float]:
+    """Why a guest is left alone now, and when that answer next changes. The words tell the time by `wall_s`."""
+
+    def timed(reason: Reason, end_s: float, why: str, setting: str) -> Refusal:
+        until = wall_s + end_s - clock_s
+        return Refusal(reason, f"it waits until {show_time(until, wall_s, limits.timezone)}, {why}", setting, until)
+
     if log.parked:
         what = f"after {count(log.failures, 'failed migration')}" if log.failures else "with its bundle"
-        detail = f"parked {what} until `crsd retry`: {log.cause}"
+        detail = f"it is parked {what} until `crsd retry`: {log.cause}"
         return Wait(Refusal(Reason.PARKED, detail, "limits.max_attempts")), math.inf
     if log.setback_s is not None and clock_s < (until_s := log.setback_s + backoff_s(log, limits)):
         what = "a refusal" if log.refused else f"failed attempt {log.failures} of {limits.max_attempts}"
-        detail = f"waits {show_duration(backoff_s(log, limits))} after {what}: {log.cause}"
-        return Wait(Refusal(Reason.BACKOFF, detail, "limits.backoff")), until_s
+        why = f"{show_duration(backoff_s(log, limits))} after {what}: {log.cause}"
+        return Wait(timed(Reason.BACKOFF, until_s, why, "limits.backoff")), until_s
     length_s = cooldown_s(log, limits)
     if log.moved_s is not None and clock_s < log.moved_s + length_s:
-        refusal = Refusal(
-            Reason.COOLDOWN, f"has a cooldown of {show_duration(length_s)} after its move", "limits.cooldown"
-        )
-        quarter_over = clock_s >= log.moved_s + length_s / 4
-        return Wait(refusal, quarter_over), log.moved_s + (length_s if quarter_over else length_s / 4)
+        cooldown = f"cooldown of {show_duration(length_s)} after its last move"
+        refusal = timed(Reason.COOLDOWN, log.moved_s + length_s, f"for a {cooldown}", "limits.cooldown")
+        if clock_s >= (quarter_s := log.moved_s + length_s / 4):
+            return Wait(refusal, quarter_over=True), log.moved_s + length_s
+        quarter = timed(Reason.COOLDOWN, quarter_s, f"for a quarter of the {cooldown}", "limits.cooldown")
+        return Wait(refusal, quarter=quarter), quarter_s
     return None, math.inf

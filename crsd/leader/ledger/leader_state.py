@@ -14,10 +14,16 @@ from crsd.settings.schema import Limits
 
 
 def leader_state_of(
-    ledger: Ledger, snapshot: Snapshot, stalled: frozenset[str], blackout: str | None, limits: Limits, clock_s: float
+    ledger: Ledger,
+    snapshot: Snapshot,
+    stalled: frozenset[str],
+    blackout: str | None,
+    limits: Limits,
+    clock_s: float,
+    wall_s: float,
 ) -> tuple[LeaderState, float]:
     """The leader's state now, and the time on the ledger's clock at which a wait in it ends."""
-    waits, changes_s = _waits(ledger, limits, clock_s)
+    waits, changes_s = _waits(ledger, limits, clock_s, wall_s)
     for sid, nodes in snapshot.frozen.items():
         waits[sid] = Wait(Refusal(Reason.FROZEN, f"both {nodes[0]} and {nodes[1]} report it as running"))
     nodes_until_s = {name: log.rest_s + limits.cooldown for name, log in ledger.targets.items() if log.rest_s}
@@ -51,12 +57,12 @@ def leader_state_of(
     return leader_state, min(end_s for end_s in ends_s if end_s > clock_s)
 
 
-def _waits(ledger: Ledger, limits: Limits, clock_s: float) -> tuple[dict[str, Wait], float]:
+def _waits(ledger: Ledger, limits: Limits, clock_s: float, wall_s: float) -> tuple[dict[str, Wait], float]:
     # A chain was admitted whole, so the cooldown from one of its own moves does not stop a later one.
     undoing = {move.sid: chain.undoing for chain in ledger.chains.values() for move in chain.todo}
     waits, changes_s = {}, math.inf
     for sid, log in ledger.guests.items():
-        wait, until_s = cooldowns.wait_of(log, limits, clock_s)
+        wait, until_s = cooldowns.wait_of(log, limits, clock_s, wall_s)
         if wait and not (sid in undoing and (undoing[sid] or wait.refusal.reason == Reason.COOLDOWN)):
             waits[sid] = wait
             changes_s = min(changes_s, until_s)

@@ -23,6 +23,17 @@ def node_barriers(context: Context, unit: Unit, overrides: Overrides) -> Iterato
     receiving = index.online if overrides.returning else context.receiving
     yield Barrier(BarrierKind.FIXED, ~receiving, partial(_not_receiving, context))
     yield Barrier(BarrierKind.FIXED, index.maxcpu < cores, too_small)
+    if (index.pressed or context.leader_state.relieved) and not overrides.returning:
+        yield Barrier(BarrierKind.LIVE, context.spared(overrides.work), partial(_spared, context))
+
+
+def _spared(context: Context, number: int) -> Refusal:
+    index = context.index
+    if number in index.pressed:
+        detail = f"{index.names[number]} is under pressure: {index.waiting(number)}"
+    else:
+        detail = f"{index.names[number]} was under pressure a short while ago, and is not filled again"
+    return Refusal(Reason.PRESSURE, detail, "balancer.steady.pressure_high")
 
 
 def _not_receiving(context: Context, number: int) -> Refusal:

@@ -3,9 +3,11 @@
 import numpy as np
 
 from crsd.model.cluster import Rule
+from crsd.model.moves import Work
 from crsd.model.resources import memory_room
 from crsd.scheduler.constraints.compatibility import Compatibility
 from crsd.scheduler.constraints.overrides import Overrides
+from crsd.scheduler.constraints.work import WORK_TABLE
 from crsd.scheduler.state.arrays import Flags, Floats
 from crsd.scheduler.state.assignment import Assignment
 from crsd.scheduler.state.index import ClusterIndex
@@ -35,6 +37,13 @@ class Context:
         self.compatibility = Compatibility(index)
         self._priorities: dict[int, tuple[Floats, float]] = {}
 
+    def spared(self, work: Work) -> Flags:
+        """The nodes that receive nothing from this work, for pressure that they are under or were relieved of."""
+        index = self.index
+        row = WORK_TABLE[work]
+        names = [index.names[node] for node in index.pressed] if row.by_policy else []
+        return index.flags(names if row.urgent or not row.by_policy else [*names, *sorted(self.leader_state.relieved)])
+
     def ceiling(self, overrides: Overrides) -> float:
         """The share of its memory that a target may reach."""
         if overrides.ceiling is None:
@@ -48,7 +57,7 @@ class Context:
 
     def overloaded(self, assignment: Assignment) -> Flags:
         """Whether each node is in service and overloaded."""
-        overloaded: Flags = self.in_service & self.index.thresholds.overloaded(*assignment.shares())
+        overloaded: Flags = self.in_service & self.index.node_thresholds.overloaded(*assignment.shares())
         return overloaded
 
     def separates(self, rule: Rule) -> bool:

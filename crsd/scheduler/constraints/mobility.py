@@ -87,4 +87,6 @@ def _has_to_wait(context: Context, guest: Guest, overrides: Overrides) -> Refusa
         cooldown = WORK_TABLE[overrides.work].cooldown
         if overrides.begun or cooldown == "ignored" or (cooldown == "quarter" and wait.quarter_over):
             return None
+        if cooldown == "quarter" and wait.quarter:
+            return wait.quarter
     return wait.refusal

@@ -33,7 +33,8 @@ class Proposal:
     sid: str
     target: str
     work: Work
-    reason: str
+    reason: str = ""
+    """What the policy has to add to the words on what the move does for the nodes."""
     back: str = ""
     """For a swap: the first sid of a unit on the target that then goes to the source. Both make one chain."""
 

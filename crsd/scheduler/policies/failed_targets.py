@@ -35,7 +35,7 @@ class AvoidFailedTargets:
         for proposal in decision:
             if not proposal.back and (target := self._untried(view, proposal, taken | view.leader_state.disturbed)):
                 taken.add(target)
-                reason = f"{proposal.reason}; to {target}, as a migration to {proposal.target} has failed"
+                reason = f"not to {proposal.target}, as a migration there has failed"
                 steered.append(replace(proposal, target=target, reason=reason))
             else:
                 steered.append(proposal)
@@ -52,4 +52,4 @@ class AvoidFailedTargets:
         allowed = (options.nodes[node] for node in np.flatnonzero(options.allowed(np.array([place]))[0]))
         verdicts = self.appraise(view, sids, tuple(node for node in allowed if node not in failed | taken))
         worthwhile = (verdict.target for verdict in verdicts if not verdict.refusal)
-        return min(worthwhile, key=lambda node: view.usage.shares(node).load, default=None)
+        return min(worthwhile, key=view.usage.load, default=None)

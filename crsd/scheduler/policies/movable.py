@@ -139,7 +139,8 @@ class MovableUnits:
 
     def room(self, overrides: Overrides) -> Floats:
         """[column] The bytes that each node may still take; minus infinity if it receives nothing."""
-        return np.where(self.gate.receiving, self.gate.room(self.assignment, overrides), -np.inf)[self.nodes]
+        receiving = self.gate.receiving & ~self.gate.spared(overrides.work)
+        return np.where(receiving, self.gate.room(self.assignment, overrides), -np.inf)[self.nodes]
 
     def options(self, work: Work, sources: Flags | None = None) -> Options:
         """The moves that the gate admits for this kind of work without any override, off these nodes or off all."""

@@ -34,7 +34,7 @@ def eased_nodes(movable: MovableUnits) -> dict[int, Overrides]:
             free_mem[index.number[guest.node]] += guest.footprint
             free_cpu[index.number[guest.node]] += guest.cpu_used
     still_full = free_mem < excess
-    still_overloaded = index.thresholds.overloaded(*assignment.shares(-free_cpu, -free_mem))
+    still_overloaded = index.node_thresholds.overloaded(*assignment.shares(-free_cpu, -free_mem))
     return {
         node: Overrides(
             Work.OVERLOAD,

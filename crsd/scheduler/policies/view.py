@@ -8,6 +8,7 @@ from crsd.model.moves import Chain, Reason, Refusal, Work
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.policies.base import Proposal
+from crsd.scheduler.policies.effect import effect
 from crsd.scheduler.policies.movable import MovableUnits
 from crsd.scheduler.policies.options import Options
 from crsd.scheduler.policies.relief import eased_nodes, with_relief
@@ -63,7 +64,9 @@ class GatedView:
                 return step
             draft.apply([step])
             steps.append(step)
-        return draft.chain(steps, proposal.reason)
+        swap = proposal.back and f"{proposal.sid} and {proposal.back} change places"
+        clauses = (effect(steps, self.assignment, self.usage), swap, proposal.reason)
+        return draft.chain(steps, "; ".join(filter(None, clauses)))
 
     def refresh(self, moves: Chain) -> None:
         """Catch up with these moves, which have been made on the view's assignment and usage model."""

@@ -39,7 +39,7 @@ def possible_targets(draft: Draft, unit: Unit, overrides: Overrides) -> Flags:
 
 def strain(draft: Draft, unit: Unit) -> Floats:
     """By node: a convex cost of its load with the unit added."""
-    high = draft.index.thresholds
+    high = draft.index.node_thresholds
     cpu, mem = draft.shares_with(unit)
     excess = np.maximum(cpu - high.cpu, 0) + np.maximum(mem - high.mem, 0)
     cost: Floats = cpu**2 + 2 * mem**2 + _STEEPNESS * excess

@@ -10,7 +10,8 @@ from operator import attrgetter
 import numpy as np
 
 from crsd.model.cluster import Cluster, Guest, Rule
-from crsd.model.resources import node_use
+from crsd.model.moves import MeasuredLoad
+from crsd.model.resources import RESOURCE_WORDS, Resource, Thresholds, Use, node_use, pressed, shares
 from crsd.scheduler.rules.rulebook import Rulebook
 from crsd.scheduler.state.arrays import Flags, Floats
 from crsd.scheduler.state.usage import UsageModel
@@ -24,7 +25,8 @@ class ClusterIndex:
     def __init__(self, cluster: Cluster, settings: Settings, previous: "ClusterIndex | None" = None) -> None:
         """`previous` is an earlier index under the same settings, whose rulebook is kept if it still applies."""
         self.cluster, self.settings = cluster, settings
-        self.thresholds = settings.balancer.steady.thresholds
+        self.thresholds = settings.balancer.steady.thresholds.balancing(settings.balancer.resources)
+        """Those of a node without pressure. To judge nodes, use `node_thresholds`."""
         self.nodes = [configured(node, settings) for node in sorted(cluster.nodes, key=attrgetter("name"))]
         self.names = [node.name for node in self.nodes]
         self.number = {name: number for number, name in enumerate(self.names)}
@@ -68,7 +70,49 @@ class ClusterIndex:
     @cached_property
     def usage(self) -> UsageModel:
         """The usage model in the configured view. Copy it before changing it."""
-        return UsageModel.from_cluster(replace(self.cluster, nodes=tuple(self.nodes)), self.settings.balancer.usage)
+        balancer = self.settings.balancer
+        return UsageModel.from_cluster(
+            replace(self.cluster, nodes=tuple(self.nodes)), balancer.usage, balancer.resources
+        )
+
+    @cached_property
+    def pressed(self) -> dict[int, tuple[Resource, ...]]:
+        """The nodes that are under pressure as reported, each with the resources that its tasks wait for."""
+        balancer = self.settings.balancer
+        found = {}
+        for number, node in enumerate(self.nodes):
+            if node.pressure:
+                cpu, mem = self.measured[:, number].tolist()
+                used = Use(*shares(cpu, mem, maxcpu=node.maxcpu, maxmem=node.maxmem, reserve=node.reserve))
+                found[number] = pressed(node.pressure, used, balancer.steady.pressure_high, balancer.resources)
+        return {number: scarce for number, scarce in found.items() if scarce}
+
+    def waiting(self, node: int) -> str:
+        """For a node under pressure: 'its tasks wait for CPU 45% of the time'."""
+        pressure = self.nodes[node].pressure
+        waits = (f"for {RESOURCE_WORDS[one]} {getattr(pressure, one):.0f}%" for one in self.pressed[node])
+        return f"its tasks wait {' and '.join(waits)} of the time"
+
+    def thresholds_of(self, node: int) -> Thresholds:
+        """Where overload begins on one node."""
+        return self.thresholds.under_pressure(self.pressed[node]) if node in self.pressed else self.thresholds
+
+    @cached_property
+    def node_thresholds(self) -> Thresholds:
+        """Where overload begins, for arrays of shares by node."""
+        if not self.pressed:
+            return self.thresholds
+        return Thresholds(*np.array([self.thresholds_of(node) for node in range(len(self.nodes))]).T)
+
+    def measured_load(self, number: int, cpu: float, mem: float) -> MeasuredLoad:
+        """How a node is judged if it uses so many cores and bytes."""
+        node = self.nodes[number]
+        high = self.thresholds_of(number)
+        load = MeasuredLoad.of(cpu, mem, high, maxcpu=node.maxcpu, maxmem=node.maxmem, reserve=node.reserve)
+        if not node.pressure:
+            return load
+        scarce = tuple(one for one in self.pressed.get(number, ()) if one in load.overloaded)
+        return replace(load, pressure=node.pressure, pressed=scarce)
 
     def ranks(self, rule: Rule) -> Floats:
         """By node: its class of priority in one of the rulebook's nodes rules, or minus infinity if it is left out."""

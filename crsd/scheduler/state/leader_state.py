@@ -13,6 +13,8 @@ class Wait:
     refusal: Refusal
     quarter_over: bool = False
     """For a cooldown: whether overload and strict rules may already move the guest."""
+    quarter: Refusal | None = None
+    """Until then: what they are told, since they wait less long."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,8 @@ class LeaderState:
     """By sid: where it failed to go. Any other target is preferred."""
     avoided_targets: frozenset[str] = frozenset()
     """Targets that have failed three guests in a row."""
+    relieved: frozenset[str] = frozenset()
+    """Nodes that were lately relieved of pressure. Their use looks modest, so evening out would fill them again."""
     busy: Mapping[str, int] = field(default_factory=dict)
     """By node: the migrations that take up its `moves_per_node`."""
     disturbed: frozenset[str] = frozenset()

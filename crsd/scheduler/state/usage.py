@@ -8,7 +8,7 @@ from typing import Self, get_args
 
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.errors import InputError
-from crsd.model.resources import Use, guests_use, node_use
+from crsd.model.resources import RESOURCES, Resource, Use, guests_use, node_use
 from crsd.settings.schema import Usage
 
 _NOTHING = Use(0.0, 0.0)
@@ -55,19 +55,23 @@ class UsageModel:
     so neither the order of changes nor rounding can leave a trace. Unknown and duplicate names raise InputError.
     """
 
-    def __init__(self, usage: Usage = "dynamic") -> None:
+    def __init__(self, usage: Usage = "dynamic", resources: tuple[Resource, ...] = RESOURCES) -> None:
         if usage not in get_args(Usage):
             raise InputError(f"{usage!r} is not a usage: use 'basic', 'static' or 'dynamic'")
         self.usage: Usage = usage
+        self.resources = resources
+        """Those that make up a node's load."""
         self._nodes: dict[str, Node] = {}
         self._guests: dict[str, Guest] = {}
         self._hosts: dict[str, _Host] = {}
         self._running = 0
 
     @classmethod
-    def from_cluster(cls, cluster: Cluster, usage: Usage = "dynamic") -> Self:
+    def from_cluster(
+        cls, cluster: Cluster, usage: Usage = "dynamic", resources: tuple[Resource, ...] = RESOURCES
+    ) -> Self:
         """The model of a whole cluster."""
-        model = cls(usage)
+        model = cls(usage, resources)
         for node in cluster.nodes:
             model.add_node(node)
         guests = model._guests
@@ -84,7 +88,7 @@ class UsageModel:
 
     def copy(self) -> Self:
         """A model that changes independently of this one."""
-        twin = type(self)(self.usage)
+        twin = type(self)(self.usage, self.resources)
         twin._nodes = self._nodes.copy()
         twin._guests = self._guests.copy()
         twin._running = self._running
@@ -180,13 +184,18 @@ class UsageModel:
         cpu, mem = (self._running, self._running) if self.usage == "basic" else (size.maxcpu, size.maxmem)
         return Use(use.cpu / cpu if cpu else 0.0, use.mem / mem if mem else 0.0)
 
+    def load(self, node: str, use: Use | None = None) -> float:
+        """The mean of a node's shares of the balanced resources, as it is or with this much use."""
+        shares = self.as_shares(use or self.use(node), node)
+        return shares.load if len(self.resources) > 1 else shares.of(self.resources[0])
+
     def online(self) -> tuple[str, ...]:
         """The names of the nodes in the state `online`, in order."""
         return tuple(sorted(name for name, node in self._nodes.items() if node.state == "online"))
 
     def imbalance(self, nodes: Iterable[str] | None = None) -> float:
         """The imbalance of these nodes, or else of those online, in percent."""
-        return imbalance_of([self.shares(name).load for name in (self.online() if nodes is None else nodes)])
+        return imbalance_of([self.load(name) for name in (self.online() if nodes is None else nodes)])
 
     def _host(self, name: str) -> _Host:
         if name not in self._hosts:

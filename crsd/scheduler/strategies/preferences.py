@@ -47,7 +47,7 @@ def _heed(draft: Draft, rule: Rule, overrides: Overrides) -> None:
     for unit in _misplaced(draft, rule, overrides):
         if any(guest.sid in draft.assignment.moved for guest in unit):
             continue
-        calm = ~draft.index.thresholds.overloaded(*draft.shares_with(unit))
+        calm = ~draft.index.node_thresholds.overloaded(*draft.shares_with(unit))
         if step := direct_step(draft, unit, overrides, calm & wanted_nodes(draft.assignment, rule, unit)):
             draft.commit([step], f"{'fails back under' if rule.type == 'nodes' else 'heeds'} {describe(rule)}")
 

@@ -77,6 +77,9 @@ class Alternatives:
             whole = None
         self.cpu = resource(shares[:, 0].copy(), [node.maxcpu for node in nodes], cpu, whole)
         self.mem = resource(shares[:, 1].copy(), [node.maxmem for node in nodes], mem)
+        if len(usage.resources) == 1:
+            ignored = resource(np.zeros(len(nodes)), [0] * len(nodes), mem)
+            self.cpu, self.mem = (self.cpu, ignored) if "cpu" in usage.resources else (ignored, self.mem)
 
     def first_best(self, bounds: Floats, costs: Callable[[Indices], Floats], tie: float) -> Choice | None:
         """The first allowed alternative, by unit and then by target, whose cost is within `tie` of the lowest.

@@ -47,7 +47,7 @@ class _Loads:
     def __init__(self, view: PolicyView) -> None:
         self._usage = view.usage
         names = [name for name in self._usage.online() if name not in view.leader_state.draining]
-        self._loads = {name: self._usage.shares(name).load for name in names}
+        self._loads = {name: self._usage.load(name) for name in names}
         self.imbalance = imbalance_of(list(self._loads.values()))
 
     def after(self, unit: tuple[Guest, ...], target: str) -> float:
@@ -60,7 +60,7 @@ class _Loads:
                 sign = (name == target) - (name == guest.node)
                 cpu = max(cpu + sign * weight.cpu, 0)
                 mem = max(mem + sign * weight.mem, 0)
-            loads[name] = self._usage.as_shares(Use(cpu, mem), name).load
+            loads[name] = self._usage.load(name, Use(cpu, mem))
         return imbalance_of(list(loads.values()))
 
 

@@ -17,9 +17,11 @@ from operator import attrgetter
 import numpy as np
 
 from crsd.model.cluster import Guest
+from crsd.model.resources import RESOURCES
 from crsd.model.series import NODE_PREFIX
 from crsd.model.units import GIB
 from crsd.scheduler.policies.steady.moments import CPU, MEMORY, WEEK_MOMENTS, moments_of
+from crsd.scheduler.policies.steady.pressure import hidden_shares
 from crsd.scheduler.state.arrays import Flags, Floats, Indices, Reals
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.usage import UsageModel
@@ -59,12 +61,16 @@ class CostModel:
         self.row = {guest.sid: index for index, guest in enumerate(guests)}
         self._is_measured = usage.usage == "dynamic"
         self._measure(usage, guests, history if self._is_measured else History())
-        self.over: Flags = np.column_stack(settings.thresholds.exceeded(*self.shares[:, :, 0].T))
+        self.shares += hidden_shares(usage, self.nodes, self.shares[:, :, 0], settings)[:, :, None]
+        self._evened = np.array([(one in usage.resources) * 2 / len(usage.resources) for one in RESOURCES], np.float32)
+        """[resource] Its weight in the two parts of the cost that are not strain."""
+        high = settings.thresholds.balancing(usage.resources)
+        self.over: Flags = np.column_stack(high.exceeded(*self.shares[:, :, 0].T))
         """[node, resource] Whether it is overloaded now, by the policy's own estimate: in the configured view, and with
         the noise taken off."""
-        self._knees = np.array(settings.thresholds, np.float32)[:, None] - KNEE
+        self._knees = np.array(high, np.float32)[:, None] - KNEE
         if self.nodes:
-            self._weigh(evenness, settings.cpu_high)
+            self._weigh(evenness, high.cpu)
 
     def _measure(self, usage: UsageModel, guests: list[Guest], history: History) -> None:
         nodes = [usage.nodes[name] for name in self.nodes]
@@ -75,7 +81,6 @@ class CostModel:
             now = _as_array(map(attrgetter("cpu_used", "footprint"), guests))
         else:
             now = _as_array(usage.weight(guest, guest.node) for guest in guests)
-        true_size = size.copy()
         if usage.usage == "static" and nodes:
             size *= np.maximum(1, used.sum(axis=0) / size.sum(axis=0) / STATIC_LEVEL)
 
@@ -90,8 +95,6 @@ class CostModel:
         own += _as_array((0, node.reserve) for node in nodes)[:, :, None]
         self._size = size[:, :, None]
         self.shares: Reals = (own + self._by_node(self._demand)) / self._size
-        self.present: Reals = self.shares[:, :, 0] * size / true_size
-        """[node, resource] The shares to tell people of."""
 
     def _weigh(self, evenness: float, cpu_high: float) -> None:
         size = self._size[:, :, 0]
@@ -107,10 +110,10 @@ class CostModel:
 
         weight = size / mean_size / share
         self._scale = weight[:, :, None] * chances
-        self._square = evenness * SQUARE * (1 + FEW_NODES / max(len(size) - 1, 1))
+        self._square = evenness * SQUARE * (1 + FEW_NODES / max(len(size) - 1, 1)) * self._evened[:, None]
         self._costs = self._cost(self.shares)
 
-        loads = self.shares.mean(axis=1)
+        loads = (self.shares * self._evened[:, None]).mean(axis=1)
         bulk = weight.mean(axis=1)
         expected = loads @ chances
         level = float(expected @ bulk / bulk.sum())
@@ -122,8 +125,10 @@ class CostModel:
         past = (self.shares - self._knees).clip(0, CURVE_END)
         outside = self._outlier * np.copysign((abs(self._offset) - self._band).clip(0), self._offset)
         slopes = (2 * self._square * self.shares + SLOPE * (past > 0) + 2 * CURVE * past) * self._scale
-        self._slopes = ((slopes + outside[:, None, None] * chances) / self._size).reshape(len(size), -1)
-        self._bends = self._square * weight / size**2
+        self._slopes = ((slopes + outside[:, None, None] * self._evened[:, None] * chances) / self._size).reshape(
+            len(size), -1
+        )
+        self._bends = self._square.T * weight / size**2
 
     def node_of(self, sid: str) -> int:
         """The place of a guest's node."""
@@ -161,7 +166,7 @@ class CostModel:
         added = demand / self._size[nodes]
         costs = np.einsum("irm,irm->i", self._cost(self.shares[nodes] + added) - self._costs[nodes], self._scale[nodes])
         before = self._offset[nodes]
-        after = before + np.einsum("irm,m->i", added, self._chances) / 2
+        after = before + np.einsum("irm,m->ir", added, self._chances) @ self._evened / 2
         outside = np.maximum(abs(after) - self._band, 0) ** 2 - np.maximum(abs(before) - self._band, 0) ** 2
         change: Reals = costs + self._outlier[nodes] * outside
         return change

@@ -79,19 +79,4 @@ class ProfitableMoves:
         return other if other and (urgent or other.profit >= SECOND_BEST * priced.profit) else None
 
     def _proposal(self, priced: PricedMove) -> Proposal:
-        cost_model = self._cost_model
-        source, target = (self._describe(node) for node in (priced.source, priced.target))
-        if priced.work is Work.OVERLOAD:
-            scarce = " and ".join(
-                name for name, on in zip(("CPU", "memory"), cost_model.over[priced.source], strict=True) if on
-            )
-            reason = f"{source} is short of {scarce}"
-            reason += f", so {priced.sid} and {priced.back} change places" if priced.back else ""
-        else:
-            reason = f"evens out {source} and {target}"
-        worth = f"the expected gain is {priced.gain / priced.price:.1f} times what the migration costs"
-        return Proposal(priced.sid, cost_model.nodes[priced.target], priced.work, f"{reason}; {worth}", priced.back)
-
-    def _describe(self, node: int) -> str:
-        cpu, memory = self._cost_model.present[node].tolist()
-        return f"{self._cost_model.nodes[node]} (CPU {cpu:z.0%}, memory {memory:z.0%})"
+        return Proposal(priced.sid, self._cost_model.nodes[priced.target], priced.work, back=priced.back)

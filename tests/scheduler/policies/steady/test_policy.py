@@ -105,7 +105,7 @@ def test_spare_memory_does_not_hide_a_starved_cpu():
     result = plan(given)
     assert result.imbalance < 10
     assert (result.moves[0].work, result.moves[0].source) == (Work.OVERLOAD, "n000")
-    assert "short of CPU" in result.moves[0].reason
+    assert "short of CPU: CPU use goes from" in result.moves[0].reason
     assert max(node.cpu for node in result.after) < 0.8
 
 

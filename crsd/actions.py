@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from crsd.model.hypervisor import MigrationSpec
+from crsd.model.names import Names
 from crsd.model.survey import Errand
 from crsd.protocol.base import Message
 from crsd.protocol.topics import Envelope
@@ -102,6 +103,8 @@ class Outbox:
 
     def __init__(self, identity: str) -> None:
         self.identity = identity
+        self.names = Names({})
+        """The guests that the machine knows of, for its log."""
         self._actions: list[Action] = []
 
     def add(self, action: Action) -> None:
@@ -111,7 +114,7 @@ class Outbox:
         self._actions.append(Envelope(self.identity, message, to))
 
     def log(self, level: Literal["debug", "info", "warning", "error"], event: str, **fields: object) -> None:
-        self._actions.append(LogLine(level, event, fields))
+        self._actions.append(LogLine(level, event, self.names.log_fields(fields)))
 
     def take(self) -> list[Action]:
         """The actions so far, leaving none. Only the newest document is saved, and before all else."""

@@ -5,8 +5,10 @@ from dataclasses import replace
 from crsd.actions import Outbox
 from crsd.agent.journal import Journal
 from crsd.agent.oddities import fitted
+from crsd.agent.pressure import LastingPressure
 from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Sample
+from crsd.model.names import Names
 from crsd.protocol.agent import Info, Stats, with_stats
 from crsd.protocol.base import MAX_DETAIL
 from crsd.protocol.codec import encode
@@ -30,6 +32,8 @@ class Reporter:
         self._seq = 0
         self._info: Info | None = None
         self._odd: set[str] = set()
+        self._guests: dict[str, Guest] = {}
+        self._pressure = LastingPressure()
         self.reconfigure(settings)
 
     def reconfigure(self, settings: Settings) -> None:
@@ -49,11 +53,17 @@ class Reporter:
     def report(self, sample: Sample, sampled_s: float, journal: Journal) -> Sample:
         """Publish a sample, and give it as published. Raises ValueError if the node itself cannot be reported."""
         odd: dict[str, str] = {}
+        if (pressure := self._pressure.add(sample.node.pressure)) != sample.node.pressure:
+            sample = replace(sample, node=replace(sample.node, pressure=pressure))
         try:
             self._publish(sample, sampled_s, journal)
         except ValueError:
             sample, odd = fitted(sample)
             self._publish(sample, sampled_s, journal)
+        # A guest may have left before the end of its migration is logged.
+        leaving = {entry.migration.sid for entry in journal.running} & self._guests.keys()
+        self._guests = {sid: self._guests[sid] for sid in leaving} | {guest.sid: guest for guest in sample.guests}
+        self._out.names = Names(self._guests)
         for sid in sorted(odd.keys() - self._odd)[:MAX_LINES]:
             self._out.log("warning", "guest kept in place", sid=sid, why=odd[sid])
         self._odd = set(odd)
@@ -70,6 +80,7 @@ class Reporter:
             mem=node.mem,
             arcsize=node.arcsize,
             free=node.free,
+            pressure=node.pressure,
             guest_cpu=tuple(guest.cpu for guest in guests),
             guest_mem=tuple(guest.mem for guest in guests),
             guest_memhost=tuple(guest.memhost for guest in guests),
@@ -87,7 +98,7 @@ class Reporter:
         node = sample.node
         facts = {
             "interval_s": self._interval_s,
-            "node": replace(node, cpu=None, mem=None, arcsize=0, free=None),
+            "node": replace(node, cpu=None, mem=None, arcsize=0, free=None, pressure=None),
             "guests": tuple(_facts(guest, node.name) for guest in sample.guests),
             "rules": sample.rules,
             "runs": dict(sample.runs),

@@ -15,7 +15,7 @@ from crsd.files.plausible import doubt_cluster
 from crsd.files.rule_entry import RuleEntry, tidy_domains
 from crsd.files.validation import Format, shown
 from crsd.files.writable import has_size
-from crsd.model.cluster import Cluster, Guest, Node, Objection, Rule, Stranding
+from crsd.model.cluster import Cluster, Guest, Node, Objection, Pressure, Rule, Stranding
 from crsd.model.doubts import Doubts
 from crsd.model.errors import InputError, suggest_or_list
 from crsd.model.text import split_list
@@ -28,7 +28,11 @@ MAX_GUESTS = 1_000_000
 _SIZE = ("maxcpu", "maxmem")
 _BYTES = frozenset({"maxmem", "mem", "memhost", "arcsize", "reserve", "preallocated"})
 _TABLES_OF_BYTES = frozenset({"free", "takes"})
-_NESTED: dict[str, type[Objection | Stranding]] = {"objections": Objection, "stranded": Stranding}
+_NESTED: dict[str, type[Objection | Stranding | Pressure]] = {
+    "pressure": Pressure,
+    "objections": Objection,
+    "stranded": Stranding,
+}
 
 
 def _bytes(key: str, value: object) -> object:
@@ -54,6 +58,15 @@ def _check_nested(key: str, value: object) -> None:
         for inner in table if isinstance(table, dict) else ():
             if inner not in known:
                 raise InputError(f"unknown key {shown(inner)}{suggest_or_list(str(inner), known)}", place=key)
+
+
+def _percentages(pressure: object) -> object:
+    """45 and "45%" are the same."""
+    if not isinstance(pressure, dict) or any(type(value) is bool for value in pressure.values()):
+        raise InputError('give it in percent, like {"cpu": 45, "memory": 0}', place="pressure")
+    return {
+        key: value.strip().removesuffix("%") if isinstance(value, str) else value for key, value in pressure.items()
+    }
 
 
 def _tags(tags: object) -> object:
@@ -99,6 +112,8 @@ def _tidier(kind: type[Node | Guest], needs_no_size: str) -> Callable[[object], 
                 _check_nested(key, value)
             if key in _TABLES_OF_BYTES and isinstance(value, dict):
                 tidied[key] = {name: _bytes(key, size) for name, size in value.items()}
+            elif key == "pressure" and value is not None:
+                tidied[key] = _percentages(value)
             elif value is not None:
                 tidied[key] = _bytes(key, value) if key in _BYTES and type(value) is not int else value
         for key in _SIZE:

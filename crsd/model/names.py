@@ -40,6 +40,14 @@ class Names:
     def sentences(self, texts: Iterable[str]) -> tuple[str, ...]:
         return tuple(map(self.sentence, texts))
 
+    def log_fields(self, fields: Mapping[str, object]) -> dict[str, object]:
+        named: dict[str, object] = {}
+        for key, value in fields.items():
+            named[key] = self.sentence(value) if key in ("why", "rule", "about") and isinstance(value, str) else value
+            if key == "sid" and (name := self.of(str(value))):
+                named["name"] = name
+        return named
+
     def refusal(self, refusal: Refusal) -> Refusal:
         detail = self.sentence(refusal.detail)
         return refusal if detail == refusal.detail else replace(refusal, detail=detail)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, field_serializer, model_validator
 
-from crsd.model.cluster import Bytes, Cores, Guest, GuestState, Label, Name, Node, Rule
+from crsd.model.cluster import Bytes, Cores, Guest, GuestState, Label, Name, Node, Pressure, Rule
 from crsd.model.hypervisor import MigrationSpec, Outcome
 from crsd.model.moves import Refusal
 from crsd.model.series import Series
@@ -108,6 +108,7 @@ class Stats(Message):
     arcsize: Bytes = 0
     free: dict[Label, Bytes] | None = None
     """The node's `free`, which changes too often to be among its facts."""
+    pressure: Pressure | None = None
     guest_cpu: Annotated[tuple[Cores | None, ...], _PER_GUEST] = ()
     guest_mem: Annotated[tuple[Bytes | None, ...], _PER_GUEST] = ()
     guest_memhost: Annotated[tuple[Bytes, ...], _PER_GUEST] = ()

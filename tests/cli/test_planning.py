@@ -45,7 +45,8 @@ def test_plan_for_people(files):
     assert (done.returncode, done.stderr) == (0, "")
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert lines[1] == "pve1 50% → ███░░░░░░░░░ 25% 75% → ████░░░░░░░░ 38% 4 → 2"
-    assert "1. vm:100 pve1 → pve2 lowers the imbalance from 100.0% to 50.0%" in lines
+    effect = "evens out pve1 and pve2: memory use goes from 75% to 56% on pve1, and from 0% to 19% on pve2"
+    assert f"1. vm:100 pve1 → pve2 {effect}; lowers the imbalance from 100.0% to 50.0%" in lines
     assert "vm:103 on pve1: it is locked (backup)" in lines
     assert lines[-1] == "2 moves would take the imbalance from 100.0% to 0.0%."
 

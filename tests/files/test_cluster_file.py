@@ -5,7 +5,7 @@ import random
 import pytest
 
 from crsd.files.cluster_file import MAX_NODES, dump_cluster, load_cluster, parse_cluster
-from crsd.model.cluster import Cluster, Guest, Node, Rule
+from crsd.model.cluster import Cluster, Guest, Node, Pressure, Rule
 from crsd.model.errors import InputError
 from crsd.model.units import GIB
 
@@ -175,3 +175,28 @@ def test_a_reply_of_proxmox_is_named_as_such(tmp_path, reply):
     (path := tmp_path / "resources.json").write_text(json.dumps(reply))
     with pytest.raises(InputError, match="looks like a reply of Proxmox"):
         load_cluster(path)
+
+
+def with_pressure(pressure):
+    return {"nodes": [CLEAN["nodes"][0] | {"pressure": pressure}]}
+
+
+@pytest.mark.parametrize("written", [45, "45", "45%", " 45 % "])
+def test_pressure_is_in_percent_and_is_written_back(written):
+    cluster = parse_cluster(with_pressure({"cpu": written}))
+    assert cluster.nodes[0].pressure == Pressure(45, None)
+    assert parse_cluster(json.loads(json.dumps(dump_cluster(cluster)))) == cluster
+
+
+@pytest.mark.parametrize(
+    ("written", "message"),
+    [
+        (45, "give it in percent"),
+        ({"cpu": True}, "give it in percent"),
+        ({"mem": 3}, "did you mean 'memory'"),
+        ({"cpu": 450}, "100"),
+    ],
+)
+def test_wrong_pressure_is_named(written, message):
+    with pytest.raises(InputError, match=rf"nodes\[0\]\.pressure.*{message}"):
+        parse_cluster(with_pressure(written))

@@ -201,7 +201,7 @@ def test_with_no_leader_an_order_fails_within_seconds():
 
 @pytest.mark.parametrize(
     ("verb", "fields", "nearest"),
-    [("drain", {"nodes": ["B"]}, "'b'"), ("retry", {"sid": "vm:33"}, "'vm:3'"), ("explain", {"sid": "3"}, "'vm:3'")],
+    [("drain", {"nodes": ["B"]}, "'b'"), ("retry", {"sid": "vm:33"}, "'vm:3'"), ("explain", {"sid": "v3"}, "'vm:3'")],
 )
 def test_an_unknown_name_gets_the_nearest_known_one(verb, fields, nearest):
     with pytest.raises(InputError, match=f"did you mean {nearest}"):

@@ -12,6 +12,7 @@ from crsd.leader.candidate import Leader
 from crsd.leader.status import status_of
 from crsd.model.cluster import Cluster
 from crsd.model.moves import Reason, Work
+from crsd.model.resources import RESOURCES
 from crsd.protocol.operator import Status
 from crsd.settings.schema import Mode, Settings
 
@@ -85,7 +86,10 @@ def _nodes(status: Status) -> Iterator[Metric]:
     memory = {name: load.mem for name, load in measured.items()}
     yield gauge("node_memory_ratio", "The share of its memory in use.", memory, "node")
     over = {name: bool(load.overloaded) for name, load in measured.items()}
-    yield gauge("node_overloaded", "Whether it is above cpu_high or memory_high.", over, "node")
+    yield gauge("node_overloaded", "Whether it is above cpu_high or memory_high, or under pressure.", over, "node")
+    pressures = {(name, one): getattr(load.pressure, one, None) for name, load in measured.items() for one in RESOURCES}
+    waiting = {key: percent / 100 for key, percent in pressures.items() if percent is not None}
+    yield gauge("node_pressure_ratio", "The share of time in which its tasks wait.", waiting, "node", "resource")
     yield gauge("node_guests", "The guests on it.", {load.name: load.guests for load in loads}, "node")
     yield gauge("node_headroom", "Whether the others could hold its guests if it failed.", status.headroom, "node")
     remaining = {drain.node: drain.remaining for drain in status.drains}
@@ -98,3 +102,5 @@ def _guests(cluster: Cluster) -> Iterator[Metric]:
     yield gauge("guest_cpu_cores", "The cores that a guest keeps busy.", cores, "sid", "node")
     memory = {key: guest.footprint for key, guest in running.items()}
     yield gauge("guest_memory_bytes", "The memory that a guest costs its host.", memory, "sid", "node")
+    names = {(guest.sid, guest.name): 1 for guest in running.values()}
+    yield gauge("guest_info", "1, to join a guest's name to its other metrics.", names, "sid", "name")

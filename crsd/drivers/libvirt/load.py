@@ -10,6 +10,7 @@ from crsd.drivers.libvirt.domain import MIGRATE_LOCK, Domain
 from crsd.drivers.libvirt.host.blocks import kernel_text
 from crsd.drivers.libvirt.host.facts import Host
 from crsd.drivers.libvirt.report import guest_of, node_of
+from crsd.drivers.pressure import kernel_pressure
 from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Sample
 from crsd.model.units import KIB
@@ -112,6 +113,8 @@ class LoadMeter:
             arcsize=arcsize,
         )
         kernel = _meminfo(reading.memory, self._proc)
+        if kernel:
+            node = replace(node, pressure=kernel_pressure(self._proc))
         swapped = kernel.get("SwapTotal", 0) - kernel.get("SwapFree", 0)
         swapped = swapped * KIB if swapped > _SWAPPING * reading.memory["total"] else 0
         return Sample(

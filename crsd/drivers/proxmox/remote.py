@@ -23,7 +23,7 @@ from crsd.drivers.proxmox.inventory.nodes import (
 )
 from crsd.drivers.proxmox.privileges import FOR_POOLS, TO_READ, grant_commands, missing_privileges, names_pools
 from crsd.drivers.proxmox.remote_guests import GuestReader
-from crsd.drivers.proxmox.stats.entries import size
+from crsd.drivers.proxmox.stats.entries import pressure_from, size
 from crsd.drivers.proxmox.stats.history import Points, guests_history, node_history, series
 from crsd.drivers.proxmox.stats.resources import memory_gap, read_resources
 from crsd.drivers.proxmox.values import Row, flag, rows, table
@@ -34,6 +34,8 @@ from crsd.settings.addresses import HttpUrl
 from crsd.settings.schema import Settings
 
 _PORT = 8006
+_RECENT_ROWS = 3
+"""Each is the mean of a minute, and the last may still be empty."""
 
 
 class RemoteCluster:
@@ -151,9 +153,10 @@ class RemoteCluster:
             if not error.concerns_one_node:
                 raise
             record = []
-        # The API gives the ZFS cache nowhere else, and only from version 9 on.
+        # The API gives the ZFS cache and the pressure nowhere else, and only from version 9 on.
         arcsize = next((found for row in reversed(record) if (found := size(row.get("arcsize"))) is not None), 0)
-        return replace(node, arcsize=min(arcsize, node.mem or 0))
+        pressure = next(filter(None, map(pressure_from, reversed(record[-_RECENT_ROWS:]))), None)
+        return replace(node, arcsize=min(arcsize, node.mem or 0), pressure=pressure)
 
 
 def _unseen(inventory: Inventory) -> Iterator[str]:

@@ -175,7 +175,9 @@ def _attribute_info(agent: AgentRecord) -> None:
 def _sample(info: Info, stats: Stats) -> Sample:
     free = info.node.free if stats.free is None else stats.free
     return Sample(
-        node=replace(info.node, cpu=stats.cpu, mem=stats.mem, arcsize=stats.arcsize, free=free),
+        node=replace(
+            info.node, cpu=stats.cpu, mem=stats.mem, arcsize=stats.arcsize, free=free, pressure=stats.pressure
+        ),
         guests=tuple(map(with_stats, info.guests, stats.guest_cpu, stats.guest_mem, stats.guest_memhost)),
         rules=info.rules,
         runs=info.runs,

@@ -233,7 +233,7 @@ class NodeReports:
             return Node(name, state="offline")
         node = report.sample.node
         if not fresh:
-            return replace(node, state="offline", cpu=None, mem=None, arcsize=0)
+            return replace(node, state="offline", cpu=None, mem=None, arcsize=0, pressure=None)
         if not migrating:
             # A guest on its way is counted whole, so the part of it that has arrived must not count as well.
             arrived = sum(size for sid, size in report.sample.arriving.items() if sid in by_others)

@@ -15,6 +15,7 @@ def version():
 @pytest.fixture
 def fake(tmp_path, version, monkeypatch):
     monkeypatch.setattr(readings, "ARCSTATS", tmp_path / "arcstats")
+    monkeypatch.setattr(readings, "PROC", tmp_path)
     with FakeProxmox(tmp_path, version, schema_of(version)) as cluster:
         yield cluster
     assert cluster.rejected == []

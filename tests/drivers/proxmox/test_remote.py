@@ -8,6 +8,7 @@ import pytest
 from crsd.drivers.base import DriverError
 from crsd.drivers.proxmox import access
 from crsd.drivers.proxmox.remote import RemoteCluster
+from crsd.model.cluster import Pressure
 from crsd.model.errors import InputError
 from crsd.model.units import GIB
 from tests.drivers.proxmox.fake import routes
@@ -181,3 +182,9 @@ def test_a_snapshot_says_that_ha_is_disarmed(fake, remote):
     cluster, notes = remote.snapshot()
     assert cluster.guests[0].blockers == ("HA, which is disarmed (arm it again)",)
     assert notes == ["HA is disarmed in freeze mode, so none of its guests can move"]
+
+
+@both_versions
+def test_a_snapshot_has_the_pressure_that_version_9_records(fake, remote, version):
+    fake.nodes["pve1"].cpu_pressure, fake.nodes["pve1"].memory_pressure = 45.5, 3
+    assert remote.snapshot()[0].nodes[0].pressure == (Pressure(45.5, 3) if version == "9.2" else None)

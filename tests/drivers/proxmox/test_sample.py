@@ -8,11 +8,12 @@ import pytest
 
 from crsd.drivers.base import DriverError
 from crsd.drivers.proxmox.stats import readings
-from crsd.model.cluster import Guest, Node, Rule
+from crsd.model.cluster import Guest, Node, Pressure, Rule
 from crsd.model.units import GIB
 from tests.drivers.proxmox.fake.routes import daily_rhythm
 from tests.drivers.proxmox.fake.state import FLAGS
 from tests.drivers.proxmox.helpers import affinity, both_versions, guests_of, informed, node_affinity
+from tests.drivers.test_pressure import write_psi
 from tests.support import wait_for
 
 
@@ -42,7 +43,7 @@ def test_stats_and_facts_of_this_node_alone(fake, connect, version):
     fake.nodes["pve1"].arcsize = 8 * GIB
     readings.ARCSTATS.write_text(f"name type data\nl2_size 4 1\nsize 4 {8 * GIB}\n")
     sample = informed(connect())
-    assert replace(sample.node, offers=None, unseen=(), free=None) == Node(
+    assert replace(sample.node, offers=None, unseen=(), free=None, pressure=None) == Node(
         "pve1", 16, 64 * GIB, 2.0, 15 * GIB, 8 * GIB, cpu_vendor="AuthenticAMD"
     )
     mem, memhost = (3 * GIB, 4 * GIB) if version == "9.2" else (4 * GIB, 0)
@@ -367,3 +368,12 @@ def test_the_past_week(fake, connect, version):
     assert running.cpu == pytest.approx([2 * daily_rhythm(moment) for moment in running.times])
     assert running.times[-1] - running.times[0] > 6.9 * 86400
     assert running.times[-1] - running.times[-2] == 1800
+
+
+@both_versions
+def test_pressure_comes_from_proxmox_9_and_else_from_the_kernel(fake, connect, version):
+    fake.nodes["pve1"].cpu_pressure, fake.nodes["pve1"].memory_pressure = 45.5, 3
+    write_psi(readings.PROC, cpu="12.00", memory="1.50")
+    driver = connect()
+    wanted = Pressure(45.5, 3) if version == "9.2" else Pressure(12, 1.5)
+    wait_for(lambda: driver.sample().node.pressure == wanted)

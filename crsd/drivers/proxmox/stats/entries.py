@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from crsd.drivers.pressure import pressure_of
 from crsd.drivers.proxmox.values import Row, blocker, flag, number, text, words
-from crsd.model.cluster import Guest, GuestState, Node
+from crsd.model.cluster import Guest, GuestState, Node, Pressure
 from crsd.model.units import MAX_BYTES
 
 MAX_CORES = 10_000
@@ -54,7 +55,13 @@ def node_from(name: str, row: Row) -> Node | None:
     if maxcpu is None or maxcpu < 1 or not maxmem or mem is None:
         return None
     # No host is wholly idle: 0 is the first sample of a statistics daemon that has restarted.
-    return Node(name, maxcpu, maxmem, cores_used(row) or None, mem, min(size(row.get("arcsize")) or 0, mem))
+    arcsize = min(size(row.get("arcsize")) or 0, mem)
+    return Node(name, maxcpu, maxmem, cores_used(row) or None, mem, arcsize, pressure=pressure_from(row))
+
+
+def pressure_from(row: Row) -> Pressure | None:
+    """A node's pressure, which version 9 records."""
+    return pressure_of(amount(row.get("pressurecpusome"), 100), amount(row.get("pressurememorysome"), 100))
 
 
 def guest_from(sid: str, node: str, row: Row, *, trust_zero: bool = True) -> Guest:

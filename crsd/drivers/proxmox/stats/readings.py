@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from crsd.drivers.base import DriverError
+from crsd.drivers.pressure import kernel_pressure
 from crsd.drivers.proxmox.files import PveFiles
 from crsd.drivers.proxmox.stats.entries import guest_from, node_from, size
 from crsd.drivers.proxmox.values import Row
@@ -13,6 +14,7 @@ from crsd.files.text import to_text
 from crsd.model.cluster import Guest, Node
 from crsd.model.units import show_duration
 
+PROC = Path("/proc")
 ARCSTATS = Path("/proc/spl/kstat/zfs/arcstats")
 
 
@@ -79,7 +81,9 @@ class StatsReader:
             raise DriverError(
                 f"{self._node} is up, but its stats are {when}: pvestatd has stopped, or hangs on a storage"
             )
-        return node if "arcsize" in line else replace(node, arcsize=min(_zfs_cache(), node.mem or 0))
+        if "arcsize" in line:
+            return node
+        return replace(node, arcsize=min(_zfs_cache(), node.mem or 0), pressure=kernel_pressure(PROC))
 
 
 def _zfs_cache() -> int:

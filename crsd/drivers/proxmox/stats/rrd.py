@@ -8,6 +8,7 @@ from crsd.drivers.proxmox.values import Row, number, vmid_of
 from crsd.files.text import to_text
 
 _NODE = {"uptime": 0, "ctime": 2, "maxcpu": 4, "cpu": 5, "maxmem": 7, "mem": 8}
+_NODE_9 = _NODE | {"arcsize": 16, "pressurecpusome": 17, "pressurememorysome": 20}
 _GUEST = {"uptime": 0, "name": 1, "status": 2, "template": 3, "ctime": 4, "maxcpu": 5, "cpu": 6, "maxmem": 7, "mem": 8}
 _WORDS = ("name", "status")
 # A line of version 9 is preferred, unless its guest has gone to an older node and left it behind.
@@ -22,7 +23,7 @@ class _Layout:
     head_start_s: int = 0
 
 
-_NODE_LAYOUTS = (_Layout("pve2-node/", 15, _NODE), _Layout("pve-node-9.0/", 22, _NODE | {"arcsize": 16}, _HEAD_START_S))
+_NODE_LAYOUTS = (_Layout("pve2-node/", 15, _NODE), _Layout("pve-node-9.0/", 22, _NODE_9, _HEAD_START_S))
 _GUEST_LAYOUTS = (
     _Layout("pve2.3-vm/", 15, _GUEST),
     _Layout("pve-vm-9.0/", 22, _GUEST | {"memhost": 15}, _HEAD_START_S),

@@ -199,7 +199,12 @@ def node_past(fake, p):
     node = fake.nodes[p["node"]]
     guests = [guest for guest in fake.guests.values() if guest.node == node.name and guest.running]
     row = {"maxcpu": node.maxcpu, "memused": OWN_MEM + node.arcsize + sum(guest.mem for guest in guests)}
-    row |= {"arcsize": node.arcsize} if fake.release >= 9 else {}
+    pressures = {
+        "pressurecpusome": node.cpu_pressure,
+        "pressurememorysome": node.memory_pressure,
+        "pressureiosome": 7.5,
+    }
+    row |= {"arcsize": node.arcsize, **pressures} if fake.release >= 9 else {}
     cores = sum(guest.cpu for guest in guests)
     return _past(fake, p, lambda t: row | {"cpu": (OWN_CPU + cores * daily_rhythm(t)) / node.maxcpu})
 

@@ -30,6 +30,8 @@ class FakeNode:
     sockets: int = 1
     bridge_options: dict = field(default_factory=dict)
     machines: tuple = ("9.2", "9.2+pve1", "10.0", "10.0+pve1")
+    cpu_pressure: float = 0.0
+    memory_pressure: float = 0.0
     uptime: int = 86400
 
 
@@ -168,7 +170,7 @@ class State:
             if node.online:
                 cpu, mem = self.node_use(node)
                 old = [86400, "", now, 0.4, node.maxcpu, cpu, 0.001, node.maxmem, mem, GIB, 0, TIB, GIB, 12345, 67890]
-                new = [*old, node.maxmem - mem, node.arcsize, *["0.00"] * 5]
+                new = [*old, node.maxmem - mem, node.arcsize, node.cpu_pressure, 7.5, 6.5, node.memory_pressure, 0.25]
                 lines |= {f"pve-node-9.0/{name}": new} if node.release >= 9 else {f"pve2-node/{name}": old}
         for guest in self.guests.values():
             if not self.nodes[guest.node].online:

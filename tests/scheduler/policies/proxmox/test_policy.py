@@ -40,7 +40,7 @@ def first_round(given, leader_state=None, **own):
 def test_moves_until_the_imbalance_is_within_the_threshold(method):
     result = plan(cluster([10] * 6), proxmox(method=method))
     assert moves(result) == [("vm:1", "b"), ("vm:2", "b"), ("vm:3", "b")]
-    assert result.moves[0].reason == "lowers the imbalance from 100.0% to 66.7%"
+    assert result.moves[0].reason.endswith("from 0% to 10% on b; lowers the imbalance from 100.0% to 66.7%")
 
 
 def test_an_imbalance_at_the_threshold_is_not_above_it():

@@ -37,5 +37,6 @@ def shared_settings(settings: Settings) -> dict[str, str]:
     for table, key in (("agent", "interval"), ("agent", "migration"), ("leader", "election"), ("leader", "lease")):
         shared[f"{table}.{key}"] = data[table][key]
     # Even a digest of a URL would let a short secret in it be guessed.
-    shared["notify"] = len(settings.notify)
+    if settings.notify:
+        shared["notify"] = len(settings.notify)
     return {key: digest(json.dumps(value, sort_keys=True).encode())[:8] for key, value in shared.items()}

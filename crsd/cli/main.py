@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from crsd.cli.commands import daemons, demo, doctor, orders, planning, questions, simulate, snapshot
+from crsd.cli.commands import capacity, daemons, demo, doctor, orders, planning, questions, simulate, snapshot
 from crsd.cli.common import showing_warnings
 from crsd.cli.failure import ending_on_failure
 from crsd.version import VERSION
@@ -33,6 +33,7 @@ for command in (
     snapshot.snapshot,
     planning.plan,
     planning.place,
+    capacity.capacity,
     simulate.simulate,
     daemons.agent,
     daemons.leader,

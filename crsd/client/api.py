@@ -19,6 +19,7 @@ from crsd.client.results import (
     StatusResult,
 )
 from crsd.client.session import OperatorSession
+from crsd.model.capacity import CapacityResult
 from crsd.model.cluster import Cluster
 from crsd.model.errors import UnavailableError
 from crsd.model.needs import DOUBLE_UP
@@ -69,6 +70,11 @@ class Client:
         risks = (DOUBLE_UP,) if double_up else ()
         reply = await self._session.ask("plan", nodes=tuple(drain), ceiling=ceiling, balance=balance, risks=risks)
         return PlanResult.of(_present(reply.plan))
+
+    async def capacity(self, maxcpu: float = 1, maxmem: int | None = None) -> CapacityResult:
+        """The losses that are survived, and when room runs out. With `maxmem`, how many more such guests fit."""
+        reply = await self._session.ask("capacity", maxcpu=maxcpu, maxmem=maxmem)
+        return _present(reply.capacity)
 
     async def snapshot(self) -> Cluster:
         """The cluster as the agents last reported it."""

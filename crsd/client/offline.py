@@ -9,13 +9,16 @@ from crsd.drivers.proxmox.stats.resources import cluster_from_resources
 from crsd.files.cluster_file import is_resources_reply, parse_cluster
 from crsd.files.documents import read_document
 from crsd.files.plausible import doubt_cluster, doubt_resources
-from crsd.files.scenario import trace_ids, write_scenario
+from crsd.files.scenario import load_scenario, trace_ids, write_scenario
+from crsd.model.capacity import CapacityResult
 from crsd.model.cluster import Cluster
 from crsd.model.doubts import Doubts
 from crsd.model.moves import MeasuredLoad
 from crsd.model.series import Series
 from crsd.model.units import show_duration
 from crsd.scheduler import placement, whole_plan
+from crsd.scheduler.capacity.peak import Recorded
+from crsd.scheduler.capacity.report import capacity
 from crsd.scheduler.state.assignment import Assignment
 from crsd.scheduler.state.index import ClusterIndex
 from crsd.settings.schema import Settings
@@ -70,6 +73,16 @@ def plan_file(
     cluster, warnings = read_cluster(file)
     plan = whole_plan.plan(cluster, settings, drain=drain, ceiling=ceiling, double_up=double_up)
     return PlanResult.of(replace(plan, warnings=(*warnings, *plan.warnings)))
+
+
+def capacity_of(source: Path, settings: Settings, maxcpu: float = 1, maxmem: int | None = None) -> CapacityResult:
+    """As `Client.capacity`, for a cluster file or a scenario. Neither has the months that a forecast needs."""
+    if source.is_dir():
+        scenario = load_scenario(source)
+        return capacity(scenario.cluster, settings, maxcpu, maxmem, Recorded.of_scenario(scenario))
+    cluster, warnings = read_cluster(source)
+    result = capacity(cluster, settings, maxcpu, maxmem)
+    return replace(result, warnings=(*warnings, *result.warnings))
 
 
 def place(

@@ -5,7 +5,8 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field, PrivateAttr
 
-from crsd.model.cluster import Cluster, Label, Name
+from crsd.model.capacity import CapacityResult
+from crsd.model.cluster import Bytes, Cluster, Cores, Label, Name
 from crsd.model.hypervisor import Finding
 from crsd.model.moves import Explanation, Move, NodeLoad, Plan, Refusal, Skipped
 from crsd.model.series import Series
@@ -14,7 +15,7 @@ from crsd.protocol.ledger import FIRST_ORDERS, Record
 
 # Each verb has a row in `leader/requests/`. Readers ignore unknown fields, so an order whose meaning a new field would
 # change takes a new verb.
-Question = Literal["ticket", "status", "history", "explain", "snapshot", "plan", "past"]
+Question = Literal["ticket", "status", "history", "explain", "snapshot", "plan", "capacity", "past"]
 Order = Literal["drain", "undrain", "pause", "resume", "retry"]
 
 ORDERS: tuple[str, ...] = get_args(Order)
@@ -46,6 +47,9 @@ class Request(Message):
     """For `plan`: false leaves the policy's moves out, which can take long."""
     after: Label = ""
     """For `history`: the last id already received."""
+    maxcpu: Cores | None = None
+    maxmem: Bytes | None = None
+    """For `capacity`: the size of the guests to count."""
     repeats: bool = False
     """The asker repeats this question, under the same id, for as long as it waits. The first release does not."""
 
@@ -147,6 +151,7 @@ class Reply(Message):
     explanation: Explanation | None = None
     cluster: Cluster | None = None
     plan: Plan | None = None
+    capacity: CapacityResult | None = None
     series: tuple[Series, ...] = ()
     _body: bytes = PrivateAttr(b"")
 

@@ -12,6 +12,8 @@ from crsd.model.needs import DOUBLE_UP
 from crsd.model.series import Series
 from crsd.protocol.ledger import Record
 from crsd.protocol.operator import Reply, Request
+from crsd.scheduler.capacity.peak import Recorded
+from crsd.scheduler.capacity.report import capacity
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.leader_state import LeaderState
 from crsd.scheduler.whole_plan import plan
@@ -50,6 +52,13 @@ def _plan(question: Request, given: QuestionInput) -> Reply:
     return Reply(id=question.id, plan=moves)
 
 
+def _capacity(question: Request, given: QuestionInput) -> Reply:
+    cluster = _as_cluster_file(given.round_input.snapshot.cluster, given.round_input.leader_state)
+    recorded = Recorded.of_history(given.balancer.history)
+    result = capacity(cluster, given.balancer.settings, question.maxcpu or 0, question.maxmem, recorded)
+    return Reply(id=question.id, capacity=result)
+
+
 def _load_history(question: Request, given: QuestionInput) -> Reply:
     return Reply(id=question.id, series=_page(given.balancer.history, question.after))
 
@@ -63,6 +72,7 @@ def _snapshot(question: Request, given: QuestionInput) -> Reply:
 QUESTION_TABLE: Mapping[str, Callable[[Request, QuestionInput], Reply]] = {
     "explain": _explain,
     "plan": _plan,
+    "capacity": _capacity,
     "past": _load_history,
     "snapshot": _snapshot,
 }

@@ -154,6 +154,10 @@ class History:
         noise = np.append(self._smooth.noise, 0).take(np.minimum(columns, len(self._smooth.noise)))
         return Moments(_gather(self._fine, hour, columns), _gather(self._coarse, week, columns), noise)
 
+    def week_times(self) -> NDArray[np.float64]:
+        """When each of the week's moments began, if `moments` is asked for them all."""
+        return (self._coarse.numbers[self._coarse.rows(self._week_ago_s)] * COARSE_S).astype(np.float64)
+
     def dump(self) -> Iterator[bytes]:
         """The closed slots, in chunks for `load`. Nothing may be recorded until the last chunk is taken."""
         ids: list[str | None] = [None] * len(self._absent)

@@ -152,3 +152,12 @@ def test_saved_history_is_a_scenario_that_simulate_replays(lopsided, tmp_path, m
     assert len(load_scenario(folder).cluster.guests) == 7
     assert lopsided.json("simulate", folder)["moves"][0]["source"] == "n1"
     assert "already exists" in lopsided.crsd("snapshot", "--history", folder, status=2).stderr
+
+
+def test_capacity_is_worked_out_by_the_leader_with_its_history(lopsided):
+    data = lopsided.json("capacity", "--maxcpu", "1", "--maxmem", "8GiB")
+    assert data["survives"] == lopsided.json("status")["headroom"]
+    assert data["fits"] > data["fits_with_failover"] > 0
+    assert data["history_s"] >= 5400
+    assert [guest["sid"] for guest in data["losses"][0]["tied"]] == ["vm:110"]
+    assert "A forecast needs 28 days of history, and has 0." in lopsided.crsd("capacity").stdout

@@ -156,7 +156,7 @@ class History:
 
     def week_times(self) -> NDArray[np.float64]:
         """When each of the week's moments began, if `moments` is asked for them all."""
-        return (self._coarse.numbers[self._coarse.rows(self._week_ago_s)] * COARSE_S).astype(np.float64)
+        return np.asarray(self._coarse.numbers[self._coarse.rows(self._week_ago_s)] * COARSE_S, np.float64)
 
     def dump(self) -> Iterator[bytes]:
         """The closed slots, in chunks for `load`. Nothing may be recorded until the last chunk is taken."""

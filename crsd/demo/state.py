@@ -6,6 +6,9 @@ from pathlib import Path
 from crsd.client.results import EndedMigration, StatusResult
 from crsd.model.moves import NodeLoad, Reason
 
+_PASSING = (Reason.HOLD, Reason.MIGRATING, Reason.WARMING_UP, Reason.MOVES_PER_NODE, Reason.NODE_UNAVAILABLE)
+"""A leader that is idle for one of these is about to go on."""
+
 
 @dataclass(frozen=True, slots=True)
 class DemoResult:
@@ -68,9 +71,11 @@ class DemoState:
 
     @property
     def is_even(self) -> bool:
-        """Whether the policy sees nothing more that is worth a move."""
+        """Whether the policy sees nothing more that is worth a move, among the guests that may move."""
         status = self.status
-        return bool(status and not status.migrations and status.idle and status.idle.code == Reason.NO_GAIN)
+        if not status or not status.idle or status.migrations or status.advice:
+            return False
+        return status.idle.code not in _PASSING
 
     def result(self) -> DemoResult:
         return DemoResult(

@@ -10,6 +10,7 @@ import random
 from dataclasses import dataclass, replace
 
 from crsd.actions import Outbox
+from crsd.leader.cluster.pressure import RecentPressure
 from crsd.leader.cluster.reports import NodeReports, Snapshot
 from crsd.leader.ledger import chains
 from crsd.leader.ledger.leader_state import leader_state_of
@@ -56,6 +57,7 @@ class Balancer:
         self.rules_error = ""
         """Why a rule cannot be applied."""
         self._first_warning: tuple[str, ...] = ()
+        self._pressure = RecentPressure()
         self._rng = rng
         self._out = out
         self._leader_state = LeaderState()
@@ -85,13 +87,16 @@ class Balancer:
         blackout = active_blackout(limits.blackout, limits.timezone, wall_s)
         left_out = frozenset(self.tracker.node_waits.current(now_s))
         seen = (snapshot.frozen, snapshot.disturbed, snapshot.other_balancer)
-        inputs = (ledger, limits, stalled, blackout, left_out, seen)
+        relieved = self._pressure.nodes(now_s)
+        inputs = (ledger, limits, stalled, blackout, left_out, seen, relieved)
         if inputs != self._leader_state_inputs or clock_s >= self._leader_state_until_s:
             self._leader_state_inputs = inputs
             self._leader_state, self._leader_state_until_s = leader_state_of(
                 ledger, snapshot, stalled, blackout, limits, clock_s, wall_s
             )
-            self._leader_state = _without(self._leader_state, left_out, limits.moves_per_node)
+            self._leader_state = _without(
+                replace(self._leader_state, relieved=relieved), left_out, limits.moves_per_node
+            )
         return RoundInput(snapshot, self._leader_state, now_s, wall_s)
 
     def remember(self, round_input: RoundInput) -> None:
@@ -109,10 +114,16 @@ class Balancer:
             self.rules_error = ClusterIndex(cluster, self.settings).rulebook.error if decision.warnings else ""
         return decision
 
+    def decide_aloud(self, round_input: RoundInput) -> Decision:
+        """As `decide`, for a leader that people can ask why nothing moves."""
+        planner = self.planner
+        return planner.with_true_reason(self.decide(round_input), round_input.now_s)
+
     def act(self, round_input: RoundInput, decision: Decision, now_s: float) -> list[Migration]:
         """Enter a decision in the ledger, as far as it still holds, and give the migrations to start."""
         self.round_log.on_round(decision, round_input.snapshot.frozen, moving=bool(round_input.leader_state.migrations))
         self.round_log.on_stranded(round_input.snapshot.stranded)
+        self._pressure.note(decision.loads, now_s)
         if not round_input.leader_state.migrations:
             self.writer.measure(decision.imbalance)
         for name, refusal in decision.stuck.items():

@@ -227,4 +227,4 @@ class Leader:
                 for migration in migrations:
                     state.runner.begin(migration, self.replica.write(state.term, at_s), at_s)
 
-        self._jobs.start("round", partial(self.balancer.decide, round_input), act)
+        self._jobs.start("round", partial(self.balancer.decide_aloud, round_input), act)

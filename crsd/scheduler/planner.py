@@ -8,6 +8,7 @@ from crsd.model.moves import Explanation
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.explain import explain
 from crsd.scheduler.headroom import headroom
+from crsd.scheduler.idle import IdleReasons
 from crsd.scheduler.policies.base import PolicyDecision
 from crsd.scheduler.policies.choose import make_policy
 from crsd.scheduler.round import Round
@@ -32,6 +33,7 @@ class Planner:
     def __init__(self, settings: Settings, history: History) -> None:
         self._settings = settings
         self._policy = make_policy(settings, history)
+        self._idle = IdleReasons(self._policy)
         self._futile = FutileSearches()
         self._round: Round | None = None
         self._last: _Concluded | None = None
@@ -49,6 +51,10 @@ class Planner:
         if last is None or last.round is not current or last.proposed != proposed or last.decision.headroom is not room:
             last = self._last = _Concluded(current, proposed, current.conclude(proposed, room))
         return last.decision
+
+    def with_true_reason(self, decision: Decision, now_s: float) -> Decision:
+        """The last round's decision, with what really keeps the policy idle. That can cost several rounds."""
+        return self._idle.mend(decision, self._round.view, now_s) if self._round else decision
 
     def explain(self, cluster: Cluster, leader_state: LeaderState, sid: str) -> Explanation:
         """Why a guest stays or is about to move. An unknown sid raises InputError."""

@@ -17,7 +17,7 @@ from crsd.protocol.operator import MigrationStatus, Status
 from tests.cli.test_planning import run
 
 RED, GREEN, YELLOW = (f"\x1b[{code}m█" for code in (31, 32, 33))
-REASON = "pve1 (CPU 87%, memory 50%) is short of CPU; the expected gain is 143.5 times what the migration costs"
+REASON = "relieves pve1, which is short of CPU: CPU use goes from 87% to 62% on pve1, and from 5% to 49% on pve3"
 MOVE = Move("vm:101", "pve1", "pve3", Work.OVERLOAD, REASON, 53.9, 20.1)
 
 

@@ -86,6 +86,7 @@ class Node(Machine):
         self.uri = f"qemu+unix:///system?socket={self.folder}/sock/libvirt-sock"
         self._connection, self._daemon = None, "stopped"
         self._links = []
+        self.cpu_share = BASE_CPU
         self._huge_pages = self.folder / "sys/node/node0/hugepages"
         self._write_files(number)
         namespaces = ["--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -141,7 +142,7 @@ class Node(Machine):
     def publish_load(self):
         free = max(0, MEMORY - BASE_MEMORY - sum(self.qemu_processes().values()))
         steps = int(time.monotonic() * 10)
-        busy = round(100 * BASE_CPU)
+        busy = round(100 * self.cpu_share)
         files = {
             "meminfo": f"MemTotal: {MEMORY // KIB} kB\nMemFree: {free // KIB:12} kB\nBuffers: 0 kB\nCached: 0 kB\n",
             "stat": f"cpu  {steps * busy:14} 0 0 {steps * (100 - busy):14} 0 0 0 0 0 0\n",
@@ -229,6 +230,7 @@ class Node(Machine):
             own.destroy()
         self.ip(*(f"link del {name}" for name in self._links))
         self._links.clear()
+        self.cpu_share = BASE_CPU
         shutil.rmtree(self._huge_pages, ignore_errors=True)
 
     def bridge(self, name, *, port):

@@ -17,7 +17,7 @@ from crsd.cli.views.loads import load_table
 from crsd.client.results import StatusResult
 from crsd.demo.state import ChartPoint, DemoState
 from crsd.drivers.sim.builtin import builtin_cluster
-from crsd.model.moves import Move
+from crsd.model.moves import Move, Reason
 from crsd.model.text import count
 from crsd.model.units import show_duration
 
@@ -105,7 +105,8 @@ class DemoView:
         if state.is_even and status.idle:
             quiet = round(state.now_s - state.busy_s)
             span = f" for {show_duration(quiet)}" if quiet else ""
-            return cell(f"Left alone{span}: loads wander, but {status.idle.detail}.", "bold green")
+            wander = "loads wander, but " if status.idle.code == Reason.NO_GAIN else ""
+            return cell(f"Left alone{span}: {wander}{status.idle.detail}.", "bold green")
         now = status.idle.detail if status.idle and not status.migrations else status.summary
         return cell(f"{now[:1].upper()}{now[1:]}.", "bold")
 

@@ -100,7 +100,7 @@ class SteadyPolicy:
 def _verdict(target: str, worth: float) -> Verdict:
     """`worth` is the gain over the price."""
     if worth > 1:
-        return Verdict(target, f"the expected gain is {worth:.1f} times what the migration costs")
+        return Verdict(target, "the gain is worth a migration")
     if worth >= 0.01:
         detail = f"the expected gain is only {int(100 * worth)}% of what the migration costs"
         return Verdict(target, detail, Refusal(Reason.NO_GAIN, detail, _SETTING))

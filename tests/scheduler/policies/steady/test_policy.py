@@ -207,6 +207,6 @@ def test_explain_sets_the_gain_against_the_price():
     verdicts = leader().explain(cluster(7, 0, 5, 12), LeaderState(), "vm:1000").targets
     by_target = {verdict.target: verdict for verdict in verdicts}
     assert by_target["n001"].refusal is None
-    assert "times what the migration costs" in by_target["n001"].detail
+    assert "is worth a migration" in by_target["n001"].detail
     assert by_target["n002"].refusal.setting == "balancer.steady.eagerness"
     assert "worse off" in by_target["n003"].detail

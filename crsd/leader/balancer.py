@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 from crsd.actions import Outbox
 from crsd.leader.cluster.pressure import RecentPressure
 from crsd.leader.cluster.reports import NodeReports, Snapshot
-from crsd.leader.ledger import chains
+from crsd.leader.ledger import chains, ordered
+from crsd.leader.ledger.given import countermanded
 from crsd.leader.ledger.leader_state import leader_state_of
 from crsd.leader.ledger.writer import LedgerWriter
 from crsd.leader.migrations.tracker import MigrationTracker
@@ -22,7 +23,7 @@ from crsd.model.moves import Chain, Move, Reason, Refusal
 from crsd.model.needs import DRAIN_RISKS
 from crsd.protocol.ledger import Migration
 from crsd.protocol.timing import Timing, nonce
-from crsd.scheduler.constraints.work import withdrawn
+from crsd.scheduler.constraints.work import WORK_TABLE, withdrawn
 from crsd.scheduler.planner import Planner
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.index import ClusterIndex
@@ -132,9 +133,13 @@ class Balancer:
             if (chain := self.writer.ledger.chains.get(name)) and not chains.may_go_on(chain):
                 refusal = Refusal(Reason.OTHER, f"this release does not know the work {str(chain.todo[0].work)!r}")
                 self._reconsider(name, refusal, round_input, now_s)
+        for key in filter(decision.ended.__contains__, ordered.waiting(self.writer.ledger)):
+            self.writer.end_ordered(key, "refused" if decision.ended[key] else "done", decision.ended[key], now_s)
         under_way = self.writer.ledger.chains
         resumed = [under_way[name].todo[:1] for name in decision.resume if name in under_way]
-        migrations = [self._launch(moves, round_input, now_s) for moves in (*resumed, *decision.start)]
+        migrations = [
+            self._launch(moves, round_input, now_s) for moves in (*resumed, *map(self._credited, decision.start))
+        ]
         if now_s >= self._prune_s:
             self._prune_s = now_s + PRUNE_EVERY_S
             self.writer.prune(round_input.snapshot.guests, self.reports.latest, now_s)
@@ -156,7 +161,14 @@ class Balancer:
         # A bundle that is half moved breaks its rule until it is whole again.
         if chain.undoing or chains.gone_ahead(chain):
             return None
-        return withdrawn(chain.todo + rest_of_chain, self.settings.balancer.mode, ledger.draining)
+        moves = chain.todo + rest_of_chain
+        return withdrawn(moves, self.settings.balancer.mode, ledger.draining) or countermanded(ledger, moves)
+
+    def _credited(self, chain: Chain) -> Chain:
+        """A drain's moves are caused by whoever ordered it."""
+        given = self.writer.ledger.given
+        drains = [given[move.source] for move in chain if WORK_TABLE[move.work].evacuates and move.source in given]
+        return tuple(replace(move, by=drains[0].by) for move in chain) if drains else chain
 
     def _launch(self, chain: Chain, round_input: RoundInput, now_s: float) -> Migration | None:
         move = chain[0]
@@ -166,7 +178,7 @@ class Balancer:
         # A safe target may be back in a moment.
         if not DRAIN_RISKS.isdisjoint(move.risks) and self.tracker.has_brief_wait(now_s):
             return None
-        if self.writer.log_of(move.sid).drained_from == move.source:
+        if self.writer.log_of(move.sid).drained_from == move.source and not move.order:
             self.writer.came_back(move, now_s, self.reports.run_of(move.source, move.sid))
             self.round_log.on_return(move, self.writer.log_of(move.sid))
             return None
@@ -197,7 +209,7 @@ class Balancer:
             self._out.log("warning", "plan given up", sid=move.sid, target=move.target, why=str(refusal))
             if chain.undoing:
                 self._note_homes(chain.todo, round_input)
-            self.writer.drop_chain(name)
+            self.writer.drop_chain(name, now_s)
 
     def _note_homes(self, moves: Chain, round_input: RoundInput) -> None:
         """Enter where guests are that are about to be parked, so that an earlier move does not pass for attention."""

@@ -13,10 +13,12 @@ from crsd.leader.balancer import Balancer
 from crsd.leader.cluster.receiver import ReportReceiver
 from crsd.leader.election import Election, EtcdElection, MqttElection
 from crsd.leader.jobs import Jobs
+from crsd.leader.ledger.expiry import expire
 from crsd.leader.ledger.order_log import log_of
 from crsd.leader.ledger.replica import Replica
 from crsd.leader.ledger.signs import Signs
 from crsd.leader.migrations.runner import MigrationRunner
+from crsd.leader.outside import OutsideMoves
 from crsd.leader.requests.server import Incoming, RequestServer
 from crsd.leader.status import status_of
 from crsd.leader.term import TermState
@@ -61,6 +63,7 @@ class Leader:
         self.election.witness(Term(ledger.version.epoch, ledger.version.writer), now_s)
         self._signs = Signs(self.election.holder, damage)
         self._jobs = Jobs(self._out)
+        self._outside = OutsideMoves(self.balancer, rng, self._out)
         self._term_state: TermState | None = None
         self._round_s = now_s
         self._wants_history = history.span_s < SHORT_HISTORY_S
@@ -209,10 +212,14 @@ class Leader:
         self.receiver.forget_silent(now_s)
         self._believed_s = {node: at_s for node, at_s in self._believed_s.items() if node in self.receiver.agents}
         if state is None or not state.ready:
-            self._jobs.start("round", partial(self.balancer.remember, self.balancer.round_input(now_s, wall_s)))
+            round_input = self.balancer.round_input(now_s, wall_s)
+            self._outside.watch(round_input.snapshot, now_s, wall_s, leading=False)
+            self._jobs.start("round", partial(self.balancer.remember, round_input))
             return
         state.watch_twins(now_s)
         self.balancer.tracker.settle(now_s)
+        expire(self.balancer.writer, now_s, wall_s, self._out)
+        self._outside.watch(self.balancer.round_input(now_s, wall_s).snapshot, now_s, wall_s, leading=True)
         round_input = self.balancer.round_input(now_s, wall_s)
         settings = self.settings
         learned = state.entries_taken.total()

@@ -56,11 +56,11 @@ def _is_busy(state: TermState, now: RoundInput) -> bool:
     tracker = state.balancer.tracker
     if state.round_input is None or state.round_input.leader_state != now.leader_state:
         return True
-    if tracker.has_brief_wait(now.now_s):
+    if tracker.has_brief_wait(now.now_s) or now.leader_state.restoring:
         return True
     stalled = tracker.stalled(now.now_s)
     migrations = tracker.writer.ledger.flights.values()
-    return any(WORK_TABLE[each.move.work].evacuates for each in migrations if each.id not in stalled)
+    return any(not WORK_TABLE[each.move.work].automatic for each in migrations if each.id not in stalled)
 
 
 def _besides(state: TermState, now: RoundInput, node: str) -> Iterator[tuple[str, Refusal]]:

@@ -6,10 +6,12 @@ from crsd.leader.balancer import Balancer, RoundInput
 from crsd.leader.cluster.receiver import ReportReceiver
 from crsd.leader.drains import drains_of
 from crsd.leader.ledger.replica import Replica
+from crsd.leader.ledger.shown import ordered_moves, orders_in_force
 from crsd.leader.stranded import stranded_guests
 from crsd.leader.term import AFTER_MISSED_ORDERS, TermState
 from crsd.model.hypervisor import Finding
 from crsd.model.moves import Reason, Refusal, Skipped
+from crsd.model.names import Names
 from crsd.model.text import count
 from crsd.model.units import show_duration
 from crsd.protocol.operator import Member, MigrationStatus, Status
@@ -26,6 +28,7 @@ def status_of(state: TermState, now_s: float, wall_s: float) -> Status:
     idle = state.decision.idle
     round_input = balancer.round_input(now_s, wall_s)
     migrations = _migrations(balancer, now_s)
+    names = Names(round_input.snapshot.guests)
     errors = tuple(_errors(state, now_s))
     if state.replica.error:
         idle = Refusal(Reason.STORAGE, f"the ledger cannot be stored: {state.replica.error}", "state_dir")
@@ -57,6 +60,8 @@ def status_of(state: TermState, now_s: float, wall_s: float) -> Status:
         candidates=_candidates(LEADER_PREFIX + settings.node, state.replica, settings.leader.lease, now_s),
         stranded=stranded_guests(round_input.snapshot, balancer.reports),
         errors=errors,
+        in_force=orders_in_force(balancer.writer.ledger, names, balancer.writer.clock(now_s), wall_s),
+        ordered=ordered_moves(balancer.writer.ledger, decision.waiting, names),
     )
 
 

@@ -1,8 +1,9 @@
 """Moves, the plans that they make up, and the typed reasons against them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from hashlib import sha256
 from itertools import groupby
 from typing import Self
 
@@ -14,12 +15,17 @@ from crsd.model.text import count, listed
 
 
 class Work(StrEnum):
-    """What a move is for, in the order in which work is taken."""
+    """What a move is for."""
 
     DRAIN = "drain"
     REPAIR = "repair"
     OVERLOAD = "overload"
     EVENNESS = "evenness"
+    MANUAL = "manual"
+    APPROVED = "approved"
+    RESTORE = "restore"
+    OUTSIDE = "outside"
+    """A migration that someone else has made, and that crsd only records."""
 
     @classmethod
     def _named(cls, name: str) -> "Work":
@@ -52,6 +58,8 @@ class Reason(StrEnum):
     MEMORY = "memory"
     NO_TARGET = "no_target"
     PRESSURE = "pressure"
+    RESTORING = "restoring"
+    OVERLOAD = "overload"
     # Mobility
     ABSENT = "absent"
     UNKNOWN_STATE = "unknown_state"
@@ -80,6 +88,10 @@ class Reason(StrEnum):
     MODE = "mode"
     PAUSED = "paused"
     OTHER_BALANCER = "other_balancer"
+    # Orders
+    PINNED = "pinned"
+    DISMISSED = "dismissed"
+    EXPIRED = "expired"
     # Policy
     NO_GAIN = "no_gain"
     HOLD = "hold"
@@ -132,10 +144,49 @@ class Move:
     """The kinds of risk that it takes, whether a drain takes them or the operator has accepted them."""
     name: str = field(default="", compare=False)
     """The guest's name when the move was planned."""
+    by: str = "crsd"
+    """Who causes it: `crsd`, an operator's identity, or `outside`."""
+    order: str = ""
+    """The key of the ledger's ordered moves that it belongs to, if any."""
 
 
 Chain = tuple[Move, ...]
 """Moves that make sense only together and in this order: a bundle, a swap, or making room and using it."""
+
+
+def move_id(move: Move) -> str:
+    """What operators call a move. It depends on the guest and the two nodes alone."""
+    return sha256("\0".join((move.sid, move.source, move.target)).encode()).hexdigest()[:8]
+
+
+@dataclass(frozen=True, slots=True)
+class AdvisedChain:
+    """A part of the advice that is made whole or not at all."""
+
+    moves: Chain
+    needs: tuple[str, ...] = ()
+    """The earlier chains without which it would be refused or would overload a node, each by its first move's id."""
+    adds_overload: bool = False
+    """Whether it does so even in its place in the plan, as a repair may."""
+
+    @property
+    def id(self) -> str:
+        return move_id(self.moves[0])
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return tuple(map(move_id, self.moves))
+
+
+def with_needs(chains: Sequence[AdvisedChain], ids: Iterable[str]) -> list[AdvisedChain]:
+    """The chains that hold a move with one of these ids, and all that they need, in their order."""
+    wanted = set(ids)
+    found = []
+    for chain in reversed(chains):
+        if not wanted.isdisjoint(chain.ids):
+            wanted.update(chain.needs)
+            found.append(chain)
+    return found[::-1]
 
 
 def risk_warnings(moves: Iterable[Move]) -> list[str]:

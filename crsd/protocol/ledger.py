@@ -16,7 +16,9 @@ from crsd.model.cluster import Bytes, Guest, Label, Name
 from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Chain, Move, Reason
 from crsd.protocol.base import Ceiling, Counter, Detail, Holder, Message, Nonce, Seconds, Term
+from crsd.protocol.orders import Displaced, Given, OrderedMoves, OrderRecord
 from crsd.protocol.unknown import attach, put_stand_ins, restore
+from crsd.protocol.work import from_wire, to_wire
 
 FIRST_ORDERS = ("drain", "undrain", "pause", "resume", "retry")
 """What a candidate can keep if it does not say. Never add to it."""
@@ -45,10 +47,10 @@ def with_newest(known: Iterable[Version], more: Iterable[Version]) -> tuple[Vers
 
 @dataclass(frozen=True, slots=True)
 class OrderLog:
-    """When the pause and the drains were ordered, and whether the ledger may lack an order."""
+    """When the pause, the drains, pins and dismissals were ordered, and whether the ledger may lack an order."""
 
-    given: dict[Label, Version] = field(default_factory=dict)
-    """The version of the last `drain` or `undrain` by node, and under "" of the last `pause` or `resume`."""
+    given: dict[Detail, Version] = field(default_factory=dict)
+    """By subject, as in `Ledger.given`: the version of the last order that began or ended it."""
     since: Version = Version()  # noqa: RUF009
     """The version at which this log began, which stands for the orders before it."""
     terms: tuple[Version, ...] = ()
@@ -116,6 +118,8 @@ class GuestLog:
     drained_from: str = ""
     returns: Counter = 0
     """How often someone has put it back on a node that is being drained."""
+    placed_by: str | None = None
+    """If a person made its last move: the operator's identity, or `outside`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,11 +161,19 @@ class Ledger(Message):
     """None from the first release."""
     twins: tuple[Name, ...] = ()
     """The node names that two machines use."""
+    given: dict[Detail, Given] = Field(default_factory=dict)
+    """The orders in force, by subject: "" for the pause, a drained node, "pin SID" or "dismiss SID TARGET"."""
+    ordered: dict[str, OrderedMoves] = Field(default_factory=dict)
+    displaced: dict[Name, Displaced] = Field(default_factory=dict)
+    recent_orders: tuple[OrderRecord, ...] = ()
+    outside: tuple[Record, ...] = ()
+    """The latest migrations by others. Their `duration_s` is not known, and stands as 0."""
     _unknown: dict[str, Any] | None = PrivateAttr(None)
     """Its own unknown fields; None if nothing in it is unknown, at any depth."""
 
     @classmethod
     def from_json(cls, payload: bytes) -> Self:
+        payload = from_wire(payload)
         with contextlib.suppress(ValidationError):
             ledger = cls.model_validate_json(payload, extra="forbid")
             # An unknown reason raises nothing: it is read as `other`.
@@ -183,11 +195,11 @@ class Ledger(Message):
 
     def to_json(self) -> bytes:
         if self._unknown is None:
-            return super().to_json()
+            return to_wire(super().to_json())
         data = self.model_dump(mode="json", exclude_none=True)
         for name, part in self:
             restore(part, data.get(name))
-        return to_json(data | self._unknown)
+        return to_wire(to_json(data | self._unknown))
 
     @model_validator(mode="after")
     def _can_be_commanded(self) -> Self:
@@ -196,7 +208,9 @@ class Ledger(Message):
         ):
             raise ValueError("a migration is listed under another's id, or with another's guest")
         moves = [migration.move for migration in self.flights.values()]
-        for move in moves + [move for chain in self.chains.values() for move in chain.todo + chain.done]:
+        moves += (move for chain in self.chains.values() for move in chain.todo + chain.done)
+        moves += (move for ordered in self.ordered.values() for move in ordered.moves)
+        for move in moves:
             named = all(0 < len(name) <= 255 for name in (move.sid, move.source, move.target))
             if not (named and move.source != move.target and (move.ceiling is None or 0 < move.ceiling <= 1)):
                 raise ValueError("a move cannot be commanded")

@@ -1,28 +1,49 @@
 """What an operator's command asks, and what the leader answers."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, PrivateAttr
 
 from crsd.model.capacity import CapacityResult
 from crsd.model.cluster import Bytes, Cluster, Cores, Label, Name
 from crsd.model.hypervisor import Finding
-from crsd.model.moves import Explanation, Move, NodeLoad, Plan, Refusal, Skipped
+from crsd.model.moves import Chain, Explanation, Move, NodeLoad, Plan, Refusal, Skipped
+from crsd.model.proposed import Proposed
 from crsd.model.series import Series
-from crsd.protocol.base import Ceiling, Counter, Message, Nonce
+from crsd.protocol.base import Ceiling, Counter, Detail, Message, Nonce
 from crsd.protocol.ledger import FIRST_ORDERS, Record
+from crsd.protocol.orders import OrderedState
+from crsd.protocol.work import from_wire, to_wire
 
 # Each verb has a row in `leader/requests/`. Readers ignore unknown fields, so an order whose meaning a new field would
 # change takes a new verb.
-Question = Literal["ticket", "status", "history", "explain", "snapshot", "plan", "capacity", "past"]
-Order = Literal["drain", "undrain", "pause", "resume", "retry"]
+Question = Literal[
+    "ticket", "status", "history", "explain", "snapshot", "plan", "capacity", "past", "advice", "plan_move"
+]
+Order = Literal[
+    "drain",
+    "undrain",
+    "pause",
+    "resume",
+    "retry",
+    "pause_for",
+    "retry_all",
+    "pin",
+    "unpin",
+    "move",
+    "approve",
+    "dismiss",
+    "restore",
+]
 
 ORDERS: tuple[str, ...] = get_args(Order)
 VERBS: tuple[str, ...] = (*get_args(Question), *ORDERS)
 
 FIRST_VERBS = ("ticket", "status", "history", "explain", "snapshot", "plan", "past", *FIRST_ORDERS)
 """What a leader knows if it does not say. Never add to it."""
+
+LONGEST_ORDER_S = 3650 * 86400.0
 
 TICKET_S = 3.0
 """An order is good only this long after its ticket, so one that was given up on cannot take effect later."""
@@ -50,6 +71,15 @@ class Request(Message):
     maxcpu: Cores | None = None
     maxmem: Bytes | None = None
     """For `capacity`: the size of the guests to count."""
+    reason: Detail = ""
+    """Why an order is given."""
+    for_s: Annotated[float, Field(gt=0, le=LONGEST_ORDER_S)] | None = None
+    """For `pause_for`, `pin` and `dismiss`: how long it lasts."""
+    guests: Annotated[tuple[Name, ...], Field(max_length=5000)] = ()
+    ids: Annotated[tuple[Name, ...], Field(max_length=10_000)] = ()
+    """For `approve` and `dismiss`: moves of the latest advice."""
+    source: Label = ""
+    """For `move`: where the operator has seen the guest."""
     repeats: bool = False
     """The asker repeats this question, under the same id, for as long as it waits. The first release does not."""
 
@@ -101,6 +131,32 @@ class Drain:
 
 
 @dataclass(frozen=True, slots=True)
+class OrderInForce:
+    """The pause, a drain, a pin or a dismissal, with `about` as in the ledger. Times are Unix time."""
+
+    verb: str
+    about: tuple[str, ...]
+    by: str
+    reason: str
+    since: float
+    until: float | None = None
+    name: str = ""
+    """The name of the guest that it is about, if any."""
+
+
+@dataclass(frozen=True, slots=True)
+class OrderedStatus:
+    """Ordered moves. While their state is 'ordered', `refusal` says what they wait for, if they do."""
+
+    key: str
+    moves: Chain
+    reason: str
+    until: float
+    state: OrderedState
+    refusal: Refusal | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Status:
     """What the leader sees and does."""
 
@@ -131,6 +187,8 @@ class Status:
     stranded: tuple[StrandedGuest, ...] = ()
     errors: tuple[Finding, ...] = ()
     """The warnings that need an operator, each with its fix."""
+    in_force: tuple[OrderInForce, ...] = ()
+    ordered: tuple[OrderedStatus, ...] = ()
 
 
 _REPLY_HEAD = {"v", "id", "state", "epoch"}
@@ -153,15 +211,27 @@ class Reply(Message):
     plan: Plan | None = None
     capacity: CapacityResult | None = None
     series: tuple[Series, ...] = ()
+    proposed: Proposed | None = None
+    changed: bool | None = None
+    """For an order: false if all was so already. None from the first release."""
+    sids: tuple[str, ...] = ()
+    """The guests that an order was about."""
+    keys: tuple[str, ...] = ()
+    """The ordered moves that it has entered, or found entered."""
+    skipped: tuple[Skipped, ...] = ()
     _body: bytes = PrivateAttr(b"")
 
     def packed(self) -> "Reply":
-        """A reply with the same payload, quick to pickle and to encode. Only its id, state and epoch can be used."""
-        head = Reply(id=self.id, state=self.state, epoch=self.epoch)
-        head._body = self.model_dump_json(exclude_none=True, exclude=_REPLY_HEAD).encode()
+        """A reply with the same payload, quick to pickle and to encode. Of the rest, only `proposed` is kept."""
+        head = Reply(id=self.id, state=self.state, epoch=self.epoch, proposed=self.proposed)
+        head._body = to_wire(self.model_dump_json(exclude_none=True, exclude=_REPLY_HEAD).encode())
         return head
+
+    @classmethod
+    def from_json(cls, payload: bytes) -> Self:
+        return super().from_json(from_wire(payload))
 
     def to_json(self) -> bytes:
         if not self._body:
-            return super().to_json()
+            return to_wire(super().to_json())
         return self.model_dump_json(include=_REPLY_HEAD).encode()[:-1] + b"," + self._body[1:]

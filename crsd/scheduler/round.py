@@ -20,6 +20,7 @@ from crsd.scheduler.start_queue import StartQueue
 from crsd.scheduler.state.leader_state import Decision
 from crsd.scheduler.strategies.drain import left_behind
 from crsd.scheduler.strategies.order import POLICY_STARTS, STRATEGIES
+from crsd.scheduler.strategies.ordered import PASSING, make_ordered
 from crsd.scheduler.strategies.repair import unrepaired
 from crsd.scheduler.strategies.violations import broken_rules
 
@@ -38,6 +39,7 @@ class Round:
         """The cluster once all that is under way has arrived."""
 
         draft = Draft(gate, self.settled.copy(), present.copy() if present.in_transit else None)
+        self._unmade = make_ordered(draft.fork()) if gate.leader_state.ordered else {}
         self._planning = _RoundPlanning(queue, draft, futile)
         for strategy in STRATEGIES[:POLICY_STARTS]:
             strategy(self._planning)
@@ -80,6 +82,8 @@ class Round:
             start=start,
             resume=tuple(queue.resumed),
             stuck=queue.stuck,
+            ended={key: why for key, why in self._unmade.items() if not why or why.reason not in PASSING},
+            waiting=self._waiting(queue),
             advice=tuple(chain.from_iterable(map(forecast.make, advised))),
             idle=idle,
             refusals=self._refusals(queue),
@@ -89,6 +93,10 @@ class Round:
             loads=self.loads,
             headroom=headroom,
         )
+
+    def _waiting(self, queue: StartQueue) -> dict[str, Refusal]:
+        queued = {moves[0].order: why for moves, why in queue.deferred() if moves[0].order}
+        return queued | {key: why for key, why in self._unmade.items() if why and why.reason in PASSING}
 
     def _refusals(self, queue: StartQueue) -> tuple[Skipped, ...]:
         """The guests that urgent work wants moved, and that do not start in this round."""
@@ -107,8 +115,8 @@ def _policy_view(queue: StartQueue) -> GatedView:
     """The cluster with the migrations that the round has started so far."""
     leader_state = queue.leader_state
     usage = queue.index.usage
-    # Balancing keeps off the nodes that a drain is about to fill, as off those that migrations disturb.
-    coming = (move for moves, _ in queue.waiting for move in moves if WORK_TABLE[move.work].evacuates)
+    # Balancing keeps off the nodes that a drain or an order is about to fill, as off those that migrations disturb.
+    coming = (move for moves, _ in queue.waiting for move in moves if not WORK_TABLE[move.work].automatic)
     if touched := {node for move in chain(queue.launched, coming) for node in (move.source, move.target)}:
         migrations = leader_state.migrations + len(queue.launched)
         leader_state = replace(leader_state, disturbed=leader_state.disturbed | touched, migrations=migrations)

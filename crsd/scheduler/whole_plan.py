@@ -6,7 +6,7 @@ from dataclasses import replace
 from crsd.model.cluster import Cluster, Rule
 from crsd.model.errors import InputError
 from crsd.model.lookup import require_node
-from crsd.model.moves import Move, Plan, Refusal, Skipped, Work, cpu_warnings, first_for_each
+from crsd.model.moves import Chain, Move, Plan, Refusal, Skipped, Work, cpu_warnings, first_for_each
 from crsd.model.names import Names
 from crsd.model.risks import explained_risks
 from crsd.model.text import count, listed
@@ -53,7 +53,7 @@ def plan(
     gate = Gate(index, _with_drains(index, standing or LeaderState(), drain, ceiling, double_up))
     if index.rulebook.error:
         raise InputError(index.rulebook.error)
-    planning = _WholePlanning(gate, make_policy(index.settings, history or History()) if balance else None)
+    planning = WholePlanning(gate, make_policy(index.settings, history or History()) if balance else None)
     forecast = planning.forecast
     imbalance = forecast.imbalance
     before = forecast.loads(planning.draft.assignment)
@@ -75,7 +75,7 @@ def plan(
         after=after,
         warnings=(
             *index.rulebook.warnings,
-            *_restarts(index, planning.moves),
+            *restart_warnings(index, planning.moves),
             *explained_risks(planning.moves, index.nodes, index.guests),
             *cpu_warnings(planning.moves, before, after),
             *still_broken,
@@ -85,25 +85,29 @@ def plan(
     return Names(index.guests).plan(whole)
 
 
-class _WholePlanning:
+class WholePlanning:
     """The `Planning` of a whole plan."""
 
     def __init__(self, gate: Gate, policy: Policy | None) -> None:
         self.draft = Draft(gate, StartQueue(gate).assignment)
         self.broken = broken_rules(self.draft.assignment)
         self.forecast = Forecast(gate)
-        self.moves: list[Move] = []
-        self._policy = policy
+        self.chains: list[Chain] = []
+        self.policy = policy
         self._first_turn = True
         self._view: GatedView | None = None
         self._proposed: PolicyDecision | None = None
         """The policy's word on the cluster as it is now, if it has been asked."""
 
+    @property
+    def moves(self) -> list[Move]:
+        return [move for chain in self.chains for move in chain]
+
     def run(self) -> None:
         """Each kind of work may make room for another, so the strategies take turns until none finds a move."""
         planned = -1
-        while planned < len(self.moves):
-            planned = len(self.moves)
+        while planned < len(self.chains):
+            planned = len(self.chains)
             for strategy in STRATEGIES:
                 strategy(self)
             self._first_turn = False
@@ -115,12 +119,11 @@ class _WholePlanning:
         done = search(self.draft)
         if done.chains:
             self.draft = done
-            self.moves += (move for chain in done.chains for move in self.forecast.make(chain))
+            self.chains += map(self.forecast.make, done.chains)
             self._view = self._proposed = None
 
     def follow_policy(self, only: Work | None = None) -> None:
-        while self._policy and (moves := self._next_moves(self._policy, only)):
-            self.moves += moves
+        while self.policy and (moves := self._next_moves(self.policy, only)):
             self.view().refresh(moves)
             self._proposed = None
 
@@ -142,7 +145,8 @@ class _WholePlanning:
             if only not in (None, proposal.work) or isinstance(chain := view.admit(proposal), Refusal):
                 break
             view.assignment.make(chain)
-            moves += self.forecast.make(chain)
+            self.chains.append(self.forecast.make(chain))
+            moves += self.chains[-1]
         return tuple(moves)
 
 
@@ -163,7 +167,7 @@ def _with_drains(
     return replace(state, draining=draining, unannounced_risks=unannounced, doubling=doubling)
 
 
-def _is_doubled(gate: Gate, planning: _WholePlanning, rule: Rule) -> bool:
+def _is_doubled(gate: Gate, planning: WholePlanning, rule: Rule) -> bool:
     """Whether a rule that ends up broken is one that the operator has let a drain break."""
     return bool(gate.leader_state.doubling) and rule.type == "apart" and rule not in planning.broken
 
@@ -177,7 +181,7 @@ def _out_of_reach(gate: Gate, assignment: Assignment) -> Iterator[Skipped]:
                 yield Skipped(guest.sid, guest.node, refusal)
 
 
-def _restarts(index: ClusterIndex, moves: list[Move]) -> list[str]:
+def restart_warnings(index: ClusterIndex, moves: list[Move]) -> list[str]:
     sids = sorted({move.sid for move in moves if index.guests[move.sid].restarts_when_moved})
     if not sids:
         return []

@@ -85,7 +85,7 @@ def test_a_parked_guest_is_released_when_someone_attends_to_it(remedy):
     else:
         rig.guests["vm:1"] = replace(rig.guests["vm:1"], node="c")
     rig.run(30)
-    assert waits(rig) == {}
+    assert waits(rig) == ({"vm:1": Reason.COOLDOWN} if remedy == "move" else {})
 
 
 def test_a_bundle_goes_back_once_when_a_member_is_parked():

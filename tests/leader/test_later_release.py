@@ -8,13 +8,14 @@ from pydantic import ValidationError
 from crsd.model.moves import Work
 from crsd.protocol.codec import encode
 from crsd.protocol.ledger import Ledger
+from crsd.protocol.work import from_wire
 from crsd.scheduler.constraints.work import UNKNOWN_WORK, WORK_TABLE
 from tests.leader.rig import Rig, vm
 
 NEW = {"new": {"deep": [1, None, "é"]}, "nothing": None, "unknown": 1}
 
 
-def move(number, work="restore", **more):
+def move(number, work="later", **more):
     return {"sid": f"vm:{number}", "source": "a", "target": "b", "work": work, "reason": "why", **more}
 
 
@@ -45,7 +46,7 @@ VALUES += [("flights m guest", key) for key in ("state", "automation", "resting"
 def test_each_unknown_field_or_value_is_written_as_it_was_read(path, added):
     data = whole()
     at(data, path).update(added)
-    assert json.loads(encode(Ledger.from_json(json.dumps(data).encode()))) == data
+    assert json.loads(from_wire(encode(Ledger.from_json(json.dumps(data).encode())))) == data
 
 
 @pytest.mark.parametrize(("path", "key"), VALUES[:5])
@@ -58,12 +59,12 @@ def test_a_value_of_the_wrong_type_is_still_refused(path, key):
 
 def test_unknown_work_keeps_its_name_and_gets_the_most_careful_row():
     data = whole()
-    data["records"][0]["move"]["work"] = "restore"
+    data["records"][0]["move"]["work"] = "later"
     work = Ledger.from_json(json.dumps(data).encode()).records[0].move.work
-    assert (work, WORK_TABLE[work]) == ("restore", UNKNOWN_WORK)
-    assert list(WORK_TABLE) == list(Work)
-    with pytest.raises(ValueError, match="restore"):
-        Work("restore")
+    assert (work, WORK_TABLE[work]) == ("later", UNKNOWN_WORK)
+    assert set(WORK_TABLE) == set(Work)
+    with pytest.raises(ValueError, match="later"):
+        Work("later")
 
 
 def inherit(ledger, guests, mode):
@@ -89,7 +90,7 @@ def test_unknown_parts_outlast_changes_pruning_and_a_failover():
         assert NEW.items() <= at(stored, path).items(), path
     assert stored["records"][0]["outcome"] == "undone" and "imbalance_measured" in stored["records"][0]
     assert [(r.move.work, r.outcome) for r in rig.ask("history").records] == [
-        ("restore", "unknown"),
+        ("later", "unknown"),
         ("drain", "succeeded"),
     ]
 
@@ -104,7 +105,7 @@ def test_a_migration_of_unknown_work_is_followed_to_its_end():
     migration |= {"started_s": 0, "started_at": 0, "outcome": {"result": "teleported", "reason": "magic"}}
     rig = inherit({"flights": {"m": migration}}, [vm(1, "b")], "advise")
     rig.run(60)
-    (record,) = json.loads(rig.disks["leader-b"])["records"]
+    (record,) = json.loads(from_wire(rig.disks["leader-b"]))["records"]
     assert record["outcome"] == "succeeded" and move(1, **NEW).items() <= record["move"].items()
     assert not rig.started
 

@@ -19,6 +19,8 @@ STREAK_COOLDOWNS = 4
 """A guest that moves again within this many of its cooldowns keeps moving, and its cooldown doubles."""
 FAILURES_TO_AVOID_TARGET = 3
 TARGETS_WITHOUT_BACKOFF = 8
+PLACED_S = 86400.0
+"""How long a guest that a person has placed moves only for a drain, a strict rule or an overload."""
 
 
 def cooldown_s(log: GuestLog, limits: Limits) -> float:
@@ -37,10 +39,15 @@ def after_success(log: GuestLog, move: Move, limits: Limits, clock_s: float) -> 
     streak = log.streak if has_streak(log, limits, clock_s) else 0
     row = WORK_TABLE[move.work]
     # A move that the operator wished for is no sign of a restless guest.
-    moved = GuestLog(moved_s=clock_s, streak=max(streak + row.automatic, 1))
+    moved = GuestLog(moved_s=clock_s, streak=max(streak + row.automatic, 1), placed_by=move.by if row.places else None)
     if row.evacuates and not move.makes_room:
         return replace(moved, drained_from=move.source, returns=log.returns)
     return moved
+
+
+def after_outside_move(log: GuestLog, clock_s: float, *, by_hand: bool) -> GuestLog:
+    """Its failures stay, and so does the drain that it may have been put back against."""
+    return replace(log, moved_s=clock_s, streak=1, placed_by="outside" if by_hand else None)
 
 
 def after_return(log: GuestLog, limits: Limits, clock_s: float) -> GuestLog:
@@ -77,7 +84,7 @@ def after_refusal(log: GuestLog, move: Move, refusal: Outcome, clock_s: float) -
 
 def released(log: GuestLog) -> GuestLog:
     """The log without its failures. A cooldown stays."""
-    return GuestLog(moved_s=log.moved_s, streak=log.streak)
+    return GuestLog(moved_s=log.moved_s, streak=log.streak, placed_by=log.placed_by)
 
 
 def target_after_failure(log: TargetLog, sid: str, clock_s: float) -> TargetLog:
@@ -101,11 +108,17 @@ def wait_of(log: GuestLog, limits: Limits, clock_s: float, wall_s: float = 0.0) 
         why = f"{show_duration(backoff_s(log, limits))} after {what}: {log.cause}"
         return Wait(timed(Reason.BACKOFF, until_s, why, "limits.backoff")), until_s
     length_s = cooldown_s(log, limits)
-    if log.moved_s is not None and clock_s < log.moved_s + length_s:
-        cooldown = f"cooldown of {show_duration(length_s)} after its last move"
-        refusal = timed(Reason.COOLDOWN, log.moved_s + length_s, f"for a {cooldown}", "limits.cooldown")
-        if clock_s >= (quarter_s := log.moved_s + length_s / 4):
-            return Wait(refusal, quarter_over=True), log.moved_s + length_s
-        quarter = timed(Reason.COOLDOWN, quarter_s, f"for a quarter of the {cooldown}", "limits.cooldown")
-        return Wait(refusal, quarter=quarter), quarter_s
-    return None, math.inf
+    whole_s = max(PLACED_S, length_s) if log.placed_by else length_s
+    if log.moved_s is None or clock_s >= (until_s := log.moved_s + whole_s):
+        return None, math.inf
+    cooldown = f"cooldown of {show_duration(length_s)} after its last move"
+    if log.placed_by:
+        who = "someone" if log.placed_by == "outside" else log.placed_by
+        why = f"since {who} has moved it here: only a drain, a strict rule or an overload moves it sooner"
+        refusal = timed(Reason.COOLDOWN, until_s, why, "")
+    else:
+        refusal = timed(Reason.COOLDOWN, until_s, f"for a {cooldown}", "limits.cooldown")
+    if clock_s >= (quarter_s := log.moved_s + length_s / 4):
+        return Wait(refusal, quarter_over=True, by_hand=bool(log.placed_by)), until_s
+    quarter = timed(Reason.COOLDOWN, quarter_s, f"for a quarter of the {cooldown}", "limits.cooldown")
+    return Wait(refusal, quarter=quarter, by_hand=bool(log.placed_by)), quarter_s

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from crsd.leader.cluster.reports import Snapshot
-from crsd.leader.ledger import cooldowns
+from crsd.leader.ledger import cooldowns, given, ordered
 from crsd.leader.ledger.writer import HOUR_S
 from crsd.model.moves import Reason, Refusal
 from crsd.model.needs import DOUBLE_UP, DRAIN_RISKS
@@ -52,6 +52,10 @@ def leader_state_of(
         paused=ledger.paused,
         blackout=blackout,
         other_balancer=snapshot.other_balancer,
+        pins=given.pins_of(ledger),
+        dismissed=given.dismissals_of(ledger),
+        ordered=ordered.whose_turn(ledger),
+        restoring=ordered.restoring(ledger),
     )
     ends_s = (changes_s, *nodes_until_s.values(), *spent_until_s)
     return leader_state, min(end_s for end_s in ends_s if end_s > clock_s)

@@ -1,21 +1,23 @@
 """Which orders a ledger holds, and how those of another line of ledgers are joined to it.
 
 A ledger with a higher version need not descend from a lower one: its leader may have started from an old copy. So the
-pause and each drain carry the version in which they were last ordered, and the later order on each wins.
+pause and each drain, pin and dismissal carry the version in which they were last ordered, and the later order on each
+wins.
 """
 
 from collections.abc import Container, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
+from crsd.leader.ledger.given import PAUSE
 from crsd.model.text import listed
 from crsd.protocol.ledger import Ledger, OrderLog, Version, with_newest
 
 Value = TypeVar("Value")
 
-PAUSE = ""
-"""The subject of `pause` and `resume`. That of `drain` and `undrain` is the node's name."""
 MAX_TERMS = 64
+MAX_ENDED = 1000
+"""How many subjects that are no longer in force keep the version of their last order."""
 
 
 def log_of(ledger: Ledger) -> OrderLog:
@@ -38,6 +40,16 @@ def ordered(log: OrderLog, subjects: Iterable[str], version: Version) -> OrderLo
     return noted(replace(log, given=log.given | dict.fromkeys(subjects, version)), [version])
 
 
+def pruned(ledger: Ledger) -> OrderLog | None:
+    """The log without the oldest of the subjects that have ended."""
+    log = ledger.orders
+    if log is None or len(log.given) <= MAX_ENDED:
+        return log
+    ended = [key for key in log.given if key != PAUSE and key not in ledger.given and key not in ledger.draining]
+    dropped = set(sorted(ended, key=log.given.__getitem__)[:-MAX_ENDED])
+    return replace(log, given={key: version for key, version in log.given.items() if key not in dropped})
+
+
 def joined(ledger: Ledger, other: Ledger) -> Ledger:
     """The ledger with the other's later orders; the same object if there are none."""
     ours = log_of(ledger)
@@ -51,12 +63,20 @@ def joined(ledger: Ledger, other: Ledger) -> Ledger:
     # Guests may have been moved against these orders, or an operator may have given up on them.
     last_word = ours.given.get(PAUSE, ours.since)
     if not log.missed and any(later[key] > last_word and not covers(ours, later[key]) for key in changed):
-        about = listed([f"the drain of {subject}" if subject else "the pause" for subject in changed])
+        about = listed([_described(subject) for subject in changed])
         log = replace(log, missed=f"an earlier leader's ledger has turned up, and its orders on {about} count again")
     draining = _by_later_order(ledger.draining, other.draining, later)
     risks = _by_later_order(ledger.drain_risks, other.drain_risks, later)
     paused = (other if PAUSE in later else ledger).paused or bool(log.missed)
-    return ledger.model_copy(update={"orders": log, "paused": paused, "draining": draining, "drain_risks": risks})
+    given = _by_later_order(ledger.given, other.given, later)
+    update = {"orders": log, "paused": paused, "draining": draining, "drain_risks": risks, "given": given}
+    return ledger.model_copy(update=update)
+
+
+def _described(subject: str) -> str:
+    if subject == PAUSE:
+        return "the pause"
+    return f"`{subject}`" if " " in subject else f"the drain of {subject}"
 
 
 def _by_later_order(ours: dict[str, Value], theirs: dict[str, Value], later: Container[str]) -> dict[str, Value]:
@@ -74,4 +94,4 @@ def _later_orders(ledger: Ledger, other: Ledger) -> dict[str, Version]:
 
 
 def _state(ledger: Ledger, subject: str) -> object:
-    return ledger.paused if subject == PAUSE else ledger.draining.get(subject, False)
+    return ledger.paused if subject == PAUSE else ledger.draining.get(subject, subject in ledger.given)

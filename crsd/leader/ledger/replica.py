@@ -135,7 +135,9 @@ class Replica:
         if self._has_more_orders or any(peer.ledger < self.version for peer in self.live_peers(now_s).values()):
             self._out.publish(self.timed(now_s))
         ledger = self._writer.ledger
-        if self.error or ((ledger.guests or ledger.spent_s) and now_s >= self._saved_s + SAVE_CLOCK_EVERY_S):
+        if self.error or (
+            (ledger.guests or ledger.spent_s or ledger.given) and now_s >= self._saved_s + SAVE_CLOCK_EVERY_S
+        ):
             self._save(now_s)
 
     def timed(self, now_s: float) -> Ledger:

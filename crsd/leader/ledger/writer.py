@@ -1,14 +1,16 @@
-"""Keeps the ledger: every change to it is a method here."""
+"""Keeps the ledger: its clock, the orders in force, and the migrations with what follows from them."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from crsd.leader.ledger import chains, cooldowns, order_log
+from crsd.leader.ledger import chains, cooldowns, displaced, order_log, ordered
+from crsd.leader.ledger.given import subject_of
 from crsd.model.hypervisor import Outcome
-from crsd.model.moves import Chain, Move
+from crsd.model.moves import Chain, Move, Refusal
 from crsd.protocol.base import MAX_COUNTER, Term
 from crsd.protocol.ledger import ChainLog, GuestLog, Ledger, Migration, Record, TargetLog, Version
+from crsd.protocol.orders import Displaced, Given, OrderedMoves, OrderedState
 from crsd.protocol.unknown import unknown_of, with_unknown_of
 from crsd.scheduler.constraints.work import WORK_TABLE
 from crsd.settings.schema import Limits
@@ -79,26 +81,54 @@ class LedgerWriter:
         """This is a pause like an operator's, so that a leader of the first release keeps it too."""
         self.change(paused=True, orders=replace(order_log.log_of(self.ledger), missed=sign))
 
-    def pause(self) -> None:
-        self._enter_order(order_log.PAUSE)
+    def put_in_force(self, verb: str, subjects: Collection[tuple[str, ...]], given: Given | None) -> bool:
+        """Enter an order, and tell whether that changes who has ordered what until when."""
+        entries = {subject_of(verb, *about): about for about in subjects}
+        self._enter_order(*entries)
+        if given is None:
+            return False
+        before = self.ledger.given
+        new = {
+            key: replace(given, verb=verb, about=about)
+            for key, about in entries.items()
+            if key not in before or before[key].until_s != given.until_s
+        }
+        self.change(given=before | new)
+        return bool(new)
+
+    def lift(self, verb: str, subjects: Collection[tuple[str, ...]]) -> None:
+        """End what `put_in_force` has entered."""
+        keys = dict.fromkeys(subject_of(verb, *about) for about in subjects)
+        self._enter_order(*keys)
+        self.change(given={key: given for key, given in self.ledger.given.items() if key not in keys})
+
+    def pause(self, given: Given | None = None) -> None:
+        self.put_in_force("pause", [()], given)
         self.change(paused=True)
 
     def resume(self) -> None:
         """End the pause, and waive any orders that were missed."""
         if self.missed:
             self.change(orders=replace(order_log.log_of(self.ledger), missed="", settled=self.next_version()))
-        self._enter_order(order_log.PAUSE)
+        self.lift("pause", [()])
         self.change(paused=False)
 
-    def drain(self, nodes: Collection[str], ceiling: float | None, risks: tuple[str, ...] = ()) -> None:
-        self._enter_order(*nodes)
+    def drain(
+        self, nodes: Collection[str], ceiling: float | None, risks: tuple[str, ...] = (), given: Given | None = None
+    ) -> None:
+        self.put_in_force("drain", [(node,) for node in nodes], given)
+        # Guests that are still to come back from an earlier drain belong to this one too.
+        away = ordered.away_from(self.ledger, nodes)
+        began_s = given.at_s if given else self.ledger.clock_s
+        fresh = {node: Displaced(away[node], began_s) for node in nodes if node not in self.ledger.draining}
         self.change(
+            displaced=self.ledger.displaced | fresh,
             draining=self.ledger.draining | dict.fromkeys(nodes, ceiling),
             drain_risks=self._drain_risks_without(nodes) | dict.fromkeys(nodes if risks else (), risks),
         )
 
     def undrain(self, nodes: Collection[str]) -> None:
-        self._enter_order(*nodes)
+        self.lift("drain", [(node,) for node in nodes])
         self.change(
             draining={node: ceiling for node, ceiling in self.ledger.draining.items() if node not in nodes},
             drain_risks=self._drain_risks_without(nodes),
@@ -166,8 +196,15 @@ class LedgerWriter:
             records=records[-MAX_RECORDS:],
             forgotten_epoch=max([self.ledger.forgotten_epoch, *(old.epoch for old in records[:-MAX_RECORDS])]),
         )
+        if outcome.result == "succeeded":
+            self.change(displaced=displaced.after_move(self.ledger, move))
         if blame or outcome.result != "refused":
+            undone = self.chain_of(move).undoing
             self._follow_chain(migration, succeeded=outcome.result == "succeeded")
+            if move.order:
+                self.change(
+                    ordered=ordered.after_migration(self.ledger, move.order, outcome, undone=undone, clock_s=clock_s)
+                )
         return record
 
     def _follow_chain(self, migration: Migration, *, succeeded: bool) -> None:
@@ -181,10 +218,22 @@ class LedgerWriter:
                 self.change(chains=_with(self.ledger.chains, name, onward))
                 return
 
-    def drop_chain(self, name: str) -> None:
+    def order_moves(self, entries: Mapping[str, OrderedMoves]) -> None:
+        """Enter moves that are to be made when their turn comes, each marked with its key and its operator."""
+        marked = {
+            key: replace(entry, moves=tuple(replace(move, by=entry.given.by, order=key) for move in entry.moves))
+            for key, entry in entries.items()
+        }
+        self.change(ordered=self.ledger.ordered | marked)
+
+    def end_ordered(self, key: str, state: OrderedState, refusal: Refusal | None, now_s: float) -> None:
+        self.change(ordered=ordered.ended(self.ledger.ordered, key, state, refusal, self.clock(now_s)))
+
+    def drop_chain(self, name: str, now_s: float) -> None:
         chain = self.ledger.chains[name]
         if chain.undoing:
             self._park_with_bundle(chain.todo)
+            self.end_ordered(chain.todo[0].order, "failed", ordered.BUNDLE_FAILED, now_s)
         self.change(chains=_with(self.ledger.chains, name, None))
 
     def _park_with_bundle(self, moves: Chain) -> None:
@@ -228,4 +277,5 @@ class LedgerWriter:
                 or (log.rest_s and clock_s < log.rest_s + self.limits.cooldown)
             },
             spent_s={key: at_s for key, at_s in ledger.spent_s.items() if clock_s < at_s + HOUR_S},
+            orders=order_log.pruned(ledger),
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from crsd.leader.ledger.order_log import PAUSE
+from crsd.leader.ledger.given import PAUSE
 from crsd.model.matters import KINDS, LEVELS, Matter
 from crsd.model.moves import Reason
 from crsd.model.text import count, listed, show_guest

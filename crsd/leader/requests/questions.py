@@ -7,11 +7,12 @@ from typing import cast
 
 from crsd.leader.balancer import Balancer, RoundInput
 from crsd.model.cluster import Cluster, Guest, Resting
-from crsd.model.moves import Reason
+from crsd.model.moves import AdvisedChain, Reason
 from crsd.model.needs import DOUBLE_UP
 from crsd.model.series import Series
 from crsd.protocol.ledger import Record
 from crsd.protocol.operator import Reply, Request
+from crsd.scheduler.advice import advise, plan_move
 from crsd.scheduler.capacity.peak import Recorded
 from crsd.scheduler.capacity.report import capacity
 from crsd.scheduler.state.history import History
@@ -29,6 +30,8 @@ class QuestionInput:
     balancer: Balancer
     round_input: RoundInput
     records: tuple[Record, ...]
+    advice: tuple[AdvisedChain, ...] = ()
+    """The advice that was given last."""
 
 
 def _explain(question: Request, given: QuestionInput) -> Reply:
@@ -59,6 +62,20 @@ def _capacity(question: Request, given: QuestionInput) -> Reply:
     return Reply(id=question.id, capacity=result)
 
 
+def _advice(question: Request, given: QuestionInput) -> Reply:
+    balancer = given.balancer
+    cluster = given.round_input.snapshot.cluster
+    proposed = advise(cluster, balancer.settings, balancer.history, given.round_input.leader_state, given.advice)
+    return Reply(id=question.id, proposed=proposed)
+
+
+def _plan_move(question: Request, given: QuestionInput) -> Reply:
+    cluster = given.round_input.snapshot.cluster
+    target = question.nodes[0] if question.nodes else None
+    proposed = plan_move(cluster, given.balancer.settings, given.round_input.leader_state, question.sid, target)
+    return Reply(id=question.id, proposed=proposed)
+
+
 def _load_history(question: Request, given: QuestionInput) -> Reply:
     return Reply(id=question.id, series=_page(given.balancer.history, question.after))
 
@@ -70,6 +87,8 @@ def _snapshot(question: Request, given: QuestionInput) -> Reply:
 
 
 QUESTION_TABLE: Mapping[str, Callable[[Request, QuestionInput], Reply]] = {
+    "advice": _advice,
+    "plan_move": _plan_move,
     "explain": _explain,
     "plan": _plan,
     "capacity": _capacity,
@@ -83,6 +102,8 @@ def _as_cluster_file(cluster: Cluster, leader_state: LeaderState) -> Cluster:
     """The cluster with what a cluster file can hold of the ledger."""
 
     def marked(guest: Guest) -> Guest:
+        if guest.sid in leader_state.pins and guest.automation == "auto":
+            guest = replace(guest, automation="drain-only")
         if (wait := leader_state.waits.get(guest.sid)) is None:
             return guest
         reason = Reason.PARKED if wait.refusal.reason == Reason.FROZEN else wait.refusal.reason

@@ -14,7 +14,9 @@ from crsd.actions import Job, Outbox
 from crsd.leader.balancer import Balancer
 from crsd.leader.jobs import Jobs
 from crsd.leader.ledger.replica import Replica
-from crsd.leader.requests.orders import ORDER_TABLE
+from crsd.leader.requests.latest_advice import LatestAdvice
+from crsd.leader.requests.order_input import OrderInput
+from crsd.leader.requests.orders import ORDER_TABLE, apply_order
 from crsd.leader.requests.questions import QUESTION_TABLE, QuestionInput
 from crsd.model.errors import InputError, UnavailableError
 from crsd.model.units import show_duration
@@ -70,6 +72,7 @@ class RequestServer:
         self._replica = replica
         self._jobs = jobs
         self._rng, self._out = rng, out
+        self.advice = LatestAdvice()
         self._seen: dict[tuple[str, str], None] = {}
         self._tickets: dict[tuple[str, str | None], float] = {}
         self._accepted: list[_Accepted] = []
@@ -134,13 +137,22 @@ class RequestServer:
             )
             return Reply(id=order.id, state="failed", text=text)
         try:
-            text = ORDER_TABLE[order.verb](order, self._balancer, now_s, incoming.wall_s)
+            applied = apply_order(OrderInput(order, operator, self._balancer, self.advice, now_s, incoming.wall_s))
         except InputError as error:
             return Reply(id=order.id, state="invalid", text=str(error))
-        self._out.log("info", "order", operator=operator, verb=order.verb, about=order.sid or ", ".join(order.nodes))
+        about = ", ".join(applied.sids or applied.nodes)
+        self._out.log("info", "order", operator=operator, verb=order.verb, about=about, reason=order.reason)
         version = self._replica.write(self._term, now_s)
         deadline_s = now_s + 1.5 * self._balancer.settings.leader.lease
-        self._accepted.append(_Accepted(operator, Reply(id=order.id, text=text), version, deadline_s))
+        reply = Reply(
+            id=order.id,
+            text=applied.text,
+            changed=applied.changed,
+            sids=applied.sids,
+            keys=applied.keys,
+            skipped=applied.skipped,
+        )
+        self._accepted.append(_Accepted(operator, reply, version, deadline_s))
         return Reply(id=order.id, state="working", text="waiting for every candidate to store the order")
 
     def advance(self, now_s: float) -> None:
@@ -165,8 +177,10 @@ class RequestServer:
         if self._jobs.waiting("question") >= MAX_QUESTIONS:
             return Reply(id=question.id, state="later", text="the leader is busy with other questions")
 
-        def done(result: Reply | Exception, _now_s: float) -> None:
+        def done(result: Reply | Exception, now_s: float) -> None:
             self._in_progress.pop((operator, question.id), None)
+            if question.verb == "advice" and isinstance(result, Reply) and result.proposed:
+                self.advice.remember(result.proposed.chains, now_s)
             if isinstance(result, TimeoutError) and question.repeats:
                 # An asker who was only held up repeats the question, and the work begins anew.
                 self._seen.pop((operator, question.id), None)
@@ -177,7 +191,7 @@ class RequestServer:
                 self._reply(operator, _failure(question, result) if isinstance(result, Exception) else result)
 
         round_input = self._balancer.round_input(incoming.now_s, incoming.wall_s)
-        given = QuestionInput(self._balancer, round_input, self._balancer.writer.ledger.records)
+        given = QuestionInput(self._balancer, round_input, self._balancer.writer.ledger.records, self.advice.chains)
         job = self._jobs.start(
             "question", partial(QUESTION_TABLE[question.verb], question, given), done, read_only=True
         )

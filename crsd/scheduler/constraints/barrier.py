@@ -24,6 +24,8 @@ class BarrierKind(Enum):
     SOFT_PARTNER = auto()
     SPREAD = auto()
     """A group that a strict rule cannot keep apart, for lack of nodes or racks, would be spread less evenly."""
+    DISMISSED = auto()
+    """An operator has said no to this move. That binds only crsd's own ideas."""
 
 
 BarrierKinds = frozenset[BarrierKind]

@@ -20,7 +20,9 @@ def node_barriers(context: Context, unit: Unit, overrides: Overrides) -> Iterato
     def too_small(node: int) -> Refusal:
         return Refusal(Reason.CORES, f"{index.names[node]} has {index.maxcpu[node]:g} cores, {cores:g} are needed")
 
-    receiving = index.online if overrides.returning else context.receiving
+    receiving = context.reachable if WORK_TABLE[overrides.work].restores else context.receiving
+    if overrides.returning:
+        receiving = index.online
     yield Barrier(BarrierKind.FIXED, ~receiving, partial(_not_receiving, context))
     yield Barrier(BarrierKind.FIXED, index.maxcpu < cores, too_small)
     if (index.pressed or context.leader_state.relieved) and not overrides.returning:
@@ -36,6 +38,10 @@ def _spared(context: Context, number: int) -> Refusal:
     return Refusal(Reason.PRESSURE, detail, "balancer.steady.pressure_high")
 
 
+def restoring(node: str) -> Refusal:
+    return Refusal(Reason.RESTORING, f"{node} receives no others until its own guests are back")
+
+
 def _not_receiving(context: Context, number: int) -> Refusal:
     node = context.index.nodes[number]
     if node.state != "online":
@@ -43,6 +49,8 @@ def _not_receiving(context: Context, number: int) -> Refusal:
         return Refusal(Reason.NODE_UNAVAILABLE, f"{node.name} is {state}")
     if context.draining[number]:
         return Refusal(Reason.DRAINING, f"{node.name} is draining")
+    if context.reachable[number]:
+        return restoring(node.name)
     detail = f"{node.name} receives no guests for a while, since migrations to it failed or were refused"
     return Refusal(Reason.TARGET_RESTING, detail, "limits.cooldown")
 

@@ -32,7 +32,8 @@ class Context:
         self.highest_ceiling = highest_ceiling(self.limits.memory_ceiling)
         self.draining = index.flags(leader_state.draining)
         self.in_service: Flags = index.online & ~self.draining
-        self.receiving: Flags = self.in_service & ~index.flags(leader_state.avoided_targets)
+        self.reachable: Flags = self.in_service & ~index.flags(leader_state.avoided_targets)
+        self.receiving: Flags = self.reachable & ~index.flags(leader_state.restoring)
         """The nodes that may take any guest at all. Balancing and the searches read this without asking the gate."""
         self.compatibility = Compatibility(index)
         self._priorities: dict[int, tuple[Floats, float]] = {}

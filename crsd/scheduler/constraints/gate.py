@@ -21,6 +21,7 @@ from crsd.scheduler.constraints.barrier import Barrier, BarrierKind, BarrierKind
 from crsd.scheduler.constraints.context import Context
 from crsd.scheduler.constraints.mobility import why_immovable
 from crsd.scheduler.constraints.overrides import Overrides
+from crsd.scheduler.constraints.work import WORK_TABLE
 from crsd.scheduler.state.arrays import Flags
 from crsd.scheduler.state.assignment import Assignment, Unit
 
@@ -68,6 +69,8 @@ class Gate(Context):
         )
         risks = () if overrides.makes_room else overrides.risks
         waived = overrides.waived | {BarrierKind.PARTNER} if overrides.doubles_up else overrides.waived
+        if self.leader_state.dismissed and not WORK_TABLE[overrides.work].automatic:
+            waived |= {BarrierKind.DISMISSED}
         return (barrier for barrier in checks if barrier.kind not in waived and barrier.risk not in risks)
 
     def ties(self, assignment: Assignment, unit: Unit) -> Iterator[Barrier]:
@@ -81,6 +84,8 @@ class Gate(Context):
                     barriers = list(self.compatibility.barriers(departure))
                     yield from (barrier for barrier in barriers if not barrier.risk)
                     risks += [barrier for barrier in barriers if barrier.risk]
+            if guest.sid in self.leader_state.dismissed:
+                yield self._dismissals(guest.sid)
             if guest.sid in self.index.rulebook.of:
                 ruled = True
                 yield from affinity.node_barriers(self, assignment, guest)
@@ -91,6 +96,10 @@ class Gate(Context):
             yield from risks
             yield from self.compatibility.room_barriers(assignment, unit)
 
+    def _dismissals(self, sid: str) -> Barrier:
+        refusals = self.leader_state.dismissed[sid]
+        return Barrier(BarrierKind.DISMISSED, self.index.flags(refusals), lambda node: refusals[self.index.names[node]])
+
     def _departures(self, assignment: Assignment, guest: Guest) -> tuple[Guest, ...]:
         """The guest on the node that it runs on, and on the one that planned moves have taken it to."""
         if guest.sid not in assignment.moved or guest.sid in assignment.in_transit:
@@ -100,7 +109,7 @@ class Gate(Context):
     def ties_key(self, assignment: Assignment, unit: Unit) -> Hashable:
         """A value that units share only if they have the same ties; None for one that has none."""
         guest = unit[0]
-        if len(unit) > 1 or guest.sid in assignment.in_transit:
+        if len(unit) > 1 or guest.sid in assignment.in_transit or guest.sid in self.leader_state.dismissed:
             return guest.sid
         needs = self.compatibility.key(guest)
         if rules := self.index.rulebook.of.get(guest.sid):

@@ -36,7 +36,8 @@ def suspects(context: Context) -> set[str]:
     }
     if not context.limits.move_containers:
         sids.update(index.containers)
-    return sids.union(context.leader_state.waits, index.rulebook.automation, index.rulebook.unsatisfiable)
+    state = context.leader_state
+    return sids.union(state.waits, state.pins, state.dismissed, index.rulebook.automation, index.rulebook.unsatisfiable)
 
 
 def _out_of_reach(context: Context, assignment: Assignment, guest: Guest) -> Refusal | None:
@@ -60,11 +61,13 @@ def _kept_in_place(context: Context, guest: Guest, overrides: Overrides) -> Refu
         return Refusal(Reason.BLOCKED, f"it is tied to its node by {listed(guest.blockers)}")
     if contradiction := context.index.rulebook.unsatisfiable.get(guest.sid):
         return contradiction
-    if WORK_TABLE[overrides.work].insists and not overrides.makes_room:
-        return None
-    if level == "drain-only":
-        return Refusal(Reason.AUTOMATION, "it is set to move only when its node is drained", origin)
-    if guest.restarts_when_moved and not context.limits.move_containers:
+    row = WORK_TABLE[overrides.work]
+    if not row.passes_pins(overrides.makes_room):
+        if level == "drain-only":
+            return Refusal(Reason.AUTOMATION, "it is set to move only when its node is drained", origin)
+        if pin := context.leader_state.pins.get(guest.sid):
+            return pin
+    if guest.restarts_when_moved and not context.limits.move_containers and (overrides.makes_room or not row.restarts):
         return Refusal(Reason.CONTAINER, "a container restarts when it is moved", "limits.move_containers")
     return None
 
@@ -85,8 +88,8 @@ def _has_to_wait(context: Context, guest: Guest, overrides: Overrides) -> Refusa
         return None
     if wait.refusal.reason is Reason.COOLDOWN:
         cooldown = WORK_TABLE[overrides.work].cooldown
-        if overrides.begun or cooldown == "ignored" or (cooldown == "quarter" and wait.quarter_over):
+        if overrides.begun or cooldown == "ignored":
             return None
-        if cooldown == "quarter" and wait.quarter:
-            return wait.quarter
+        if cooldown == "quarter" and not (wait.by_hand and overrides.is_preference):
+            return None if wait.quarter_over else wait.quarter or wait.refusal
     return wait.refusal

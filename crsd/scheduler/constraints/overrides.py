@@ -21,6 +21,8 @@ class Overrides:
     makes_room: bool = False
     begun: bool = False
     """The rest of a chain, which cooldowns no longer stop."""
+    is_preference: bool = False
+    """A failback, which yields to a person's choice of node."""
     returning: bool = False
     """Members of a bundle that go back to one that is parked, even on a node that is draining."""
     risks: frozenset[str] = frozenset()

@@ -21,21 +21,29 @@ class WorkRow(NamedTuple):
     cooldown: Literal["ignored", "quarter", "binds"]
     """How much of a guest's cooldown it waits for."""
     automatic: bool = True
-    """It is crsd's own idea. Blackouts, `moves_per_hour` and another balancer stop it, and a guest that it keeps
-    moving gets a longer cooldown."""
+    """It is crsd's own idea. Blackouts, `moves_per_hour`, a dismissal and another balancer stop it, and a guest that
+    it keeps moving gets a longer cooldown."""
     by_policy: bool = False
     """The balancing policy judges its moves, and has them wait for a hold time."""
     urgent: bool = True
     """A guest whose move has to wait is listed in `status` and in the log."""
     insists: bool = False
-    """It also moves `drain-only` guests and restarts containers, though not merely to make room."""
+    """It also moves pinned and `drain-only` guests, though not merely to make room."""
+    restarts: bool = False
+    """Likewise, it restarts containers whatever `move_containers` says."""
+    places: bool = False
+    """A person has chosen the node, so the guest is left there for a day."""
+    restores: bool = False
+    """It brings a guest back after a drain. Until it has ended, the node receives no others."""
     evacuates: bool = False
-    """It empties a draining node. It ends with the drain and has the drain's ceiling, and balancing keeps off the
-    nodes that it is about to fill."""
+    """It empties a draining node. It ends with the drain and has the drain's ceiling."""
     risks: frozenset[str] = frozenset()
     """The risks that it takes for a guest that has no safe move."""
     starts: bool = True
     """This release may make the first move of such a chain."""
+
+    def passes_pins(self, makes_room: bool) -> bool:
+        return self.insists and not makes_room
 
 
 UNKNOWN_WORK = WorkRow(("auto",), "binds", starts=False)
@@ -47,11 +55,15 @@ class _WorkTable(dict[Work, WorkRow]):
         return UNKNOWN_WORK
 
 
+_ORDERED = WorkRow(("advise", "rules", "auto"), "ignored", automatic=False)
+
 WORK_TABLE = _WorkTable(
     {
-        Work.DRAIN: WorkRow(
-            ("advise", "rules", "auto"), "ignored", automatic=False, insists=True, evacuates=True, risks=DRAIN_RISKS
-        ),
+        Work.MANUAL: _ORDERED._replace(restarts=True, places=True),
+        Work.APPROVED: _ORDERED,
+        Work.RESTORE: _ORDERED._replace(insists=True, restarts=True, restores=True),
+        Work.OUTSIDE: _ORDERED._replace(places=True, starts=False),
+        Work.DRAIN: _ORDERED._replace(insists=True, restarts=True, evacuates=True, risks=DRAIN_RISKS),
         Work.REPAIR: WorkRow(("rules", "auto"), "quarter"),
         Work.OVERLOAD: WorkRow(("auto",), "quarter", by_policy=True),
         Work.EVENNESS: WorkRow(("auto",), "binds", by_policy=True, urgent=False),

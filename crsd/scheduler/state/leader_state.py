@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from crsd.model.durations import Durations
 from crsd.model.moves import Chain, Move, NodeLoad, Refusal, Skipped
 
 
@@ -15,6 +16,8 @@ class Wait:
     """For a cooldown: whether overload and strict rules may already move the guest."""
     quarter: Refusal | None = None
     """Until then: what they are told, since they wait less long."""
+    by_hand: bool = False
+    """For a cooldown: whether a person has chosen the guest's node."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +26,14 @@ class Pending:
 
     moves: Chain
     ready: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Ordered:
+    """Moves that an operator has ordered and whose turn has come. With `spares_nodes` they add to no overload."""
+
+    moves: Chain
+    spares_nodes: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +64,14 @@ class LeaderState:
     other_balancer: str = ""
     unannounced_risks: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """By draining node: the risks that its operator was not warned of, and that its drain therefore leaves alone."""
+    pins: Mapping[str, Refusal] = field(default_factory=dict)
+    dismissed: Mapping[str, Mapping[str, Refusal]] = field(default_factory=dict)
+    """By sid and target."""
+    ordered: Mapping[str, Ordered] = field(default_factory=dict)
+    """By key, oldest first."""
+    restoring: frozenset[str] = frozenset()
+    """The nodes whose guests are coming back after a drain."""
+    durations: Durations = field(default_factory=Durations)
     doubling: frozenset[str] = frozenset()
     """The draining nodes whose guests may join others of their `apart` groups, if no node is left without one."""
 
@@ -67,6 +86,10 @@ class Decision:
     """The pending chains whose next move is safe now, likewise."""
     stuck: Mapping[str, Refusal] = field(default_factory=dict)
     """The ready chains whose next move the gate refuses."""
+    ended: Mapping[str, Refusal | None] = field(default_factory=dict)
+    """By key: the ordered moves that the gate refuses for good, and with None those that are made already."""
+    waiting: Mapping[str, Refusal] = field(default_factory=dict)
+    """By key: what other ordered moves wait for."""
     advice: tuple[Move, ...] = ()
     """What would be done but for the mode, a pause or a budget."""
     idle: Refusal | None = None

@@ -3,10 +3,19 @@
 from crsd.scheduler.strategies.balance import even_out, relieve_overload
 from crsd.scheduler.strategies.base import Strategy
 from crsd.scheduler.strategies.drain import drain
+from crsd.scheduler.strategies.ordered import follow_orders
 from crsd.scheduler.strategies.preferences import fail_back, heed_soft_rules
 from crsd.scheduler.strategies.repair import repair
 
-STRATEGIES: tuple[Strategy, ...] = (drain, repair, fail_back, relieve_overload, heed_soft_rules, even_out)
+STRATEGIES: tuple[Strategy, ...] = (
+    follow_orders,
+    drain,
+    repair,
+    fail_back,
+    relieve_overload,
+    heed_soft_rules,
+    even_out,
+)
 
 POLICY_STARTS = STRATEGIES.index(relieve_overload)
 """The strategies before this place depend neither on the policy nor on the time, so the leader keeps their result."""

@@ -32,7 +32,7 @@ def heed_soft_rules(planning: Planning) -> None:
 def _fail_back(draft: Draft) -> Draft:
     for rule in draft.index.rulebook.rules:
         if rule.strict and rule.type == "nodes" and rule.failback:
-            _heed(draft, rule, Overrides(Work.REPAIR))
+            _heed(draft, rule, Overrides(Work.REPAIR, is_preference=True))
     return draft
 
 

@@ -1,0 +1,83 @@
+"""Notices the migrations that others make, by where the reports show each guest from round to round."""
+
+import random
+from dataclasses import replace
+from operator import attrgetter
+
+from crsd.actions import Outbox
+from crsd.leader.balancer import Balancer
+from crsd.leader.cluster.reports import Snapshot
+from crsd.leader.ledger import cooldowns
+from crsd.model.cluster import Guest
+from crsd.model.moves import Move, Work
+from crsd.protocol.ledger import Record
+from crsd.protocol.timing import Timing, nonce
+
+MAX_OUTSIDE = 500
+ABSENT_SILENCES = 4
+"""A guest that no node has listed for this long was deleted, and one that then takes its id is another."""
+
+
+class OutsideMoves:
+    """A standby watches too, and keeps what the ledger does not explain until it leads."""
+
+    def __init__(self, balancer: Balancer, rng: random.Random, out: Outbox) -> None:
+        self._balancer = balancer
+        self._rng = rng
+        self._out = out
+        self._nodes: dict[str, str] = {}
+        """By sid: where it was last known to be."""
+        self._absent_s: dict[str, float] = {}
+
+    def watch(self, snapshot: Snapshot, now_s: float, wall_s: float, *, leading: bool) -> None:
+        """Record each guest that is on another node than before, unless crsd has taken it there."""
+        nodes = dict(zip(snapshot.guests, map(attrgetter("node"), snapshot.guests.values()), strict=True))
+        if nodes == self._nodes and not self._absent_s:
+            return
+        self._forget_absent(nodes, now_s)
+        ledger = self._balancer.writer.ledger
+        ours = {migration.move.sid for migration in ledger.flights.values()}
+        # Proxmox HA takes a bundle along with its first guest, and the balancer then records those moves.
+        planned = {(move.sid, move.target) for chain in ledger.chains.values() for move in chain.todo}
+        for sid, node in sorted(nodes.items() - self._nodes.items()):
+            guest = snapshot.guests[sid]
+            source = self._nodes.setdefault(sid, node)
+            if source == node or sid in ours or (sid, node) in planned or not self._has_settled(guest, source, now_s):
+                continue
+            if self._balancer.writer.log_of(sid).node != node:
+                if not leading:
+                    continue
+                self._record(guest, source, now_s, wall_s)
+            self._nodes[sid] = node
+
+    def _forget_absent(self, nodes: dict[str, str], now_s: float) -> None:
+        patience_s = ABSENT_SILENCES * Timing.of(self._balancer.settings).silence_s
+        self._absent_s = {sid: self._absent_s.get(sid, now_s) for sid in self._nodes.keys() - nodes.keys()}
+        for sid in [sid for sid, since_s in self._absent_s.items() if now_s >= since_s + patience_s]:
+            del self._nodes[sid]
+
+    def _has_settled(self, guest: Guest, source: str, now_s: float) -> bool:
+        if guest.migrating_to or guest.lock == "migrate" or guest.state == "unknown":
+            return False
+        reports = self._balancer.reports
+        left = reports.latest.get(source)
+        # libvirt may define a stopped guest on several nodes, and that moves nothing.
+        if guest.state != "running":
+            return left is None or guest.sid not in left.guests
+        return not reports.may_run_twice(guest.sid, now_s)
+
+    def _record(self, guest: Guest, source: str, now_s: float, wall_s: float) -> None:
+        writer = self._balancer.writer
+        reports = self._balancer.reports
+        # A guest of a dead node was restarted by a failover manager, which says nothing on where people want it.
+        by_hand = reports.is_fresh(source, now_s)
+        why = "moved by someone else" if by_hand else f"turned up while {source} was silent"
+        move = Move(guest.sid, source, guest.node, Work.OUTSIDE, why, name=guest.name, by="outside")
+        epoch = self._balancer.tracker.epoch
+        record = Record(f"{epoch}-{nonce(self._rng)}", epoch, move, wall_s, 0.0, "succeeded", size=guest.arrival_size)
+        if writer.log_of(guest.sid).parked:
+            writer.release(guest.sid)
+        log = cooldowns.after_outside_move(writer.log_of(guest.sid), writer.clock(now_s), by_hand=by_hand)
+        writer.set_log(guest.sid, replace(log, node=guest.node, run=reports.run_of(guest.node, guest.sid)))
+        writer.change(outside=(*writer.ledger.outside, record)[-MAX_OUTSIDE:])
+        self._out.log("info", "moved by others", sid=guest.sid, name=guest.name, source=source, target=guest.node)

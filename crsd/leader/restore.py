@@ -1,0 +1,72 @@
+"""Ends drains, and orders back the guests that they took away."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from crsd.leader.ledger import ordered
+from crsd.leader.ledger.displaced import taken_from
+from crsd.leader.ledger.given import pins_of, subject_of
+from crsd.leader.ledger.writer import LedgerWriter
+from crsd.model.cluster import Guest
+from crsd.model.moves import Move, Reason, Refusal, Skipped, Work
+from crsd.protocol.ledger import Ledger
+from crsd.protocol.orders import Displaced, Given, OrderedMoves
+
+GOOD_FOR_S = 12 * 3600.0
+"""How long a guest may wait for its turn to return. Its node takes no others meanwhile."""
+
+
+class Restoring(NamedTuple):
+    keys: tuple[str, ...]
+    """The ledger's ordered moves, one for each guest that is to return."""
+    skipped: tuple[Skipped, ...]
+    """The guests that are left where they are."""
+
+
+def restore_nodes(
+    writer: LedgerWriter, nodes: Collection[str], guests: Mapping[str, Guest], given: Given, key: str
+) -> Restoring:
+    """New entries are named after `key`. Doing it again orders back only those that are neither home nor coming."""
+    ledger = writer.ledger
+    given = replace(given, until_s=given.at_s + GOOD_FOR_S)
+    homes = {sid: node for node in nodes for sid in taken_from(ledger, node)}
+    away = [guests[sid] for sid in homes if sid in guests and _node_of(guests[sid]) != homes[sid]]
+    gone = Refusal(Reason.ABSENT, "no node reports it any more")
+    skipped = [Skipped(sid, "", gone) for sid in homes if sid not in guests]
+    keys = []
+    entries = {}
+    # If not all fit, the small ones are the easiest to do without.
+    for guest in sorted(away, key=lambda guest: -guest.arrival_size):
+        home = homes[guest.sid]
+        if (known := ordered.bound_for(ledger, guest.sid, home)) is not None:
+            keys.append(known)
+        elif refusal := _later_word(ledger, guest.sid, home):
+            skipped.append(Skipped(guest.sid, guest.node, refusal, guest.name))
+        else:
+            reason = f"returns to {home} after its drain"
+            move = Move(guest.sid, _node_of(guest), home, Work.RESTORE, reason, name=guest.name)
+            keys.append(f"{key}.{len(keys)}")
+            entries[keys[-1]] = OrderedMoves((move,), given)
+    writer.undrain(nodes)
+    writer.order_moves(entries)
+    return Restoring(tuple(keys), tuple(skipped))
+
+
+def _node_of(guest: Guest) -> str:
+    return guest.migrating_to or guest.node
+
+
+def _later_word(ledger: Ledger, sid: str, home: str) -> Refusal | None:
+    """What a person has decided for this guest since the drain began."""
+    began_s = ledger.displaced.get(home, Displaced()).began_s
+    pin = ledger.given.get(subject_of("pin", sid))
+    if pin and pin.at_s > began_s:
+        return pins_of(ledger)[sid]
+    log = ledger.guests.get(sid)
+    if log and log.placed_by and (log.moved_s or 0) > began_s:
+        who = "someone" if log.placed_by == "outside" else log.placed_by
+        return Refusal(Reason.COOLDOWN, f"{who} has moved it since the drain")
+    if any(move.sid == sid for entry in ledger.ordered.values() if entry.state == "ordered" for move in entry.moves):
+        return Refusal(Reason.MIGRATING, "it has been ordered to another node")
+    return None

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from crsd.cli.commands import capacity, daemons, demo, doctor, orders, planning, questions, simulate, snapshot
+from crsd.cli.commands import capacity, daemons, demo, doctor, history, orders, planning, questions, simulate, snapshot
 from crsd.cli.common import showing_warnings
 from crsd.cli.failure import ending_on_failure
 from crsd.version import VERSION
@@ -23,7 +23,8 @@ app = typer.Typer(
 for command in (
     demo.demo,
     questions.status,
-    questions.history,
+    history.history,
+    history.report,
     questions.explain,
     orders.drain,
     orders.undrain,

@@ -5,9 +5,12 @@ client first, to `call`: `call(settings, Client.retry, "vm:100")`.
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from crsd.client.history import fetch_history
+from crsd.client.report import ReportResult
 from crsd.client.results import (
     EndedMigration,
     ExplainResult,
@@ -24,6 +27,8 @@ from crsd.model.cluster import Cluster
 from crsd.model.errors import UnavailableError
 from crsd.model.needs import DOUBLE_UP
 from crsd.model.series import Series
+from crsd.model.totals import Totals
+from crsd.protocol.archive import Query
 from crsd.settings.schema import Settings
 from crsd.transport.mqtt import quiet_leftovers
 
@@ -53,10 +58,26 @@ class Client:
         return StatusResult.of(_present(reply.status))
 
     async def history(self, last: int | None = None) -> HistoryResult:
-        """The migrations on record, or the `last` of them."""
+        """crsd's own latest migrations, or the `last` of them. It is cheap enough to poll."""
         reply = await self._session.ask("history")
         records = reply.records[-last:] if last else reply.records
         return HistoryResult(tuple(map(EndedMigration.of, records)))
+
+    async def archive(
+        self, guest: str = "", node: str = "", since: float = 0.0, last: int | None = None
+    ) -> HistoryResult:
+        """A year's migrations, by anyone, and orders: those that match, or the `last` of them. `since` is Unix time."""
+        return await fetch_history(self._session, Query(since=since, guest=guest, node=node), last)
+
+    async def report(self, since: float) -> ReportResult:
+        """The sums from this Unix time until now, by this machine's days."""
+        reply = await self._session.ask("report", query=Query(since=since, utc_offset_s=time.localtime().tm_gmtoff))
+        return ReportResult.of(_present(reply.summary), self.settings.cluster, since)
+
+    async def daily_totals(self, span_s: float) -> tuple[Totals, ...]:
+        """The whole cluster's use on each UTC day that a leader has watched, oldest first."""
+        reply = await self._session.ask("history", query=Query("totals", since=max(time.time() - span_s, 0.0)))
+        return reply.page.days if reply.page else ()
 
     async def explain(self, sid: str) -> ExplainResult:
         """Why a guest last moved, and why it stays or is about to move."""

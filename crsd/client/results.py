@@ -5,7 +5,6 @@ A field is never renamed or removed. `pydantic.TypeAdapter` gives each type's JS
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 from crsd.model.hypervisor import Finding
@@ -66,11 +65,14 @@ class EndedMigration(Move):
     outcome: Literal["succeeded", "failed", "refused", "unknown"]
     detail: str
     imbalance_measured: float | None
+    size: int | None = None
+    transferred: int | None = None
+    downtime_s: float | None = None
 
     @classmethod
     def of(cls, record: Record) -> Self:
-        started = datetime.fromtimestamp(record.started_at, UTC).isoformat(timespec="milliseconds")
-        return _copy(cls, record, **asdict(record.move), time=started)
+        move = {field.name: getattr(record.move, field.name) for field in fields(Move)}
+        return _copy(cls, record, **move, time=iso_time(record.started_at, "milliseconds"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,10 +127,28 @@ class StatusResult:
 
 
 @dataclass(frozen=True, slots=True)
+class GivenOrder:
+    """An order in the history. `message` is what its operator was told."""
+
+    id: str
+    time: str
+    order: str
+    by: str
+    reason: str
+    message: str
+    sids: tuple[str, ...]
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class HistoryResult:
-    """The migrations on record, oldest first."""
+    """Migrations and orders, oldest first, and how many older ones match too."""
 
     migrations: tuple[EndedMigration, ...]
+    orders: tuple[GivenOrder, ...] = ()
+    omitted: int = 0
+    omitted_orders: int = 0
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

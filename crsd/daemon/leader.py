@@ -12,17 +12,21 @@ from functools import partial
 from prometheus_client import Metric
 
 from crsd.actions import Action, AskEtcd, DropJob, Job
+from crsd.daemon.archive.keeper import ArchiveKeeper
 from crsd.daemon.metrics.common import daemon_metrics
 from crsd.daemon.metrics.leader import leader_metrics, round_histogram
 from crsd.daemon.shell import Daemon
 from crsd.daemon.store import Store
 from crsd.daemon.threads import aside
 from crsd.daemon.worker import Worker
+from crsd.leader.archive.questions import ARCHIVE_JOB
 from crsd.leader.candidate import Leader
 from crsd.model.errors import InputError, UnavailableError
 from crsd.model.units import show_duration
+from crsd.protocol.archive import EXCHANGE_SESSION
 from crsd.protocol.ledger import Ledger
 from crsd.protocol.operator import Reply
+from crsd.protocol.topics import Envelope
 from crsd.scheduler.state.history import WEEK_S, History
 from crsd.settings.schema import Settings
 from crsd.transport.clock import now
@@ -46,6 +50,8 @@ class LeaderDaemon(Daemon):
         ledger = self.store.load_document(Ledger)
         history = self._history_store.load(History.load) or History()
         self.machine = Leader(settings, ledger, history, random.SystemRandom(), now(), self.store.damage)
+        self._archive = ArchiveKeeper(settings.state_dir / "archive.db", self.machine, self.publish)
+        self.machine.archive = self._archive
         self._etcd = Etcd(settings) if settings.leader.election == "etcd" else None
         self._etcd_calls = 0
         self._etcd_error = ""
@@ -66,15 +72,25 @@ class LeaderDaemon(Daemon):
         for url in self.settings.mqtt.brokers:
             self.add_link([url], self._filters())
         self.spawn(self._keep_history())
+        self.spawn(self._archive.run(self.report_bug))
 
     def tick(self) -> list[Action]:
         self._mute_floods()
         self._watch_clock()
+        with self._contained():
+            self._archive.tick(now())
         return self.machine.tick(now(), time.time())
+
+    def receive(self, envelope: Envelope) -> list[Action]:
+        if isinstance(envelope.message, Reply):
+            self._archive.receive(envelope.sender, envelope.message)
+            return []
+        return super().receive(envelope)
 
     async def finish(self) -> None:
         if self._etcd:
             await self._etcd.close()
+        await asyncio.wait([aside(partial(self._archive.take, self.machine.balancer.writer.ledger))], timeout=FINISH_S)
         # The history must not be saved while a job is changing it.
         if self._job and not (await asyncio.wait([self._job], timeout=FINISH_S))[0]:
             self.log.warning("history not stored", why="a job did not end, so the last copy stays")
@@ -87,6 +103,8 @@ class LeaderDaemon(Daemon):
 
     def perform(self, action: Action) -> None:
         match action:
+            case Job() if action.name == ARCHIVE_JOB:
+                self.spawn(self._ask_archive(action))
             case Job(read_only=True):
                 self._dropped[action] = asyncio.Event()
                 self.spawn(self._run_until_dropped(action))
@@ -112,6 +130,14 @@ class LeaderDaemon(Daemon):
     async def _run_job(self, job: Job) -> None:
         result = await self._in_turn(job)
         self.handle(lambda: self.machine.job_done(job, result, now()))
+
+    async def _ask_archive(self, job: Job) -> None:
+        asking = aside(partial(_packed_result, job))
+        await asyncio.wait([asking])
+        error = asking.exception()
+        if error and not isinstance(error, InputError):
+            self.report_bug(error)
+        self.handle(lambda: self.machine.job_done(job, error or asking.result(), now()))
 
     async def _run_until_dropped(self, job: Job) -> None:
         work = asyncio.create_task(self._in_worker(job))
@@ -192,7 +218,8 @@ class LeaderDaemon(Daemon):
         if self._muted:
             each = (self.topics.from_sender("node", node) for node in self.machine.receiver.agents)
             nodes = [topic for topic in each if topic.split("/")[-2] not in self._muted]
-        return [*self.topics.for_candidate(), self.topics.from_sender("operator"), *nodes]
+        exchange = self.topics.for_operator(self.machine.identity, EXCHANGE_SESSION)
+        return [*self.topics.for_candidate(), *exchange, self.topics.from_sender("operator"), *nodes]
 
     def _mute_floods(self) -> None:
         """Stop listening to a node that floods us, so that the broker spares our connection its messages."""
@@ -219,7 +246,9 @@ class LeaderDaemon(Daemon):
         return f"leading in mode {self.settings.balancer.mode}, epoch {state.term.epoch}" if state else "standing by"
 
     def metrics(self) -> Iterable[Metric]:
-        common = list(daemon_metrics(self, self.machine.replica.error or self._history_error))
+        common = list(
+            daemon_metrics(self, self.machine.replica.error or self._history_error or self._archive.file.error)
+        )
         return itertools.chain(common, self._rounds.collect(), leader_metrics(self.machine, now(), time.time()))
 
 

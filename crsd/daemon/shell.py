@@ -189,7 +189,10 @@ class Daemon(ABC):
 
     def _receive(self, topic: str, payload: bytes, retained: bool) -> list[Action]:
         envelope = self.inbox.accept(topic, payload, retained, now())
-        return self.machine.receive(envelope, now(), time.time()) if envelope else []
+        return self.receive(envelope) if envelope else []
+
+    def receive(self, envelope: Envelope) -> list[Action]:
+        return self.machine.receive(envelope, now(), time.time())
 
     def _connected(self) -> None:
         if sum(link.connection is not None for link in self.links) == 1:

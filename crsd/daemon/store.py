@@ -25,8 +25,18 @@ Document = TypeVar("Document", bound=Message)
 log = structlog.get_logger()
 
 
-def _is_damage(error: Exception) -> bool:
+def is_damage(error: Exception) -> bool:
+    """Whether an error speaks of a file's content, and not of the disk."""
     return not isinstance(error, OSError) and getattr(error, "sqlite_errorcode", _DAMAGED[0]) & 0xFF in _DAMAGED
+
+
+def rename_damaged(path: Path) -> str:
+    """Set a database aside, and give its new name."""
+    aside = f"{path}.corrupt-{time.strftime('%Y%m%dT%H%M%S')}-{os.urandom(2).hex()}"
+    for suffix in ("", "-journal"):
+        with contextlib.suppress(FileNotFoundError):
+            Path(f"{path}{suffix}").rename(aside + suffix)
+    return aside
 
 
 class Store:
@@ -57,7 +67,7 @@ class Store:
         except InputError as error:
             raise InputError(f"{error.cause}: upgrade crsd, or move it away", file=self.path) from None
         except (OSError, sqlite3.Error, ValueError) as error:
-            if not _is_damage(error):
+            if not is_damage(error):
                 raise UnavailableError(f"{self.path}: cannot be read: {error}; check state_dir") from None
             self._set_aside(error)
             self.damage = f"{self.path} was damaged or empty"
@@ -103,7 +113,7 @@ class Store:
                 # The empty file would pass for lost state.
                 with contextlib.suppress(OSError):
                     self.path.unlink()
-            elif _is_damage(error):
+            elif is_damage(error):
                 self._set_aside(error)
             return f"{self.path}: {error}"
         return ""
@@ -132,9 +142,6 @@ class Store:
         log.error("damaged state set aside", file=aside, why=str(error)[:300])
 
     def _rename(self) -> str:
-        aside = f"{self.path}.corrupt-{time.strftime('%Y%m%dT%H%M%S')}-{os.urandom(2).hex()}"
-        for suffix in ("", "-journal"):
-            with contextlib.suppress(FileNotFoundError):
-                Path(f"{self.path}{suffix}").rename(aside + suffix)
+        aside = rename_damaged(self.path)
         self._damaged = False
         return aside

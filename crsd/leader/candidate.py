@@ -9,6 +9,7 @@ import random
 from functools import partial
 
 from crsd.actions import Action, AskEtcd, EtcdGrant, Job, Outbox
+from crsd.leader.archive.questions import Archive
 from crsd.leader.balancer import Balancer
 from crsd.leader.cluster.receiver import ReportReceiver
 from crsd.leader.election import Election, EtcdElection, MqttElection
@@ -49,6 +50,8 @@ class Leader:
     ) -> None:
         """`damage` says what became of the stored ledger, if it was lost."""
         self.identity = LEADER_PREFIX + settings.node
+        self.archive: Archive | None = None
+        """The shell sets it, if it keeps one."""
         self._rng = rng
         self._boot = nonce(rng)
         self._out = Outbox(self.identity)
@@ -155,7 +158,9 @@ class Leader:
             case Ledger():
                 self._receive_ledger(message, now_s)
             case Request() if state := self.term_state(now_s):
-                incoming = Incoming(sender, message, partial(status_of, state, now_s, wall_s), now_s, wall_s)
+                incoming = Incoming(
+                    sender, message, partial(status_of, state, now_s, wall_s), now_s, wall_s, self.archive
+                )
                 state.requests.receive(incoming, ready=state.ready)
         return self._actions(now_s)
 

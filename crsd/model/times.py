@@ -17,9 +17,9 @@ def show_time(at: float, now: float, timezone: str | None = None) -> str:
     return f"{local:%a} {local.day} {local:%b}{year} {local:%H:%M %Z}"
 
 
-def iso_time(at: float) -> str:
+def iso_time(at: float, timespec: str = "seconds") -> str:
     """A Unix time as JSON gives it."""
-    return _date(at).isoformat(timespec="seconds")
+    return _date(at).isoformat(timespec=timespec)
 
 
 def _date(at: float) -> datetime:

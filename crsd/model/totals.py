@@ -9,9 +9,14 @@ from pydantic import Field
 
 from crsd.model.cluster import Name
 
+HOUR_S = 3600
 DAY_S = 86400
-UnixTime = Annotated[float, Field(ge=0, le=2e11)]
-"""Up to the year 8307, so that any time zone can show it."""
+LATEST_TIME = 2e11
+"""In the year 8307, so that any time zone can show it."""
+OVERLOAD_LINES = (0.8, 0.9)
+"""Overload is scored from these shares of CPU and memory whatever the configuration, so that scores can be compared."""
+
+UnixTime = Annotated[float, Field(ge=0, le=LATEST_TIME)]
 Figure = Annotated[float, Field(ge=0, le=1e30)]
 
 

@@ -11,6 +11,7 @@ from crsd.model.hypervisor import Finding
 from crsd.model.moves import Chain, Explanation, Move, NodeLoad, Plan, Refusal, Skipped
 from crsd.model.proposed import Proposed
 from crsd.model.series import Series
+from crsd.protocol.archive import Exchange, Page, Query, Summary
 from crsd.protocol.base import Ceiling, Counter, Detail, Message, Nonce
 from crsd.protocol.ledger import FIRST_ORDERS, Record
 from crsd.protocol.orders import OrderedState
@@ -19,7 +20,7 @@ from crsd.protocol.work import from_wire, to_wire
 # Each verb has a row in `leader/requests/`. Readers ignore unknown fields, so an order whose meaning a new field would
 # change takes a new verb.
 Question = Literal[
-    "ticket", "status", "history", "explain", "snapshot", "plan", "capacity", "past", "advice", "plan_move"
+    "ticket", "status", "history", "explain", "snapshot", "plan", "capacity", "past", "advice", "plan_move", "report"
 ]
 Order = Literal[
     "drain",
@@ -67,10 +68,12 @@ class Request(Message):
     balance: bool = True
     """For `plan`: false leaves the policy's moves out, which can take long."""
     after: Label = ""
-    """For `history`: the last id already received."""
+    """For `past`: the last id already received."""
     maxcpu: Cores | None = None
     maxmem: Bytes | None = None
     """For `capacity`: the size of the guests to count."""
+    query: Query | None = None
+    """For `history` and `report`. Without one, `history` gives the ledger's records."""
     reason: Detail = ""
     """Why an order is given."""
     for_s: Annotated[float, Field(gt=0, le=LONGEST_ORDER_S)] | None = None
@@ -211,6 +214,10 @@ class Reply(Message):
     plan: Plan | None = None
     capacity: CapacityResult | None = None
     series: tuple[Series, ...] = ()
+    page: Page | None = None
+    summary: Summary | None = None
+    exchange: Exchange | None = None
+    """From one candidate to another."""
     proposed: Proposed | None = None
     changed: bool | None = None
     """For an order: false if all was so already. None from the first release."""

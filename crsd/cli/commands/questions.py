@@ -1,4 +1,4 @@
-"""`crsd status`, `crsd history` and `crsd explain`: what the leader does, has done, and why."""
+"""`crsd status` and `crsd explain`: what the leader does, and why."""
 
 import contextlib
 import sys
@@ -37,23 +37,6 @@ def status(
             watch_on_screen(statuses, WATCH_S)
         else:
             watch_in_a_pipe(statuses, show, as_json=as_json)
-
-
-def history(
-    last: Annotated[int | None, typer.Option("--last", metavar="N", min=1, help="Only the latest N.")] = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """List the migrations on record, with their reason, outcome and effect."""
-    from crsd.cli.views.history import HistoryView
-    from crsd.cli.views.layout import report_console
-    from crsd.client.api import Client, call
-
-    result = call(settings_from(config), Client.history, last)
-    if as_json:
-        print_json(result)
-    else:
-        report_console().print(HistoryView(result.migrations) if result.migrations else "No migration is on record.")
 
 
 def explain(sid: GuestArgument, config: ConfigOption = None, as_json: JsonOption = False) -> None:

@@ -1,18 +1,20 @@
-"""The history of migrations, and explanations, for people."""
+"""The history of migrations and orders, for people."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
-from crsd.cli.views.layout import Rows, TextRow, cell, guest_cell, route
-from crsd.client.results import EndedMigration
-from crsd.model.units import show_duration
+from crsd.cli.views.layout import Rows, TextRow, cell, guest_cell, report_console, route
+from crsd.client.results import EndedMigration, GivenOrder, HistoryResult
+from crsd.model.moves import Work
+from crsd.model.units import show_duration, show_size
+from crsd.report.words import show_downtime
 
 _IMBALANCES = ("Before", "Predicted", "Measured")
-_HEADINGS = ("Started", "Guest", "Move", "Outcome", "Took", *_IMBALANCES, "Reason")
+_HEADINGS = ("Started", "Guest", "Move", "Outcome", "Took", "By", *_IMBALANCES, "Reason")
 _STYLES = {"succeeded": "green", "failed": "red", "refused": "yellow", "unknown": "red"}
 
 
@@ -33,32 +35,68 @@ class HistoryView:
             yield Rows(sentences, indent=self.indent)
 
 
+def print_history(history: HistoryResult, *, narrowed: bool) -> None:
+    """The orders go first, so that the latest migration is the last line."""
+    out = report_console()
+    if history.orders:
+        out.print(Rows(list(map(_order_row, history.orders)), ("Ordered", "By", "Order"), indent=0))
+        out.print()
+    none = "No such migration is on record." if narrowed else "No migration is on record."
+    out.print(HistoryView(history.migrations) if history.migrations else none)
+
+
 def outcome_in_words(migration: EndedMigration) -> Text:
-    succeeded = migration.outcome == "succeeded"
-    how = f" in {show_duration(migration.duration_s)}" if succeeded else f": {migration.detail}"
+    if migration.outcome != "succeeded":
+        how = f": {migration.detail}"
+    else:
+        how = "" if migration.work == Work.OUTSIDE else f" in {show_duration(migration.duration_s)}"
     return Text.assemble(cell(migration.outcome, _STYLES[migration.outcome]), cell(how))
 
 
+def _when(time: str) -> Text:
+    local = datetime.fromisoformat(time).astimezone()
+    return cell(f"{local:%b %d %H:%M}" if local.year == datetime.now().year else f"{local:%Y %b %d %H:%M}")
+
+
+def _order_row(order: GivenOrder) -> TextRow:
+    why = cell(f" Reason: {order.reason}") if order.reason else cell("")
+    return _when(order.time), cell(order.by), cell(order.order, "bold") + cell(f": {order.message}", "dim") + why
+
+
 def _migration_row(migration: EndedMigration, plain: bool) -> TextRow:
-    measured = migration.imbalance_measured
-    reason = cell(migration.reason, "dim")
+    reason = cell("; ".join([migration.reason, *_costs(migration)]), "dim")
     if migration.detail:
         reason += cell("; ", "dim") + cell(migration.detail, "" if migration.outcome == "succeeded" else "red")
     return (
-        cell(f"{datetime.fromisoformat(migration.time).astimezone():%b %d %H:%M}"),
+        _when(migration.time),
         guest_cell(migration),
         route(migration, plain=plain),
         cell(migration.outcome, _STYLES[migration.outcome]),
-        cell(show_duration(migration.duration_s)),
-        cell(f"{migration.imbalance_before:.1f}%"),
-        cell(f"{migration.imbalance_after:.1f}%"),
-        cell("-" if measured is None else f"{measured:.1f}%"),
+        cell("-" if migration.work == Work.OUTSIDE else show_duration(migration.duration_s)),
+        cell(migration.by),
+        *(cell("-" if imbalance is None else f"{imbalance:.1f}%") for imbalance in _imbalances(migration)),
         reason,
     )
 
 
+def _imbalances(migration: EndedMigration) -> tuple[float | None, ...]:
+    """Before, predicted and measured. crsd has predicted nothing for another's migration."""
+    if migration.work == Work.OUTSIDE:
+        return None, None, None
+    return migration.imbalance_before, migration.imbalance_after, migration.imbalance_measured
+
+
+def _costs(migration: EndedMigration) -> Iterator[str]:
+    if migration.transferred is not None:
+        yield f"{show_size(migration.transferred)} copied"
+    elif migration.size and migration.outcome == "succeeded":
+        yield f"{show_size(migration.size)} of memory"
+    if migration.downtime_s is not None:
+        yield f"down for {show_downtime(migration.downtime_s)}"
+
+
 def _in_words(migration: EndedMigration) -> Text:
-    effect = f"imbalance {migration.imbalance_before:.1f}% before, {migration.imbalance_after:.1f}% predicted"
-    if migration.imbalance_measured is not None:
-        effect += f", {migration.imbalance_measured:.1f}% measured"
-    return outcome_in_words(migration) + cell(f"; {migration.reason}; {effect}", "dim")
+    known = zip(_imbalances(migration), ("before", "predicted", "measured"), strict=True)
+    effect = ", ".join(f"{imbalance:.1f}% {when}" for imbalance, when in known if imbalance is not None)
+    parts = [f"by {migration.by}", migration.reason, *_costs(migration), *([f"imbalance {effect}"] if effect else [])]
+    return outcome_in_words(migration) + cell("".join(f"; {part}" for part in parts), "dim")

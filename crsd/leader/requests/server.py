@@ -6,11 +6,12 @@ acknowledged when every live candidate has stored it.
 
 import random
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, get_args
 
 from crsd.actions import Job, Outbox
+from crsd.leader.archive.questions import ARCHIVE_JOB, ARCHIVE_TABLE, Archive, ArchiveInput
 from crsd.leader.balancer import Balancer
 from crsd.leader.jobs import Jobs
 from crsd.leader.ledger.replica import Replica
@@ -44,6 +45,7 @@ class Incoming:
     status: Callable[[], Status]
     now_s: float
     wall_s: float
+    archive: Archive | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,10 +104,28 @@ class RequestServer:
         self._reply(incoming.operator, reply)
 
     def _status(self, incoming: Incoming) -> Reply:
-        return Reply(id=incoming.request.id, status=incoming.status())
+        status = incoming.status()
+        if incoming.archive:
+            status = replace(status, warnings=status.warnings + incoming.archive.warnings)
+        return Reply(id=incoming.request.id, status=status)
 
     def _history(self, incoming: Incoming) -> Reply:
-        return Reply(id=incoming.request.id, records=self._balancer.writer.ledger.records)
+        question = incoming.request
+        ledger = self._balancer.writer.ledger
+        if incoming.archive is None or question.query is None:
+            return Reply(id=question.id, records=ledger.records)
+        if self._jobs.waiting(ARCHIVE_JOB) >= MAX_QUESTIONS:
+            return Reply(id=question.id, state="later", text="the leader is busy with other questions")
+
+        def done(result: Reply | Exception, _now_s: float) -> None:
+            self._in_progress.pop((incoming.operator, question.id), None)
+            self._reply(incoming.operator, _failure(question, result) if isinstance(result, Exception) else result)
+
+        snapshot = self._balancer.round_input(incoming.now_s, incoming.wall_s).snapshot
+        given = ArchiveInput(incoming.archive, ledger, snapshot, incoming.wall_s)
+        job = self._jobs.start(ARCHIVE_JOB, partial(ARCHIVE_TABLE[question.verb], question, given), done)
+        self._in_progress[incoming.operator, question.id] = _InProgress(job, incoming.now_s + PROGRESS_EVERY_S)
+        return Reply(id=question.id, state="working")
 
     def _ticket(self, incoming: Incoming) -> Reply:
         request = incoming.request
@@ -200,7 +220,8 @@ class RequestServer:
         return Reply(id=question.id, state="working")
 
     def _want(self, job: Job, incoming: Incoming) -> None:
-        self._jobs.want(job, incoming.now_s + (GONE_AFTER_S if incoming.request.repeats else LONGEST_QUESTION_S))
+        if job.read_only:
+            self._jobs.want(job, incoming.now_s + (GONE_AFTER_S if incoming.request.repeats else LONGEST_QUESTION_S))
 
     def _reply(self, operator: str, reply: Reply) -> None:
         session = reply.id.partition("-")[0]
@@ -208,8 +229,8 @@ class RequestServer:
 
     HANDLERS: ClassVar[Mapping[str, Callable[["RequestServer", Incoming], Reply]]] = {
         "status": _status,
-        "history": _history,
         "ticket": _ticket,
+        **dict.fromkeys(ARCHIVE_TABLE, _history),
         **dict.fromkeys(QUESTION_TABLE, _question),
         **dict.fromkeys(ORDER_TABLE, _order),
     }

@@ -1,0 +1,1 @@
+"""What the leader gives to the archive, and asks of it."""

@@ -26,7 +26,7 @@ from crsd.model.capacity import CapacityResult
 from crsd.model.cluster import Cluster
 from crsd.model.errors import UnavailableError
 from crsd.model.needs import DOUBLE_UP
-from crsd.model.series import Series
+from crsd.model.series import Passage, Series
 from crsd.model.totals import Totals
 from crsd.protocol.archive import Query
 from crsd.settings.schema import Settings
@@ -105,6 +105,16 @@ class Client:
     async def load_history(self, after: str = "") -> tuple[Series, ...]:
         """A page of the guests' and nodes' recorded load, from after this id. It is empty at the end."""
         reply = await self._session.ask("past", after=after)
+        return reply.series
+
+    async def guest_week(self, sid: str) -> Series:
+        """A guest's recorded load."""
+        reply = await self._session.ask("weeks", sid=sid)
+        return reply.series[0]
+
+    async def node_weeks(self, nodes: Sequence[str], passages: Sequence[Passage]) -> tuple[Series, ...]:
+        """Each node's recorded load, with that of the guests that these migrations show to have been on it."""
+        reply = await self._session.ask("weeks", nodes=tuple(nodes), passages=tuple(passages))
         return reply.series
 
     async def start_drain(

@@ -53,6 +53,7 @@ class RunningMigration(Move):
     id: str
     phase: Literal["running", "settling", "unknown"]
     age_s: float
+    likely_s: float | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

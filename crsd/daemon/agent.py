@@ -36,6 +36,7 @@ class AgentDaemon(Daemon):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, "agent", settings.agent.listen)
         self.driver = open_driver(settings)
+        self.units = RootUnits()
         journal = self.store.load_document(Journal)
         self.machine = Agent(settings, journal, random.SystemRandom(), now(), driver_name(settings))
         self._next_driver: Driver | None = None
@@ -118,7 +119,7 @@ class AgentDaemon(Daemon):
 
     async def _run_errand(self, errand: RunErrand) -> None:
         try:
-            survey, error = await aside(partial(run_errand, errand, self.driver, RootUnits()))
+            survey, error = await aside(partial(run_errand, errand, self.driver, self.units))
         except Exception as bug:
             survey, error = None, self._explain(bug)
         self.handle(partial(self.machine.surveyed, survey, error, now()))

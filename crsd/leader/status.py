@@ -10,7 +10,7 @@ from crsd.leader.ledger.shown import ordered_moves, orders_in_force
 from crsd.leader.stranded import stranded_guests
 from crsd.leader.term import AFTER_MISSED_ORDERS, TermState
 from crsd.model.hypervisor import Finding
-from crsd.model.moves import Reason, Refusal, Skipped
+from crsd.model.moves import Move, Reason, Refusal, Skipped
 from crsd.model.names import Names
 from crsd.model.text import count
 from crsd.model.units import show_duration
@@ -27,7 +27,7 @@ def status_of(state: TermState, now_s: float, wall_s: float) -> Status:
     decision = state.decision
     idle = state.decision.idle
     round_input = balancer.round_input(now_s, wall_s)
-    migrations = _migrations(balancer, now_s)
+    migrations = _migrations(balancer, round_input, now_s)
     names = Names(round_input.snapshot.guests)
     errors = tuple(_errors(state, now_s))
     if state.replica.error:
@@ -90,12 +90,21 @@ def _errors(state: TermState, now_s: float) -> Iterator[Finding]:
         yield Finding("rules", "error", error, fix)
 
 
-def _migrations(balancer: Balancer, now_s: float) -> tuple[MigrationStatus, ...]:
+def _migrations(balancer: Balancer, round_input: RoundInput, now_s: float) -> tuple[MigrationStatus, ...]:
     stalled = balancer.tracker.stalled(now_s)
     clock_s = balancer.writer.clock(now_s)
+
+    def likely_s(move: Move) -> float | None:
+        guest = round_input.snapshot.guests.get(move.sid)
+        return round_input.leader_state.durations.likely_s(guest, move.source, move.target) if guest else None
+
     return tuple(
         MigrationStatus(
-            key, f.move, "unknown" if key in stalled else "settling" if f.outcome else "running", clock_s - f.started_s
+            key,
+            f.move,
+            "unknown" if key in stalled else "settling" if f.outcome else "running",
+            clock_s - f.started_s,
+            likely_s(f.move),
         )
         for key, f in balancer.writer.ledger.flights.items()
     )

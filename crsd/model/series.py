@@ -14,6 +14,9 @@ COARSE_S = 900
 """The steps in which the leader's history keeps the last hour, and the last week."""
 MAX_SERIES_POINTS = 20_000
 
+Passage = tuple[float, Name, Name, Name]
+"""A migration that succeeded: its Unix time, the guest's sid, the source and the target."""
+
 
 @dataclass(frozen=True, slots=True)
 class Series:

@@ -10,7 +10,7 @@ from crsd.model.cluster import Bytes, Cluster, Cores, Label, Name
 from crsd.model.hypervisor import Finding
 from crsd.model.moves import Chain, Explanation, Move, NodeLoad, Plan, Refusal, Skipped
 from crsd.model.proposed import Proposed
-from crsd.model.series import Series
+from crsd.model.series import Passage, Series
 from crsd.protocol.archive import Exchange, Page, Query, Summary
 from crsd.protocol.base import Ceiling, Counter, Detail, Message, Nonce
 from crsd.protocol.ledger import FIRST_ORDERS, Record
@@ -20,7 +20,18 @@ from crsd.protocol.work import from_wire, to_wire
 # Each verb has a row in `leader/requests/`. Readers ignore unknown fields, so an order whose meaning a new field would
 # change takes a new verb.
 Question = Literal[
-    "ticket", "status", "history", "explain", "snapshot", "plan", "capacity", "past", "advice", "plan_move", "report"
+    "ticket",
+    "status",
+    "history",
+    "explain",
+    "snapshot",
+    "plan",
+    "capacity",
+    "past",
+    "advice",
+    "plan_move",
+    "report",
+    "weeks",
 ]
 Order = Literal[
     "drain",
@@ -69,6 +80,8 @@ class Request(Message):
     """For `plan`: false leaves the policy's moves out, which can take long."""
     after: Label = ""
     """For `past`: the last id already received."""
+    passages: Annotated[tuple[Passage, ...], Field(max_length=10_000)] = ()
+    """For `weeks`: the migrations from and to its nodes."""
     maxcpu: Cores | None = None
     maxmem: Bytes | None = None
     """For `capacity`: the size of the guests to count."""
@@ -121,6 +134,8 @@ class MigrationStatus:
     move: Move
     phase: Literal["running", "settling", "unknown"]
     age_s: float
+    likely_s: float | None = None
+    """How long it is likely to take in all. None from the first release."""
 
 
 @dataclass(frozen=True, slots=True)

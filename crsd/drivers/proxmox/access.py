@@ -53,6 +53,12 @@ def token_path(settings: Settings) -> Path:
     return CONFIG_DIRECTORY / name
 
 
+def own_folder(root: Path) -> Path:
+    """Where this node's certificates are."""
+    # The units show it in place of nodes/, which leaves the link local/ dangling.
+    return root / ("local" if os.access(root / "local", os.F_OK) else "nodes")
+
+
 def tls_context(url: str, ca_file: str | Path | None, root: Path) -> ssl.SSLContext:
     """Verified TLS: against `ca_file` if given, else against what this node's own files say that it serves."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -63,8 +69,7 @@ def tls_context(url: str, ca_file: str | Path | None, root: Path) -> ssl.SSLCont
         _trust(context, Path(ca_file))
         return context
     cluster_ca = root / "pve-root-ca.pem"
-    # The agent's unit shows this node's own folder in place of nodes/, which leaves the link local/ dangling.
-    custom = root / ("local" if os.access(root / "local", os.F_OK) else "nodes") / "pveproxy-ssl.pem"
+    custom = own_folder(root) / "pveproxy-ssl.pem"
     if os.access(cluster_ca, os.R_OK):
         _trust(context, cluster_ca)
     if not is_loopback(urlsplit(url).hostname or ""):

@@ -17,6 +17,7 @@ from crsd.scheduler.capacity.peak import Recorded
 from crsd.scheduler.capacity.report import capacity
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.leader_state import LeaderState
+from crsd.scheduler.state.weeks import node_week
 from crsd.scheduler.whole_plan import plan
 from crsd.settings.nodes import with_domains
 
@@ -80,6 +81,15 @@ def _load_history(question: Request, given: QuestionInput) -> Reply:
     return Reply(id=question.id, series=_page(given.balancer.history, question.after))
 
 
+def _weeks(question: Request, given: QuestionInput) -> Reply:
+    history = given.balancer.history
+    guests = given.round_input.snapshot.guests.values()
+    weeks = [history.series(question.sid)] if question.sid else []
+    for node in question.nodes:
+        weeks.append(node_week(history, node, (one.sid for one in guests if one.node == node), question.passages))
+    return Reply(id=question.id, series=tuple(weeks))
+
+
 def _snapshot(question: Request, given: QuestionInput) -> Reply:
     round_input = given.round_input
     cluster = with_domains(round_input.snapshot.cluster, given.balancer.settings)
@@ -93,6 +103,7 @@ QUESTION_TABLE: Mapping[str, Callable[[Request, QuestionInput], Reply]] = {
     "plan": _plan,
     "capacity": _capacity,
     "past": _load_history,
+    "weeks": _weeks,
     "snapshot": _snapshot,
 }
 """A row raises InputError for an unknown name. The server itself answers `status`, `history` and `ticket`."""

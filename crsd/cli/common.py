@@ -13,15 +13,22 @@ from crsd.model.doubts import warnings_to
 from crsd.model.text import printable
 
 if TYPE_CHECKING:
+    from crsd.client.results import OrderResult
     from crsd.settings.schema import Settings
 
 INCOMPLETE = 3
-"""The exit status of a drain or a rule repair that leaves something undone."""
+"""The exit status of an order that is refused, or leaves something undone."""
 
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="The configuration [default: /etc/crsd/crsd.toml].")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
+ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why, for `crsd status` and the history.")]
+WaitOption = Annotated[bool, typer.Option("--wait", help="Show progress until the end.")]
+TimeoutOption = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="Wait this long at most; implies --wait [default: 1h].")
+]
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Show the moves, and make none.")]
 DoubleUpOption = Annotated[
     bool, typer.Option("--double-up", help="Let a drained guest join one of its apart group, if every node has one.")
 ]
@@ -65,6 +72,13 @@ def settings_from(config: Path | None) -> "Settings":
     from crsd.settings.load import load_settings
 
     return load_settings(config)
+
+
+def print_order(result: "OrderResult", as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        print(printable(result.message))
 
 
 def print_json(result: object) -> None:

@@ -7,7 +7,19 @@ from typing import Annotated
 
 import typer
 
-from crsd.cli.commands import capacity, daemons, demo, doctor, history, orders, planning, questions, simulate, snapshot
+from crsd.cli.commands import (
+    capacity,
+    daemons,
+    demo,
+    doctor,
+    history,
+    moves,
+    orders,
+    planning,
+    questions,
+    simulate,
+    snapshot,
+)
 from crsd.cli.common import showing_warnings
 from crsd.cli.failure import ending_on_failure
 from crsd.version import VERSION
@@ -26,6 +38,12 @@ for command in (
     history.history,
     history.report,
     questions.explain,
+    moves.advice,
+    moves.approve,
+    moves.dismiss,
+    moves.move,
+    orders.pin,
+    orders.unpin,
     orders.drain,
     orders.undrain,
     orders.pause,

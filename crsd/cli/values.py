@@ -1,11 +1,15 @@
 """Numbers given as options. A wrong one is an InputError that names its option."""
 
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from crsd.model.doubts import warn
 from crsd.model.errors import InputError
-from crsd.model.units import SURELY_BYTES, parse_share, parse_size
+from crsd.model.times import parse_length, parse_until
+from crsd.model.units import SURELY_BYTES, parse_duration, parse_share, parse_size
+
+DEFAULT_WAIT_S = 3600.0
 
 OptionValue = TypeVar("OptionValue")
 
@@ -41,3 +45,22 @@ def parse_ceiling(text: str) -> float:
     if share < 0.01:
         warn(f"--ceiling: is less than one percent: for a share of {100 * share:g}, write {10_000 * share:g}%")
     return share
+
+
+def wait_of(wait: bool, timeout: str | None, *, dry_run: bool = False) -> float | None:
+    """How long `--wait` and `--timeout` ask to wait, if at all."""
+    wait_s = DEFAULT_WAIT_S if timeout is None else option_value("--timeout", parse_duration, timeout)
+    if not wait and timeout is None:
+        return None
+    if dry_run:
+        raise InputError("moves nothing, so there is nothing to wait for: leave out one of them", place="--dry-run")
+    return wait_s
+
+
+def length_of(length: str | None, until: str | None = None) -> float | None:
+    """How long an order lasts by `--for` or `--until`, if either is given."""
+    if length is not None and until is not None:
+        raise InputError("says the same as --for: leave out one of them", place="--until")
+    if until is not None:
+        return option_value("--until", lambda text: parse_until(text, time.time()), until)
+    return None if length is None else option_value("--for", parse_length, length)

@@ -7,7 +7,7 @@ client first, to `call`: `call(settings, Client.retry, "vm:100")`.
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 from crsd.client.history import fetch_history
 from crsd.client.report import ReportResult
@@ -15,6 +15,7 @@ from crsd.client.results import (
     EndedMigration,
     ExplainResult,
     GuestOrderResult,
+    GuestsOrderResult,
     HistoryResult,
     NodesOrderResult,
     OrderResult,
@@ -26,9 +27,11 @@ from crsd.model.capacity import CapacityResult
 from crsd.model.cluster import Cluster
 from crsd.model.errors import UnavailableError
 from crsd.model.needs import DOUBLE_UP
+from crsd.model.proposed import Proposed
 from crsd.model.series import Passage, Series
 from crsd.model.totals import Totals
 from crsd.protocol.archive import Query
+from crsd.protocol.operator import Order, Reply
 from crsd.settings.schema import Settings
 from crsd.transport.mqtt import quiet_leftovers
 
@@ -42,8 +45,10 @@ class Client:
     Make one request at a time. Giving an order twice is harmless.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, person: str = "") -> None:
+        """A console names the `person` for whom it gives orders."""
         self.settings = settings
+        self._person = person
         self._session = OperatorSession(settings)
 
     async def __aenter__(self) -> Self:
@@ -117,32 +122,54 @@ class Client:
         reply = await self._session.ask("weeks", nodes=tuple(nodes), passages=tuple(passages))
         return reply.series
 
+    async def proposal(self, verb: Literal["advice", "plan_move"], **fields: object) -> Proposed:
+        """The bare answer behind `crsd.client.moves`."""
+        return _present((await self._session.ask(verb, **fields)).proposed)
+
+    async def order(self, verb: Order, reason: str = "", **fields: object) -> Reply:
+        """Any order, with the fields of its request."""
+        return await self._session.ask(verb, reason=reason, person=self._person, **fields)
+
     async def start_drain(
-        self, nodes: Sequence[str], ceiling: float | None = None, risks: Iterable[str] = ()
+        self, nodes: Sequence[str], ceiling: float | None = None, risks: Iterable[str] = (), *, reason: str = ""
     ) -> NodesOrderResult:
         """The bare order to empty nodes, taking no risks but these. `crsd.client.drain.drain` also warns, and waits."""
-        reply = await self._session.ask("drain", nodes=tuple(nodes), ceiling=ceiling, risks=tuple(sorted(risks)))
-        return NodesOrderResult("drain", reply.text, tuple(nodes))
+        reply = await self.order("drain", reason, nodes=tuple(nodes), ceiling=ceiling, risks=tuple(sorted(risks)))
+        return NodesOrderResult("drain", reply.text, tuple(nodes), changed=reply.changed)
 
-    async def undrain(self, nodes: Sequence[str]) -> NodesOrderResult:
-        """Put drained nodes back in service."""
-        reply = await self._session.ask("undrain", nodes=tuple(nodes))
-        return NodesOrderResult("undrain", reply.text, tuple(nodes))
+    async def undrain(self, nodes: Sequence[str], *, reason: str = "") -> NodesOrderResult:
+        """Put drained nodes back in service. `crsd.client.moves.restore` also brings their guests back."""
+        reply = await self.order("undrain", reason, nodes=tuple(nodes))
+        return NodesOrderResult("undrain", reply.text, tuple(nodes), changed=reply.changed)
 
-    async def pause(self) -> OrderResult:
-        """Start no new migration."""
-        reply = await self._session.ask("pause")
-        return OrderResult("pause", reply.text)
+    async def pause(self, for_s: float | None = None, *, reason: str = "") -> OrderResult:
+        """Start no new migration, for so long or else until `resume`."""
+        reply = await self.order("pause" if for_s is None else "pause_for", reason, for_s=for_s)
+        return OrderResult("pause", reply.text, changed=reply.changed)
 
-    async def resume(self) -> OrderResult:
+    async def resume(self, *, reason: str = "") -> OrderResult:
         """End a pause."""
-        reply = await self._session.ask("resume")
-        return OrderResult("resume", reply.text)
+        reply = await self.order("resume", reason)
+        return OrderResult("resume", reply.text, changed=reply.changed)
 
-    async def retry(self, sid: str) -> GuestOrderResult:
+    async def retry(self, sid: str, *, reason: str = "") -> GuestOrderResult:
         """Release a parked guest, and forget its failures."""
-        reply = await self._session.ask("retry", sid=sid)
-        return GuestOrderResult("retry", reply.text, sid)
+        reply = await self.order("retry", reason, sid=sid)
+        return GuestOrderResult("retry", reply.text, reply.sids[0] if reply.sids else sid, changed=reply.changed)
+
+    async def retry_all(self, *, reason: str = "") -> GuestsOrderResult:
+        """Release every guest that is parked or waits after a failure."""
+        reply = await self.order("retry_all", reason)
+        return GuestsOrderResult("retry", reply.text, reply.sids, changed=reply.changed)
+
+    async def pin(self, guests: Sequence[str], for_s: float | None = None, *, reason: str = "") -> GuestsOrderResult:
+        """Let only a drain move these guests, for so long or else until `unpin`."""
+        reply = await self.order("pin", reason, guests=tuple(guests), for_s=for_s)
+        return GuestsOrderResult("pin", reply.text, reply.sids, changed=reply.changed)
+
+    async def unpin(self, guests: Sequence[str], *, reason: str = "") -> GuestsOrderResult:
+        reply = await self.order("unpin", reason, guests=tuple(guests))
+        return GuestsOrderResult("unpin", reply.text, reply.sids, changed=reply.changed)
 
 
 Method = Callable[Concatenate[Client, Arguments], Coroutine[Any, Any, Answer]]

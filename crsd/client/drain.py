@@ -1,6 +1,5 @@
 """The course of a drain: its warnings, the order, and the wait for its end through failovers and broker restarts."""
 
-import asyncio
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +11,11 @@ from crsd.client.results import (
     DrainState,
     EndedMigration,
     PlanResult,
-    RunningMigration,
     SkippedGuest,
     StatusResult,
     skipped_guests,
 )
+from crsd.client.watch import MigrationWatch, WatchEvent
 from crsd.model.cluster import Guest
 from crsd.model.errors import UnavailableError
 from crsd.model.hypervisor import Finding
@@ -27,7 +26,6 @@ from crsd.model.text import show_guest
 from crsd.protocol.timing import Timing
 from crsd.scheduler.constraints.work import WORK_TABLE
 
-POLL_S = 1.0
 _TEMPORARY = (Reason.MIGRATING, Reason.BACKOFF)
 """A plan leaves such guests where they are, but the drain will get to them."""
 
@@ -50,22 +48,7 @@ class GuestsRemaining:
     number: int
 
 
-@dataclass(frozen=True, slots=True)
-class LeaderLost:
-    """No leader answers. The drain outlasts that."""
-
-
-@dataclass(frozen=True, slots=True)
-class LeaderFound:
-    """A leader answers again, or another has taken over."""
-
-    name: str
-    epoch: int
-
-
-DrainEvent = (
-    DrainWarning | DrainOrdered | GuestsRemaining | LeaderLost | LeaderFound | RunningMigration | EndedMigration
-)
+DrainEvent = DrainWarning | DrainOrdered | GuestsRemaining | WatchEvent
 Listener = Callable[[DrainEvent], None]
 
 
@@ -93,6 +76,7 @@ async def drain(
     *,
     ceiling: float | None = None,
     double_up: bool = False,
+    reason: str = "",
     wait_s: float | None = None,
     notify: Listener = lambda event: None,
 ) -> DrainResult:
@@ -112,17 +96,19 @@ async def drain(
 
     earlier = () if wait_s is None else (await client.history()).migrations
     risks = {risk for move in moves for risk in move.risks} - {DOUBLE_UP}
-    await client.start_drain(nodes, ceiling, risks | {DOUBLE_UP} if double_up else risks)
+    order = await client.start_drain(nodes, ceiling, risks | {DOUBLE_UP} if double_up else risks, reason=reason)
     under_way = sum(migration.source in nodes and migration.phase == "running" for migration in status.migrations)
     notify(DrainOrdered(len(moves), under_way))
     if wait_s is None:
         skipped = tuple(guest for guest in staying if guest.code not in _TEMPORARY)
-        return DrainResult(nodes=tuple(nodes), state="ordered", skipped=skipped, warnings=tuple(warnings))
+        return DrainResult(
+            nodes=tuple(nodes), state="ordered", skipped=skipped, warnings=tuple(warnings), changed=order.changed
+        )
     result = await _DrainWait(client, tuple(nodes), earlier, notify).follow(wait_s)
     later = [warning for warning in result.warnings if warning not in warnings]
     for warning in later:
         notify(DrainWarning(warning))
-    return replace(result, warnings=(*warnings, *later))
+    return replace(result, warnings=(*warnings, *later), changed=order.changed)
 
 
 async def _restart_warnings(client: Client, sids: set[str]) -> list[str]:
@@ -152,13 +138,8 @@ class _DrainWait:
         self._client = client
         self._nodes = nodes
         self._notify = notify
-        self._ended = {migration.id for migration in earlier}
-        self._begun = set[str]()
-        self._migrations: list[EndedMigration] = []
+        self._watch = MigrationWatch(client, self._is_ours, notify, earlier)
         self._drains: list[DrainProgress] = []
-        self._seen: object = None
-        self._leader: LeaderFound | None = None
-        self._cut_off = False
         self._errors: tuple[Finding, ...] = ()
         self._stuck_s: float | None = None
 
@@ -166,7 +147,7 @@ class _DrainWait:
         began_s = time.monotonic()
         state = await self._poll()
         while state is None and time.monotonic() < began_s + timeout_s:
-            await asyncio.sleep(min(POLL_S, self._client.settings.balancer.interval))
+            await self._watch.rest()
             state = await self._poll()
         waited_s = time.monotonic() - began_s
         warnings = [error.detail for error in self._errors]
@@ -180,7 +161,7 @@ class _DrainWait:
             nodes=self._nodes,
             state=state or "timeout",
             complete=state == "done",
-            migrations=tuple(self._migrations),
+            migrations=tuple(self._watch.migrations),
             skipped=tuple(left[sid] for sid in sorted(left)),
             warnings=tuple(warnings),
             waited_s=waited_s,
@@ -188,20 +169,13 @@ class _DrainWait:
         )
 
     async def _poll(self) -> DrainState | None:
-        try:
-            status = await self._client.status()
-            if not status.ready:
-                return None
-            self._track_leader(status)
-            self._errors = status.errors
-            self._drains = [progress for progress in status.drains if progress.node in self._nodes]
-            await self._track_migrations(status)
-        except UnavailableError:
-            if not self._cut_off:
-                self._notify(LeaderLost())
-            self._cut_off = True
+        status = await self._watch.poll()
+        if self._watch.cut_off:
             self._stuck_s = None
+        if status is None:
             return None
+        self._errors = status.errors
+        self._drains = [progress for progress in status.drains if progress.node in self._nodes]
         self._notify(GuestsRemaining(sum(progress.remaining for progress in self._drains)))
         return self._final_state(status)
 
@@ -219,28 +193,6 @@ class _DrainWait:
         self._stuck_s = self._stuck_s or now_s
         may_return = now_s < self._stuck_s + Timing.of(self._client.settings).silence_s
         return None if may_return and not all(agent.live for agent in status.agents) else "stuck"
-
-    def _track_leader(self, status: StatusResult) -> None:
-        leader = LeaderFound(status.leader, status.epoch)
-        if self._cut_off or self._leader not in (None, leader):
-            self._notify(leader)
-        self._leader = leader
-        self._cut_off = False
-
-    async def _track_migrations(self, status: StatusResult) -> None:
-        # The history is long, so it is fetched only when something has happened.
-        seen = ([running.id for running in status.migrations], self._drains, status.resting)
-        history = (await self._client.history()).migrations if seen != self._seen else ()
-        self._seen = seen
-        for ended in history:
-            if ended.id not in self._ended and self._is_ours(ended):
-                self._ended.add(ended.id)
-                self._migrations.append(ended)
-                self._notify(ended)
-        for running in status.migrations:
-            if running.id not in self._begun | self._ended and self._is_ours(running):
-                self._begun.add(running.id)
-                self._notify(running)
 
     def _is_ours(self, move: Move) -> bool:
         return move.source in self._nodes or (evacuates(move) and move.makes_room)

@@ -11,7 +11,8 @@ from crsd.model.hypervisor import Finding
 from crsd.model.moves import Explanation, Move, NodeLoad, Plan, Reason, Refusal, Skipped
 from crsd.model.times import iso_time
 from crsd.protocol.ledger import Record
-from crsd.protocol.operator import Member, Order, Status, StrandedGuest
+from crsd.protocol.operator import Member, Order, OrderedStatus, OrderInForce, Status, StrandedGuest
+from crsd.protocol.orders import OrderedState
 from crsd.settings.schema import Settings
 
 if TYPE_CHECKING:
@@ -87,6 +88,43 @@ class DrainProgress:
 
 
 @dataclass(frozen=True, slots=True)
+class StandingOrder:
+    """The pause, a drain, a pin or a dismissal. `node` is the drained node, or the dismissed target."""
+
+    order: str
+    sid: str
+    name: str
+    node: str
+    by: str
+    reason: str
+    since: str
+    until: str | None
+    """When it ends by itself. Both times are in ISO 8601 and UTC."""
+
+    @classmethod
+    def of(cls, order: OrderInForce) -> Self:
+        sid, node, *_ = ("", *order.about, "") if order.verb == "drain" else (*order.about, "", "")
+        until = None if order.until is None else iso_time(order.until)
+        return cls(order.verb, sid, order.name, node, order.by, order.reason, iso_time(order.since), until)
+
+
+@dataclass(frozen=True, slots=True)
+class OrderedProgress:
+    """Moves that an operator has ordered. While they are 'ordered', `refusal` says what they wait for, if they do."""
+
+    key: str
+    moves: tuple[Move, ...]
+    reason: str
+    until: str
+    state: OrderedState
+    refusal: RefusalResult | None
+
+    @classmethod
+    def of(cls, ordered: OrderedStatus) -> Self:
+        return _copy(cls, ordered, until=iso_time(ordered.until), refusal=refusal_result(ordered.refusal))
+
+
+@dataclass(frozen=True, slots=True)
 class StatusResult:
     """What the leader sees and does. `resting` has the guests that are in cooldown or backoff, parked or frozen."""
 
@@ -113,17 +151,24 @@ class StatusResult:
     candidates: tuple[Member, ...]
     stranded: tuple[StrandedGuest, ...] = ()
     errors: tuple[Finding, ...] = ()
+    pins: tuple[StandingOrder, ...] = ()
+    in_force: tuple[StandingOrder, ...] = ()
+    """All orders that stand, the pins among them."""
+    ordered: tuple[OrderedProgress, ...] = ()
 
     @classmethod
     def of(cls, status: Status) -> Self:
         return _copy(
             cls,
             status,
-            idle=_refusal(status.idle),
+            idle=refusal_result(status.idle),
             migrations=tuple(_copy(RunningMigration, one, **asdict(one.move)) for one in status.migrations),
             drains=tuple(_copy(DrainProgress, one, left=skipped_guests(one.left)) for one in status.drains),
             resting=skipped_guests(status.resting),
             refusals=skipped_guests(status.refusals),
+            pins=tuple(StandingOrder.of(order) for order in status.in_force if order.verb == "pin"),
+            in_force=tuple(map(StandingOrder.of, status.in_force)),
+            ordered=tuple(map(OrderedProgress.of, status.ordered)),
         )
 
 
@@ -176,9 +221,11 @@ class ExplainResult:
 
     @classmethod
     def of(cls, explanation: Explanation, records: Iterable[Record]) -> Self:
-        targets = tuple(_copy(TargetVerdict, one, refusal=_refusal(one.refusal)) for one in explanation.targets)
+        targets = tuple(_copy(TargetVerdict, one, refusal=refusal_result(one.refusal)) for one in explanation.targets)
         migrations = tuple(map(EndedMigration.of, records))
-        return _copy(cls, explanation, refusal=_refusal(explanation.refusal), targets=targets, migrations=migrations)
+        return _copy(
+            cls, explanation, refusal=refusal_result(explanation.refusal), targets=targets, migrations=migrations
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,6 +252,8 @@ class OrderResult:
 
     order: Order
     message: str
+    changed: bool | None = field(default=None, kw_only=True)
+    """False if all was so already. None if the leader's release does not tell."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -221,6 +270,13 @@ class GuestOrderResult(OrderResult):
     sid: str
 
 
+@dataclass(frozen=True, slots=True)
+class GuestsOrderResult(OrderResult):
+    """A stored order about any number of guests."""
+
+    sids: tuple[str, ...]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DrainResult:
     """How far a drain has come, after a wait of `waited_s`. `skipped` has the guests that stay."""
@@ -233,6 +289,7 @@ class DrainResult:
     skipped: tuple[SkippedGuest, ...] = ()
     warnings: tuple[str, ...] = ()
     waited_s: float = 0.0
+    changed: bool | None = None
     maybe_lost: bool = False
     """For 'cancelled': the leader may have missed orders, so it need not have been called off."""
 
@@ -282,7 +339,7 @@ def skipped_guests(skipped: Iterable[Skipped]) -> tuple[SkippedGuest, ...]:
     )
 
 
-def _refusal(refusal: Refusal | None) -> RefusalResult | None:
+def refusal_result(refusal: Refusal | None) -> RefusalResult | None:
     return RefusalResult(str(refusal), refusal.reason, refusal.setting, until=_until(refusal)) if refusal else None
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from crsd.model.moves import AdvisedChain, NodeLoad, Skipped
+from crsd.model.moves import AdvisedChain, NodeLoad, Refusal
 
 
 class Cost(NamedTuple):
@@ -24,5 +24,7 @@ class Proposed:
     after: tuple[NodeLoad, ...] = ()
     warnings: tuple[str, ...] = ()
     sid: str = ""
-    refused: Skipped | None = None
-    """For one guest's move: which guest was meant, and why it cannot move."""
+    name: str = ""
+    source: str = ""
+    refusal: Refusal | None = None
+    """These four are for one guest's move: which guest was meant, where it is, and why it cannot move."""

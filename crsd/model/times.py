@@ -1,8 +1,11 @@
-"""Points in time, as sentences give them."""
+"""Points in time, as sentences and options give them."""
 
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
+from crsd.model.units import parse_duration
+
+LONGEST_ORDER_S = 3650 * 86400.0
 _HALF_YEAR_S = 180 * 86400
 _LAST_S = 2e11
 
@@ -20,6 +23,26 @@ def show_time(at: float, now: float, timezone: str | None = None) -> str:
 def iso_time(at: float, timespec: str = "seconds") -> str:
     """A Unix time as JSON gives it."""
     return _date(at).isoformat(timespec=timespec)
+
+
+def parse_length(text: str) -> float:
+    """How long an order is to last."""
+    if not (length_s := parse_duration(text)):
+        raise ValueError("must be longer than 0s")
+    return length_s
+
+
+def parse_until(text: str, now: float) -> float:
+    """The seconds until a date, which is local unless it names a zone. A day begins at midnight."""
+    try:
+        length_s = datetime.fromisoformat(text.strip()).timestamp() - now
+    except (ValueError, OverflowError):
+        raise ValueError(f'{text[:40]!r} is not a date: write it like "2027-03-01" or "2027-03-01 18:00"') from None
+    if length_s <= 0:
+        raise ValueError(f"{text} is in the past")
+    if length_s > LONGEST_ORDER_S:
+        raise ValueError(f"{text} is more than ten years away")
+    return length_s
 
 
 def _date(at: float) -> datetime:

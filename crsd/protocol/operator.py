@@ -11,6 +11,7 @@ from crsd.model.hypervisor import Finding
 from crsd.model.moves import Chain, Explanation, Move, NodeLoad, Plan, Refusal, Skipped
 from crsd.model.proposed import Proposed
 from crsd.model.series import Passage, Series
+from crsd.model.times import LONGEST_ORDER_S
 from crsd.protocol.archive import Exchange, Page, Query, Summary
 from crsd.protocol.base import Ceiling, Counter, Detail, Message, Nonce
 from crsd.protocol.ledger import FIRST_ORDERS, Record
@@ -55,8 +56,6 @@ VERBS: tuple[str, ...] = (*get_args(Question), *ORDERS)
 FIRST_VERBS = ("ticket", "status", "history", "explain", "snapshot", "plan", "past", *FIRST_ORDERS)
 """What a leader knows if it does not say. Never add to it."""
 
-LONGEST_ORDER_S = 3650 * 86400.0
-
 TICKET_S = 3.0
 """An order is good only this long after its ticket, so one that was given up on cannot take effect later."""
 
@@ -89,6 +88,8 @@ class Request(Message):
     """For `history` and `report`. Without one, `history` gives the ledger's records."""
     reason: Detail = ""
     """Why an order is given."""
+    person: Label = ""
+    """For whom a console gives it."""
     for_s: Annotated[float, Field(gt=0, le=LONGEST_ORDER_S)] | None = None
     """For `pause_for`, `pin` and `dismiss`: how long it lasts."""
     guests: Annotated[tuple[Name, ...], Field(max_length=5000)] = ()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from crsd.model.cluster import Cluster
 from crsd.model.errors import InputError
 from crsd.model.lookup import require_guest, require_node
-from crsd.model.moves import AdvisedChain, Chain, Move, Refusal, Skipped, Verdict, Work, steps_of, with_needs
+from crsd.model.moves import AdvisedChain, Chain, Move, Refusal, Verdict, Work, steps_of, with_needs
 from crsd.model.names import Names
 from crsd.model.proposed import Cost, Proposed
 from crsd.model.risks import explained_risks
@@ -63,13 +63,12 @@ def plan_move(cluster: Cluster, settings: Settings, state: LeaderState, word: st
     make_ordered(draft)
     forecast = Forecast(gate)
     before = forecast.loads(draft.assignment)
-    proposed = Proposed(before=before, after=before, sid=guest.sid)
+    proposed = Proposed(before=before, after=before, sid=guest.sid, name=guest.name, source=guest.node)
     if guest.node == target and not guest.migrating_to:
         return proposed
     step = _chosen_step(draft, guest.sid, target)
     if isinstance(step, Refusal) or state.paused:
-        refused = Skipped(guest.sid, guest.node, step if isinstance(step, Refusal) else PAUSED)
-        return replace(proposed, refused=Names(index.guests).skipped([refused])[0])
+        return replace(proposed, refusal=Names(index.guests).refusal(step if isinstance(step, Refusal) else PAUSED))
     trial = draft.fork()
     trial.apply([step])
     chain = forecast.make(draft.chain([step], "ordered by hand"))

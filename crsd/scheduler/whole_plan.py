@@ -26,6 +26,7 @@ from crsd.scheduler.state.index import ClusterIndex
 from crsd.scheduler.state.leader_state import LeaderState
 from crsd.scheduler.strategies.drain import left_behind
 from crsd.scheduler.strategies.order import STRATEGIES
+from crsd.scheduler.strategies.ordered import unmade
 from crsd.scheduler.strategies.repair import unrepaired
 from crsd.scheduler.strategies.violations import broken_rules
 from crsd.settings.schema import Settings
@@ -57,6 +58,7 @@ def plan(
     forecast = planning.forecast
     imbalance = forecast.imbalance
     before = forecast.loads(planning.draft.assignment)
+    refused = unmade(planning.draft)
 
     planning.run()
 
@@ -70,7 +72,9 @@ def plan(
         imbalance,
         forecast.imbalance,
         moves=tuple(planning.moves),
-        skipped=first_for_each([*left, *unrepaired(draft, broken), *stuck, *_out_of_reach(gate, draft.assignment)]),
+        skipped=first_for_each(
+            [*refused, *left, *unrepaired(draft, broken), *stuck, *_out_of_reach(gate, draft.assignment)]
+        ),
         before=before,
         after=after,
         warnings=(

@@ -1,29 +1,25 @@
 """A drain for people: its plan, its events as they come, and its result."""
 
 import contextlib
-import time
 from collections.abc import Iterator, Sequence
-from typing import assert_never
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from crsd.cli.views.history import outcome_in_words
-from crsd.cli.views.layout import Rows, cell, guest_cell, report_console, route
+from crsd.cli.views.layout import Rows, cell, report_console
 from crsd.cli.views.plans import print_plan
+from crsd.cli.views.progress import note_event
 from crsd.cli.views.status import skipped_rows
 from crsd.client.drain import (
     DrainEvent,
     DrainOrdered,
     DrainWarning,
     GuestsRemaining,
-    LeaderFound,
-    LeaderLost,
     evacuates,
 )
-from crsd.client.results import DrainResult, EndedMigration, PlanResult, RunningMigration
-from crsd.model.moves import Move
+from crsd.client.results import DrainResult, PlanResult
+from crsd.client.watch import LeaderLost
 from crsd.model.text import count
 from crsd.model.units import show_duration
 
@@ -65,17 +61,10 @@ class DrainView:
                 self._most = max(self._most, number)
                 self._bar.update(self._task, total=self._most or None, completed=self._most - number)
                 self._describe(f"{count(number, 'guest')} to go")
-            case LeaderLost():
-                self._note(cell("no leader answers; still waiting, since the drain outlasts a failover", "yellow"))
-                self._describe("waiting for a leader")
-            case LeaderFound(name, epoch):
-                self._note(cell(f"{name} leads (epoch {epoch}), and carries on", "yellow"))
-            case RunningMigration():
-                self._note(self._title(event) + cell("started", "dim"))
-            case EndedMigration():
-                self._note(self._title(event) + outcome_in_words(event))
             case _:
-                assert_never(event)
+                note_event(self._out, event, "the drain")
+                if isinstance(event, LeaderLost):
+                    self._describe("waiting for a leader")
 
     def print_result(self, result: DrainResult) -> None:
         if staying := result.skipped:
@@ -108,13 +97,6 @@ class DrainView:
     def _describe(self, text: str) -> None:
         self._bar.update(self._task, description=text, visible=True)
         self._bar.start()
-
-    def _title(self, move: Move) -> Text:
-        way = route(move, plain=self._out.options.ascii_only)
-        return guest_cell(move) + "  " + way + (" (to make room)  " if move.makes_room else "  ")
-
-    def _note(self, text: Text) -> None:
-        self._out.print(cell(f"{time.strftime('%X')}  ", "dim") + text)
 
 
 def print_dry_run(out: Console, plan: PlanResult) -> None:

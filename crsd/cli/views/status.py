@@ -12,6 +12,7 @@ from rich.text import Text
 from crsd.cli.common import print_error, print_json_error
 from crsd.cli.views.layout import Rows, TextRow, cell, guest_cell, report_console, route
 from crsd.cli.views.loads import load_table
+from crsd.cli.views.standing import pause_in_words, standing_rows, waiting_rows
 from crsd.cli.views.staying import staying
 from crsd.client.results import DrainProgress, RunningMigration, SkippedGuest, StatusResult
 from crsd.model.errors import UnavailableError
@@ -21,7 +22,7 @@ from crsd.model.units import show_duration
 from crsd.settings.schema import LEADER_PREFIX
 
 MOST_ROWS = 12
-_MODES = {"advise": "moves guests only for a drain", "rules": "repairs rules, but does not balance"}
+_MODES = {"advise": "moves guests only when told to", "rules": "repairs rules, but does not balance"}
 _PHASES = {"running": ("running", "cyan"), "settling": ("ended", "dim"), "unknown": ("outcome unknown", "red")}
 _NEEDS_OPERATOR = (Reason.PARKED, Reason.FROZEN, Reason.STRANDED)
 
@@ -70,11 +71,13 @@ def status_view(status: StatusResult, *, plain: bool) -> Group:
     parts += _stranded(status)
     advice = ((guest_cell(move), route(move, plain=plain), cell(move.reason)) for move in status.advice)
     parts += _section("Migrations", (_migration_row(migration, plain) for migration in status.migrations))
+    parts += _section("Ordered", waiting_rows(status, plain=plain))
     parts += _section("Would do now", advice)
     for drain in status.drains:
         hindered = (guest for guest in drain.left if guest.code != Reason.MOVES_PER_NODE)
         parts += _section(_drain_title(drain), skipped_rows(hindered, MOST_ROWS), always=True)
     parts += _section("Held back", skipped_rows(_other_skipped(status), MOST_ROWS))
+    parts += _section("Orders in force", standing_rows(status))
     parts += _section("Broken rules", ((cell(rule, "red"),) for rule in status.broken_rules))
     parts += _section("Warnings", ((cell(warning, "yellow"),) for warning in _warnings(status)))
     return Group(*parts)
@@ -99,6 +102,7 @@ def skipped_rows(skipped: Iterable[SkippedGuest], most: int | None = None) -> li
 def _other_skipped(status: StatusResult) -> list[SkippedGuest]:
     """The guests that cannot move and that no other section shows, first those that need an operator."""
     shown = {guest.sid for drain in status.drains for guest in drain.left} | {move.sid for move in status.advice}
+    shown |= {move.sid for entry in status.ordered if entry.state == "ordered" for move in entry.moves}
     waiting = (guest for guest in status.resting if guest.code != Reason.COOLDOWN)
     skipped = {guest.sid: guest for guest in (*status.refusals, *waiting) if guest.sid not in shown}
     return sorted(skipped.values(), key=lambda guest: guest.code not in _NEEDS_OPERATOR)
@@ -114,7 +118,7 @@ def _heading(status: StatusResult) -> Text:
 def _facts(status: StatusResult) -> Rows:
     mode = cell(status.mode) + (cell(f" ({_MODES[status.mode]})", "dim") if status.mode in _MODES else "")
     mode += cell(f", policy {status.policy}")
-    facts = {"Mode": cell("paused until `crsd resume`", "bold yellow") + "; " + mode if status.paused else mode}
+    facts = {"Mode": cell(pause_in_words(status), "bold yellow") + "; " + mode if status.paused else mode}
     if status.nodes:
         facts["Imbalance"] = cell(f"{status.imbalance:.1f}%")
     if lacking := [node for node, room in status.headroom.items() if not room]:

@@ -16,7 +16,7 @@ from crsd.leader.balancer import Balancer
 from crsd.leader.jobs import Jobs
 from crsd.leader.ledger.replica import Replica
 from crsd.leader.requests.latest_advice import LatestAdvice
-from crsd.leader.requests.order_input import OrderInput
+from crsd.leader.requests.order_input import OrderInput, author
 from crsd.leader.requests.orders import ORDER_TABLE, apply_order
 from crsd.leader.requests.questions import QUESTION_TABLE, QuestionInput
 from crsd.model.errors import InputError, UnavailableError
@@ -157,11 +157,15 @@ class RequestServer:
             )
             return Reply(id=order.id, state="failed", text=text)
         try:
-            applied = apply_order(OrderInput(order, operator, self._balancer, self.advice, now_s, incoming.wall_s))
+            applied = apply_order(
+                OrderInput(order, author(operator, order.person), self._balancer, self.advice, now_s, incoming.wall_s)
+            )
         except InputError as error:
             return Reply(id=order.id, state="invalid", text=str(error))
         about = ", ".join(applied.sids or applied.nodes)
-        self._out.log("info", "order", operator=operator, verb=order.verb, about=about, reason=order.reason)
+        self._out.log(
+            "info", "order", operator=operator, verb=order.verb, about=about, reason=order.reason, person=order.person
+        )
         version = self._replica.write(self._term, now_s)
         deadline_s = now_s + 1.5 * self._balancer.settings.leader.lease
         reply = Reply(

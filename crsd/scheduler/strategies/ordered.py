@@ -5,7 +5,7 @@ from itertools import dropwhile
 
 import numpy as np
 
-from crsd.model.moves import Chain, Move, Reason, Refusal, Work, steps_of
+from crsd.model.moves import Chain, Move, Reason, Refusal, Skipped, Work, steps_of
 from crsd.scheduler.constraints.barrier import PREFERENCES, SOFT
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.search.draft import Draft, Step
@@ -52,6 +52,14 @@ def make_ordered(draft: Draft) -> dict[str, Refusal | None]:
             draft.planned.update(move.sid for move in chain)
             draft.chains.append(chain)
     return others
+
+
+def unmade(draft: Draft) -> list[Skipped]:
+    """The guests whose ordered moves the gate would refuse for good."""
+    orders = draft.gate.leader_state.ordered
+    refusals = make_ordered(draft.fork()).items() if orders else ()
+    lasting = ((orders[key].moves[0], why) for key, why in refusals if why and why.reason not in PASSING)
+    return [Skipped(move.sid, move.source, why) for move, why in lasting]
 
 
 def admitted(draft: Draft, ordered: Ordered) -> Chain | Refusal:

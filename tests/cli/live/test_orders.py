@@ -49,8 +49,8 @@ def test_each_guest_that_stays_is_listed_and_a_retry_frees_a_parked_one(stage):
     assert "vm:3  on n1  parked after 2 failed migrations" in foreseen
 
     stage.describe([guest("vm:1"), guest("vm:2"), guest("vm:3")])
-    for _ in range(2):
-        assert "vm:3 has no failures" in stage.crsd("retry", "vm:3").stdout
+    assert "Released vm:3, which was parked after 2 failed migrations" in stage.crsd("retry", "vm:3").stdout
+    assert "vm:3 has no failures" in stage.crsd("retry", "vm:3").stdout
     stage.crsd("drain", "n1", "--wait")
     assert "n1" not in stage.places().values()
 

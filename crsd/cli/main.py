@@ -1,5 +1,6 @@
 """The `crsd` command. Commands import what they need when they run, so that `--help` and the agent stay light."""
 
+import gc
 import io
 import os
 import sys
@@ -82,6 +83,8 @@ def main() -> None:
     """Run a command, and turn its expected failures into a message and an exit status."""
     # NumPy would start a thread for each of a hypervisor's cores, and they spin after every matrix product.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A large cluster is many objects and no cycles. At the usual 700, the collector goes over them again and again.
+    gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks is spelt out, as on the standard error.
         sys.stdout.reconfigure(errors="backslashreplace")

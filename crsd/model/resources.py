@@ -102,10 +102,13 @@ def reported_use(node: Node) -> tuple[float | None, int | None]:
 def node_use(node: Node, guests: Collection[Guest]) -> Use:
     """What a node with these guests uses: as it reports, or else their sum."""
     cpu, mem = reported_use(node)
-    if cpu is None or mem is None:
-        summed = guests_use(guests)
-        return Use(summed.cpu if cpu is None else cpu, summed.mem if mem is None else mem)
-    return Use(cpu, mem)
+    return reported_or(node, guests_use(guests)) if cpu is None or mem is None else Use(cpu, mem)
+
+
+def reported_or(node: Node, summed: Use) -> Use:
+    """The same, for guests whose sum is at hand."""
+    cpu, mem = reported_use(node)
+    return Use(summed.cpu if cpu is None else cpu, summed.mem if mem is None else mem)
 
 
 def host_use(node: Node, guests: Collection[Guest]) -> Use:

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from crsd.model.moves import Chain, MeasuredLoad, Move, NodeLoad
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.state.assignment import Assignment
@@ -16,8 +18,9 @@ class Forecast:
         self._made: list[Move] = []
         self.usage = gate.index.usage
         serving = (name for name, own in zip(gate.index.names, gate.in_service.tolist(), strict=True) if own)
-        self._loads = {name: self.usage.load(name) for name in serving}
-        self.imbalance = imbalance_of(list(self._loads.values()))
+        self._place = {name: place for place, name in enumerate(serving)}
+        self._loads = np.array(list(map(self.usage.load, self._place)))
+        self.imbalance = imbalance_of(self._loads)
 
     def detach(self) -> UsageModel:
         """The usage model, as a copy that this forecast may change."""
@@ -30,10 +33,10 @@ class Forecast:
         made = []
         for move in moves:
             self.detach().move_guest(move.sid, move.target)
-            for name in self._loads.keys() & {move.source, move.target}:
-                self._loads[name] = self.usage.load(name)
+            for name in self._place.keys() & {move.source, move.target}:
+                self._loads[self._place[name]] = self.usage.load(name)
             before = self.imbalance
-            self.imbalance = imbalance_of(list(self._loads.values()))
+            self.imbalance = imbalance_of(self._loads)
             made.append(replace(move, imbalance_before=before, imbalance_after=self.imbalance))
         self._made += made
         return tuple(made)

@@ -1,9 +1,10 @@
 """What the planner asks of a balancing policy."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from crsd.model.moves import Refusal, Verdict, Work
+from crsd.model.moves import Move, Refusal, Verdict, Work
 from crsd.scheduler.policies.options import Options
 from crsd.scheduler.state.leader_state import LeaderState
 from crsd.scheduler.state.usage import UsageModel
@@ -18,6 +19,10 @@ class PolicyView(Protocol):
     @property
     def usage(self) -> UsageModel:
         """The usage model in the configured view. A policy only reads it."""
+
+    @property
+    def made(self) -> Sequence[Move]:
+        """The moves that a whole plan has made on this view, in order. Nothing else changes a view."""
 
     def options(self, work: Work) -> Options:
         """The moves that the gate admits for this kind of work, leaving mode and budgets aside."""

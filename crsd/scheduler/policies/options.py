@@ -10,6 +10,7 @@ from crsd.scheduler.state.arrays import Flags, Floats, Indices
 
 _BLOCK = 2048
 """Units whose targets are worked out at once, which bounds the memory that it takes."""
+_ALL = slice(None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +36,12 @@ class Options:
     masks: Flags
     """[row, node] The targets that rules and needs leave. Row 0 allows all."""
 
-    def allowed(self, units: Indices | slice) -> Flags:
-        """[unit, node] Whether each of these units may go to each node."""
-        allowed: Flags = self.masks[self.restriction[units]] & (self.arrival_size[units, None] <= self.room)
-        allowed &= self.cores[units, None] <= self.node_cores
-        allowed[np.arange(len(allowed)), self.source[units]] = False
+    def allowed(self, units: Indices | slice, nodes: Indices | slice = _ALL) -> Flags:
+        """[unit, node] Whether each of these units may go to each of these nodes."""
+        allowed: Flags = self.masks[:, nodes].take(self.restriction[units], 0)
+        allowed &= self.arrival_size[units, None] <= self.room[nodes]
+        allowed &= self.cores[units, None] <= self.node_cores[nodes]
+        allowed &= self.source[units, None] != np.arange(len(self.nodes))[nodes]
         return allowed
 
     def has_target(self) -> Iterator[bool]:

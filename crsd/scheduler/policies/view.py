@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from crsd.model.moves import Chain, Reason, Refusal, Work
+from crsd.model.moves import Chain, Move, Reason, Refusal, Work
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.policies.base import Proposal
@@ -26,6 +26,7 @@ class GatedView:
         self.assignment = assignment
         self.usage = usage
         self.leader_state = leader_state
+        self.made: list[Move] = []
         self._options: dict[Work, Options] = {}
 
     @cached_property
@@ -70,6 +71,7 @@ class GatedView:
 
     def refresh(self, moves: Chain) -> None:
         """Catch up with these moves, which have been made on the view's assignment and usage model."""
+        self.made += moves
         self._options = {}
         self.movable.note_moves(move.sid for move in moves)
 

@@ -6,52 +6,58 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Self, get_args
 
+import numpy as np
+
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.errors import InputError
-from crsd.model.resources import RESOURCES, Resource, Use, guests_use, node_use
+from crsd.model.resources import RESOURCES, Resource, Use, guests_use, node_use, reported_or
+from crsd.scheduler.state.arrays import Floats
+from crsd.scheduler.state.tally import Tally
 from crsd.settings.schema import Usage
 
 _NOTHING = Use(0.0, 0.0)
 
 
-def imbalance_of(loads: Sequence[float]) -> float:
+def imbalance_of(loads: Sequence[float] | Floats) -> float:
     """The spread of these loads in percent: 0 if all are equal, 100 if one node carries everything."""
     count = len(loads)
-    mean = math.fsum(loads) / max(count, 1)
-    if count < 2 or mean <= 0:
+    # Sorted, they give the same sums in whatever order they come.
+    ordered = np.sort(loads)
+    mean = float(ordered.sum()) / max(count, 1)
+    if count < 2 or mean <= 0 or ordered[0] == ordered[-1]:
         return 0.0
-    return 100 * math.sqrt(math.fsum([(load / mean - 1) ** 2 for load in loads]) / count / (count - 1))
+    return 100 * math.sqrt(np.square(ordered / mean - 1).sum() / count / (count - 1))
 
 
 @dataclass(slots=True)
 class _Host:
     """A node's guests, and how they differ from those that its measurement holds."""
 
-    guests: dict[str, Guest] = field(default_factory=dict)
-    arrived: dict[str, Guest] = field(default_factory=dict)
-    left: dict[str, Guest] = field(default_factory=dict)
+    guests: Tally = field(default_factory=Tally)
+    arrived: Tally = field(default_factory=Tally)
+    left: Tally = field(default_factory=Tally)
     use: Use | None = None
 
     def put(self, guest: Guest, *, measured: bool) -> None:
         gone = self.left.get(guest.sid)
         if gone is not None and (gone.cpu_used, gone.footprint) == (guest.cpu_used, guest.footprint):
-            del self.left[guest.sid]
+            self.left.take(guest.sid)
         elif not measured and guest.sid not in self.guests:
-            self.arrived[guest.sid] = guest
-        self.guests[guest.sid] = guest
+            self.arrived.put(guest)
+        self.guests.put(guest)
         self.use = None
 
     def take(self, sid: str, *, measured: bool) -> None:
-        guest = self.guests.pop(sid)
-        if self.arrived.pop(sid, None) is None and not measured:
-            self.left[sid] = guest
+        guest = self.guests.take(sid)
+        if self.arrived.take(sid) is None and guest and not measured:
+            self.left.put(guest)
         self.use = None
 
 
 class UsageModel:
     """Nodes and guests, weighed in one of three views: `basic`, `static` or `dynamic`.
 
-    A change costs only the nodes that it touches. Their totals are summed afresh and exactly when next asked for,
+    A change costs only the nodes that it touches. Their totals are summed exactly, when next asked for,
     so neither the order of changes nor rounding can leave a trace. Unknown and duplicate names raise InputError.
     """
 
@@ -230,13 +236,12 @@ class UsageModel:
     def _sum_up(self, node: Node, host: _Host) -> Use:
         if self.usage != "dynamic":
             return self._total(host.guests.values(), node.name)
-        use = node_use(node, host.guests.values())
         if not (host.left or host.arrived):
-            return use
+            return node_use(node, host.guests.values())
+        use = reported_or(node, host.guests.totals()[0])
         # What a node reports does not show the moves made here. The sum of its guests does.
-        left = self._total(host.left.values(), node.name)
-        arrived = self._total(host.arrived.values(), node.name)
-        growth = sum(guest.arrival_size - guest.footprint for guest in host.arrived.values())
+        left, _ = host.left.totals()
+        arrived, growth = host.arrived.totals()
         return Use(
             use.cpu if node.cpu is None else max(use.cpu - left.cpu, 0.0) + arrived.cpu,
             (use.mem if node.mem is None else max(use.mem - left.mem, 0.0) + arrived.mem) + growth,

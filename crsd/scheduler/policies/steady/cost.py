@@ -17,6 +17,7 @@ from operator import attrgetter
 import numpy as np
 
 from crsd.model.cluster import Guest
+from crsd.model.moves import Move
 from crsd.model.resources import RESOURCES
 from crsd.model.series import NODE_PREFIX
 from crsd.model.units import GIB
@@ -61,16 +62,33 @@ class CostModel:
         self.row = {guest.sid: index for index, guest in enumerate(guests)}
         self._is_measured = usage.usage == "dynamic"
         self._measure(usage, guests, history if self._is_measured else History())
-        self.shares += hidden_shares(usage, self.nodes, self.shares[:, :, 0], settings)[:, :, None]
+        self._usage, self._settings, self._evenness = usage, settings, evenness
         self._evened = np.array([(one in usage.resources) * 2 / len(usage.resources) for one in RESOURCES], np.float32)
         """[resource] Its weight in the two parts of the cost that are not strain."""
+        self._judge()
+
+    def shift(self, moves: Iterable[Move]) -> None:
+        """Count moves that have been made on the usage model since, at far less cost than that of a new model."""
+        for move in moves:
+            if (row := self.row.get(move.sid)) is not None:
+                guest = self._usage.guests[move.sid]
+                source, target = self._where[row], self.place[move.target]
+                arriving = self.on_arrival(self._demand[[row]], np.array([guest.arrival_size - guest.footprint], float))
+                self._shown[source] -= self._demand[row] / self._size[source]
+                self._shown[target] += arriving[0] / self._size[target]
+                self._where[row] = target
+        self._judge()
+
+    def _judge(self) -> None:
+        usage, settings = self._usage, self._settings
+        self.shares: Reals = self._shown + hidden_shares(usage, self.nodes, self._shown[:, :, 0], settings)[:, :, None]
         high = settings.thresholds.balancing(usage.resources)
         self.over: Flags = np.column_stack(high.exceeded(*self.shares[:, :, 0].T))
         """[node, resource] Whether it is overloaded now, by the policy's own estimate: in the configured view, and with
         the noise taken off."""
         self._knees = np.array(high, np.float32)[:, None] - KNEE
         if self.nodes:
-            self._weigh(evenness, high.cpu)
+            self._weigh(self._evenness, high.cpu)
 
     def _measure(self, usage: UsageModel, guests: list[Guest], history: History) -> None:
         nodes = [usage.nodes[name] for name in self.nodes]
@@ -94,7 +112,8 @@ class CostModel:
         own = stats[len(guests) :]
         own += _as_array((0, node.reserve) for node in nodes)[:, :, None]
         self._size = size[:, :, None]
-        self.shares: Reals = (own + self._by_node(self._demand)) / self._size
+        self._shown: Reals = (own + self._by_node(self._demand)) / self._size
+        """The shares that the nodes' use shows, without what their pressure hides."""
 
     def _weigh(self, evenness: float, cpu_high: float) -> None:
         size = self._size[:, :, 0]
@@ -128,7 +147,7 @@ class CostModel:
         self._slopes = ((slopes + outside[:, None, None] * self._evened[:, None] * chances) / self._size).reshape(
             len(size), -1
         )
-        self._bends = self._square.T * weight / size**2
+        self._tangents = np.vstack([self._slopes.T, (self._square.T * weight / size**2).T])
 
     def node_of(self, sid: str) -> int:
         """The place of a guest's node."""
@@ -142,10 +161,10 @@ class CostModel:
     def demand(self, units: Sequence[Sequence[Guest]]) -> Reals:
         """What each of these groups of guests asks for. Those that are stopped ask for nothing."""
         rows = np.array([self.row.get(unit[0].sid, -1) for unit in units], np.intp)
-        demand = self._demand[rows]
+        demand = self._demand.take(rows, 0)
         demand[rows < 0] = 0
-        for index, unit in enumerate(units):
-            for guest in unit[1:]:
+        for index in np.flatnonzero(np.fromiter(map(len, units), np.intp, len(units)) > 1).tolist():
+            for guest in units[index][1:]:
                 if guest.sid in self.row:
                     demand[index] += self._demand[self.row[guest.sid]]
         return demand
@@ -163,8 +182,10 @@ class CostModel:
         if len(nodes) > BLOCK:
             parts = (slice(start, start + BLOCK) for start in range(0, len(nodes), BLOCK))
             return np.concatenate([self.change(nodes[part], demand[part]) for part in parts])
-        added = demand / self._size[nodes]
-        costs = np.einsum("irm,irm->i", self._cost(self.shares[nodes] + added) - self._costs[nodes], self._scale[nodes])
+        # `take` is several times as quick as an index.
+        size, shares, old, scale = (own.take(nodes, 0) for own in (self._size, self.shares, self._costs, self._scale))
+        added = demand / size
+        costs = np.einsum("irm,irm->i", self._cost(shares + added) - old, scale)
         before = self._offset[nodes]
         after = before + np.einsum("irm,m->ir", added, self._chances) @ self._evened / 2
         outside = np.maximum(abs(after) - self._band, 0) ** 2 - np.maximum(abs(before) - self._band, 0) ** 2
@@ -174,7 +195,7 @@ class CostModel:
     def least_change(self, demand: Reals) -> Reals:
         """[demand, node] A lower bound of `change` for every pair: a convex cost lies above its tangent."""
         squares = np.einsum("irm,irm,m->ir", demand, demand, self._chances)
-        bound: Reals = demand.reshape(len(demand), -1) @ self._slopes.T + squares @ self._bends.T
+        bound: Reals = np.hstack([demand.reshape(len(demand), -1), squares]) @ self._tangents
         return bound
 
     def least_change_anywhere(self, demand: Reals) -> Reals:

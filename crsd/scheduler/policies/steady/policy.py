@@ -7,12 +7,15 @@ from crsd.model.units import show_duration
 from crsd.scheduler.policies.base import PolicyDecision, PolicyView
 from crsd.scheduler.policies.steady.cost import CostModel
 from crsd.scheduler.policies.steady.price import EAGERNESS, prices
-from crsd.scheduler.policies.steady.profitable import Focus, ProfitableMoves
+from crsd.scheduler.policies.steady.profitable import Focus, ProfitableMoves, RoundFocus
+from crsd.scheduler.policies.steady.sweep import Sweep
 from crsd.scheduler.state.history import History
 from crsd.settings.schema import Settings
 
 MOST_AT_ONCE = 32
 """Sources served in one of the leader's rounds."""
+MOST_PROPOSED = 64
+"""Sources served in one step of a whole plan. Further ones would find the good targets taken."""
 
 _SETTING = "balancer.steady.eagerness"
 _ONLY_COUNTED = Refusal(Reason.NO_GAIN, "guests are only counted, so nothing is balanced", "balancer.usage")
@@ -32,6 +35,7 @@ class SteadyPolicy:
         self._turn = 0
         self._seen: tuple[PolicyView, int, ProfitableMoves] | None = None
         self._decided: tuple[list[str], PolicyDecision] | None = None
+        self._sweep: Sweep | None = None
 
     def decide(self, view: PolicyView, now_s: float) -> PolicyDecision:
         """The moves whose hold time is over, or why there are none."""
@@ -41,7 +45,7 @@ class SteadyPolicy:
             # The old arrays go first: in a large cluster they are a good part of the leader's memory.
             self._seen = self._decided = None
             self._turn += 1
-            self._seen = view, self._history.version, self._profitable(view, Focus(self._since_s, self._turn))
+            self._seen = view, self._history.version, self._profitable(view, RoundFocus(self._since_s, self._turn))
         profitable = self._seen[2]
         # A node keeps its place during a migration, so that it sheds one guest after another without a new hold.
         kept = {node: since_s for node, since_s in self._since_s.items() if node in view.leader_state.disturbed}
@@ -52,11 +56,11 @@ class SteadyPolicy:
         return self._decided[1]
 
     def propose(self, view: PolicyView) -> PolicyDecision:
-        """The moves that pay now."""
+        """The moves that pay now. Further on in a whole plan, some of them."""
         if view.usage.usage == "basic":
             return _ONLY_COUNTED
-        profitable = self._profitable(view)
-        return self._decision(view, profitable, list(profitable.best))
+        profitable = self._sweep_of(view).step() if view.made else self._profitable(view)
+        return self._decision(view, profitable, list(profitable.best)[:MOST_PROPOSED])
 
     def appraise(self, view: PolicyView, sids: tuple[str, ...], targets: tuple[str, ...]) -> tuple[Verdict, ...]:
         """What moving this unit to each target would gain, against its price."""
@@ -82,6 +86,11 @@ class SteadyPolicy:
 
     def _cost_model(self, view: PolicyView) -> CostModel:
         return CostModel(view.usage, self._history, self._settings, EAGERNESS[self._settings.eagerness][1])
+
+    def _sweep_of(self, view: PolicyView) -> Sweep:
+        if self._sweep is None or self._sweep.view is not view:
+            self._sweep = Sweep(view, self._cost_model(view), self._settings.eagerness)
+        return self._sweep
 
     def _profitable(self, view: PolicyView, focus: Focus | None = None) -> ProfitableMoves:
         return ProfitableMoves(view, self._cost_model(view), self._settings.eagerness, focus)

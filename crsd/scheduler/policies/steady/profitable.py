@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -20,8 +21,18 @@ MOST_PRESSED = 8
 MOST_IN_TURN = 16
 
 
+class Focus(Protocol):
+    """Bounds a search in a large cluster."""
+
+    def narrow(self, sources: Indices, cost_model: CostModel) -> Indices:
+        """Some of these nodes, which are given the most pressed first. It is asked for each kind of work."""
+
+    def sample(self, units: Indices, sources: int) -> Indices:
+        """Some of the units on so many nodes."""
+
+
 @dataclass(frozen=True, slots=True)
-class Focus:
+class RoundFocus:
     """Bounds one of the leader's rounds in a large cluster, for each kind of work.
 
     It looks at nodes whose hold time is running, at the most pressed, and at the others in turn.
@@ -31,12 +42,15 @@ class Focus:
     turn: int
 
     def narrow(self, sources: Indices, cost_model: CostModel) -> Indices:
-        """Some of these nodes, which are given the most pressed first."""
         if len(sources) <= MOST_WAITING + MOST_PRESSED + MOST_IN_TURN:
             return sources
         waiting = [node for node in sources.tolist() if cost_model.nodes[node] in self.waiting]
         in_turn = np.roll(np.sort(sources), -self.turn * MOST_IN_TURN)[:MOST_IN_TURN]
         return sources[np.isin(sources, [*waiting[:MOST_WAITING], *sources[:MOST_PRESSED], *in_turn])]
+
+    def sample(self, units: Indices, sources: int) -> Indices:
+        """All, since a hold time runs only while a move pays in every round."""
+        return units
 
 
 class ProfitableMoves:
@@ -52,7 +66,10 @@ class ProfitableMoves:
             if len(cost_model.nodes) > 1 and len(sources := np.flatnonzero(wanted & ~self._disturbed)):
                 sources = sources[np.argsort(-cost_model.pressure(sources), kind="stable")]
                 sources = focus.narrow(sources, cost_model) if focus else sources
-                search = self._searches[work] = MoveSearch(view, cost_model, work, sources, eagerness)
+                if not len(sources):
+                    continue
+                sample = focus.sample if focus else None
+                search = self._searches[work] = MoveSearch(view, cost_model, work, sources, eagerness, sample)
                 moves |= {node: search.move(node) for node in search.sources()}
                 for node in sources[: SWAP_SOURCES if work is Work.OVERLOAD else 0].tolist():
                     move = moves.get(node)

@@ -1,6 +1,8 @@
 """Finds the most profitable move or swap off a node, without costing every pair of guest and target."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +14,10 @@ from crsd.scheduler.state.arrays import Flags, Indices, Reals
 
 BATCH, BATCHES = 256, 4
 """Pairs are costed in batches, the most promising first, until no better one can remain."""
+FIRST_TARGETS = 64
+"""Of more targets than this, the less promising are costed only if no move to the others pays."""
+NEAR = 0.9
+"""Among so many, a target that is costed already stands in for a closed one, if it gives this share of the profit."""
 SWAP_UNITS, SWAP_PARTNERS = 4, 512
 DIGITS = 4
 """Profits that agree to this many places are equal, so that rounding never picks the winner."""
@@ -34,23 +40,44 @@ class PricedMove:
         return round(self.gain - self.price, DIGITS)
 
 
+class _Pairs(NamedTuple):
+    own: Indices
+    targets: Indices
+    bounds: Reals
+    """[unit, target] No less than the move's profit, and 0 if it is not allowed."""
+    profits: Reals
+    """[unit, target] Those that have been costed, and else 0."""
+
+
 class MoveSearch:
     """The moves that the gate admits for one kind of work, priced."""
 
-    def __init__(self, view: PolicyView, cost_model: CostModel, work: Work, sources: Indices, eagerness: int) -> None:
+    def __init__(
+        self,
+        view: PolicyView,
+        cost_model: CostModel,
+        work: Work,
+        sources: Indices,
+        eagerness: int,
+        sample: Callable[[Indices, int], Indices] | None = None,
+    ) -> None:
         self._cost_model = cost_model
         self._work = work
         self._leader_state = view.leader_state
         self._eagerness = eagerness
         options = self._options = view.options(work)
         self._place = np.array([cost_model.place.get(name, -1) for name in options.nodes], np.intp)
-        self._column = {place: column for column, place in enumerate(self._place.tolist())}
+        self._column = np.full(len(cost_model.nodes), -1)
+        """[node] Its place in the options, if it has one."""
+        self._column[self._place[self._place >= 0]] = np.flatnonzero(self._place >= 0)
         self._home = self._place[options.source]
         self._units = np.flatnonzero(np.isin(self._home, sources, kind="table"))
+        self._units = sample(self._units, len(sources)) if sample else self._units
         self._demand, self._price = self._demand_and_price(self._units)
         self._arriving = self._on_arrival(self._units, self._demand)
         self._source = self._home[self._units]
         self._relief = -cost_model.change(self._source, -self._demand)
+        self._first_pairs: dict[int, _Pairs] = {}
         self._hopeful = np.zeros(0, bool)
         if len(self._units):
             self._hopeful = self._relief - self._price > cost_model.least_change_anywhere(self._arriving)
@@ -61,31 +88,52 @@ class MoveSearch:
 
     def move(self, source: int, closed: Flags | None = None) -> PricedMove | None:
         """The best move off this node to one that is not closed, if any repays its price."""
-        own = np.flatnonzero(self._hopeful & (self._source == source))
+        if source not in self._first_pairs:
+            self._first_pairs[source] = self._pairs(source, None, FIRST_TARGETS)
+        first = self._first_pairs[source]
+        if len(first.targets) < FIRST_TARGETS:
+            return self._best(first, closed)
+        if closed is not None and (known := first.profits * ~closed[first.targets]).max() > NEAR * first.profits.max():
+            return self._priced(first, int(known.argmax()))
+        return self._best(first, closed) or self._best(self._pairs(source, closed, len(self._column)), None)
+
+    def _pairs(self, source: int, closed: Flags | None, most: int) -> _Pairs:
+        """A node's units against so many of the most promising targets."""
+        (own,) = (self._hopeful & (self._source == source)).nonzero()
         if not len(own):
-            return None
-        open_ = self._place >= 0 if closed is None else (self._place >= 0) & ~closed[self._place]
+            return _Pairs(own, own, *np.zeros((2, 0, 0), np.float32))
+        bounds = self._cost_model.least_change(self._arriving.take(own, 0))
+        np.subtract((self._relief[own] - self._price[own])[:, None], bounds, out=bounds)
+        open_ = self._column >= 0 if closed is None else (self._column >= 0) & ~closed
+        targets = _largest(bounds.max(axis=0) * open_, most, above=0)
+        bounds = bounds.take(targets, 1) * self._options.allowed(self._units[own], self._column[targets])
+        return _Pairs(own, targets, bounds.round(DIGITS), np.zeros(bounds.shape, np.float32))
+
+    def _best(self, among: _Pairs, closed: Flags | None) -> PricedMove | None:
+        own, targets, bounds, known = among
+        bounds = bounds.flatten() if closed is None else (bounds * ~closed[targets]).ravel()
         margin = self._relief[own] - self._price[own]
-        bounds = margin[:, None] - self._cost_model.least_change(self._arriving[own])[:, self._place]
-        pairs = np.flatnonzero((bounds > 0) & self._options.allowed(self._units[own]) & open_)
-        bounds = bounds.ravel()[pairs].round(DIGITS)
         best = -1
         profit = 0.0
         for _ in range(BATCHES):
-            if not len(batch := _largest(bounds, BATCH, above=profit)):
+            if not len(pairs := _largest(bounds, BATCH, above=profit)):
                 break
-            rows, columns = np.divmod(pairs[batch], len(self._place))
-            profits = margin[rows] - self._cost_model.change(self._place[columns], self._arriving[own[rows]])
-            if (top := float(profits.round(DIGITS).max())) > profit:
-                best = int(pairs[batch[profits.round(DIGITS).argmax()]])
+            rows, columns = np.divmod(pairs, len(targets))
+            profits = margin[rows] - self._cost_model.change(targets[columns], self._arriving.take(own[rows], 0))
+            profits = known.ravel()[pairs] = profits.round(DIGITS)
+            if (top := float(profits.max())) > profit:
+                best = int(pairs[profits.argmax()])
                 profit = top
-            bounds[batch] = 0
-        if best < 0:
-            return None
-        row, column = divmod(best, len(self._place))
-        sid = self._sid(self._units[own[row]])
-        price = float(self._price[own[row]])
-        return PricedMove(sid, source, int(self._place[column]), self._work, profit + price, price)
+            bounds[pairs] = 0
+        return self._priced(among, best) if best >= 0 else None
+
+    def _priced(self, among: _Pairs, pair: int) -> PricedMove:
+        row, column = divmod(pair, len(among.targets))
+        unit = among.own[row]
+        price = float(self._price[unit])
+        gain = float(among.profits[row, column]) + price
+        sid = self._sid(self._units[unit])
+        return PricedMove(sid, int(self._source[unit]), int(among.targets[column]), self._work, gain, price)
 
     def swap(self, source: int, closed: Flags, to_beat: float) -> PricedMove | None:
         """The best exchange of one of this node's weightiest units for one of a cooler node, if it beats a profit."""
@@ -138,9 +186,11 @@ class MoveSearch:
 
 def _largest(values: Reals, most: int, above: float = -np.inf) -> Indices:
     """The places of the largest values, in ascending order of place. Of equal values, the first are taken."""
-    places = np.flatnonzero(values > above)
+    (places,) = (values > above).nonzero()
     if len(places) <= most:
         return places
+    values = values[places]
     cut = np.partition(values, -most)[-most]
-    larger = np.flatnonzero(values > cut)
-    return np.sort(np.concatenate([larger, np.flatnonzero(values == cut)[: most - len(larger)]]))
+    taken = values > cut
+    taken[(values == cut).nonzero()[0][: most - np.count_nonzero(taken)]] = True
+    return places.compress(taken)

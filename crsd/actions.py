@@ -11,7 +11,9 @@ from crsd.model.hypervisor import MigrationSpec
 from crsd.model.names import Names
 from crsd.model.survey import Errand
 from crsd.protocol.base import Message
+from crsd.protocol.told import Notification
 from crsd.protocol.topics import Envelope
+from crsd.settings.notify import Endpoint
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +97,16 @@ class DropJob:
     job: Job
 
 
-Action = Envelope | LogLine | Save | Migrate | RunErrand | SendHistory | SwitchBroker | AskEtcd | Job | DropJob
+@dataclass(frozen=True, slots=True)
+class Notify:
+    """Hand this to the endpoint with this place in the configuration, aside; then call `notified`."""
+
+    number: int
+    endpoint: Endpoint
+    notification: Notification
+
+
+Action = Envelope | LogLine | Save | Migrate | RunErrand | SendHistory | SwitchBroker | AskEtcd | Job | DropJob | Notify
 
 
 class Outbox:

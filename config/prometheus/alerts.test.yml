@@ -264,3 +264,38 @@ tests:
         eval_time: 17m
         exp_samples:
           - {labels: '{alertname="CrsdConfigNotApplied", severity="warning", cluster="a", job="crsd-leader", instance="n1"}', value: 1}
+
+  - name: matters, each after its own wait and until it is over
+    interval: 1m
+    input_series:
+      - series: 'crsd_matters{cluster="a", job="crsd-leader", instance="n1", kind="drain_stuck"}'
+        values: 0 1x20 0x5
+      - series: 'crsd_matters{cluster="a", job="crsd-leader", instance="n1", kind="long_drain"}'
+        values: 0 1x20 0x5
+      - series: 'crsd_matters{cluster="a", job="crsd-leader", instance="n1", kind="long_pause"}'
+        values: 0 1x20 0x5
+      - series: 'crsd_matters{cluster="a", job="crsd-leader", instance="n1", kind="rule_unusable"}'
+        values: 0 1x20 0x5
+      - series: 'crsd_matters{cluster="a", job="crsd-leader", instance="n1", kind="undelivered"}'
+        values: 0 1x20 0x5
+      - series: 'crsd_matters{cluster="a", job="crsd-leader", instance="n1", kind="advice"}'
+        values: 0 1x20 0x5
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{alertname="CrsdDrainStuck", severity="warning", cluster="a"}', value: 1}
+          - {labels: '{alertname="CrsdLongDrain", severity="warning", cluster="a"}', value: 1}
+          - {labels: '{alertname="CrsdLongPause", severity="warning", cluster="a"}', value: 1}
+      - expr: *firing
+        eval_time: 18m
+        exp_samples:
+          - {labels: '{alertname="CrsdDrainStuck", severity="warning", cluster="a"}', value: 1}
+          - {labels: '{alertname="CrsdLongDrain", severity="warning", cluster="a"}', value: 1}
+          - {labels: '{alertname="CrsdLongPause", severity="warning", cluster="a"}', value: 1}
+          - {labels: '{alertname="CrsdRuleUnusable", severity="warning", cluster="a"}', value: 1}
+          - {labels: '{alertname="CrsdUndelivered", severity="warning", cluster="a"}', value: 1}
+          - {labels: '{alertname="CrsdAdviceWaits", severity="info", cluster="a"}', value: 1}
+      - expr: *firing
+        eval_time: 25m
+        exp_samples: []

@@ -158,3 +158,57 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} runs on other settings than those in its file."
           action: Run `crsd check-config` there. If the file is valid, the change needs a restart of the service.
+
+      - alert: CrsdDrainStuck
+        expr: max by (cluster) (max_over_time(crsd_matters{kind="drain_stuck"}[1m])) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Drains in which no guest that is left can move: {{ $value }}."
+          action: "`crsd status` says what holds each guest. `crsd undrain NODE` gives up."
+
+      - alert: CrsdLongDrain
+        expr: max by (cluster) (max_over_time(crsd_matters{kind="long_drain"}[1m])) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Nodes that have been drained for more than a day: {{ $value }}."
+          action: "`crsd status` names them, and `crsd undrain NODE` puts one back in service."
+
+      - alert: CrsdLongPause
+        expr: max by (cluster) (max_over_time(crsd_matters{kind="long_pause"}[1m])) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: crsd has been paused for more than a day.
+          action: "`crsd status` says who paused it, and why. `crsd resume` ends the pause."
+
+      - alert: CrsdRuleUnusable
+        expr: max by (cluster) (max_over_time(crsd_matters{kind="rule_unusable"}[1m])) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The guests of a rule's pool cannot be read.
+          action: Run `crsd doctor` on the nodes that `crsd status` names.
+
+      - alert: CrsdUndelivered
+        expr: max by (cluster) (max_over_time(crsd_matters{kind="undelivered"}[1m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Endpoints that notifications do not reach: {{ $value }}."
+          action: Run `crsd doctor --notify` on the leader's machine.
+
+      - alert: CrsdAdviceWaits
+        expr: max by (cluster) (max_over_time(crsd_matters{kind="advice"}[1m])) > 0
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: Moves await approval.
+          action: "`crsd advice` gives the reasons, and `crsd approve` makes the moves."

@@ -35,4 +35,11 @@ def ending_on_failure(arguments: Sequence[str]) -> Iterator[None]:
         status = 1
     if "--json" in words:
         print_json_error(cause)
+    if words[:1] == ["status"] and "--check" in words:
+        from crsd.client.check import EXIT_STATUS, CheckResult
+
+        # To a monitoring system, the usual 1 and 2 would be judgements of the cluster.
+        status = EXIT_STATUS["unknown"]
+        if "--json" not in words:
+            print(CheckResult("unknown", cause).line())
     sys.exit(status)

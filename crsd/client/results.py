@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 from crsd.model.hypervisor import Finding
+from crsd.model.matters import Matter
 from crsd.model.moves import Explanation, Move, NodeLoad, Plan, Reason, Refusal, Skipped
 from crsd.model.times import iso_time
 from crsd.protocol.ledger import Record
@@ -155,6 +156,8 @@ class StatusResult:
     in_force: tuple[StandingOrder, ...] = ()
     """All orders that stand, the pins among them."""
     ordered: tuple[OrderedProgress, ...] = ()
+    matters: tuple[Matter, ...] = ()
+    """All that needs a person, the gravest first."""
 
     @classmethod
     def of(cls, status: Status) -> Self:
@@ -162,6 +165,7 @@ class StatusResult:
             cls,
             status,
             idle=refusal_result(status.idle),
+            matters=_matters(status),
             migrations=tuple(_copy(RunningMigration, one, **asdict(one.move)) for one in status.migrations),
             drains=tuple(_copy(DrainProgress, one, left=skipped_guests(one.left)) for one in status.drains),
             resting=skipped_guests(status.resting),
@@ -351,3 +355,12 @@ def _copy(kind: type[Copied], origin: object, /, **given: object) -> Copied:
     """A result with the `given` fields, and each other one from the attribute of its name in `origin`."""
     copied = {field.name: getattr(origin, field.name) for field in fields(kind) if field.name not in given}
     return kind(**copied, **given)
+
+
+def _matters(status: Status) -> tuple[Matter, ...]:
+    if status.matters is not None:
+        return status.matters
+    # A leader of the first release does not list them. The import brings NumPy, which a command is otherwise spared.
+    from crsd.leader.matters.find import matters_of
+
+    return matters_of(status, {}, {})

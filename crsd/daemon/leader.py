@@ -11,7 +11,7 @@ from functools import partial
 
 from prometheus_client import Metric
 
-from crsd.actions import Action, AskEtcd, DropJob, Job
+from crsd.actions import Action, AskEtcd, DropJob, Job, Notify
 from crsd.daemon.archive.keeper import ArchiveKeeper
 from crsd.daemon.metrics.common import daemon_metrics
 from crsd.daemon.metrics.leader import leader_metrics, round_histogram
@@ -31,6 +31,7 @@ from crsd.scheduler.state.history import WEEK_S, History
 from crsd.settings.schema import Settings
 from crsd.transport.clock import now
 from crsd.transport.etcd import Etcd
+from crsd.transport.notify import send
 
 SAVE_HISTORY_EVERY_S = 900.0
 MUTE_S = 60.0
@@ -112,6 +113,8 @@ class LeaderDaemon(Daemon):
                 self._dropped[job].set()
             case Job():
                 self.spawn(self._run_job(action))
+            case Notify():
+                self.spawn(self._notify(action))
             case AskEtcd() if self._etcd and self._etcd_calls < MAX_ETCD_CALLS:
                 self._etcd_calls += 1
                 self.spawn(self._ask_etcd(self._etcd, action))
@@ -196,6 +199,11 @@ class LeaderDaemon(Daemon):
         self._history_error = self._history_store.save(self.machine.balancer.history.dump())
         if self._history_error:
             self.log.warning("history not stored", why=self._history_error)
+
+    async def _notify(self, sent: Notify) -> None:
+        message = sent.notification
+        error = await aside(partial(send, self.settings, sent.endpoint, message.level, message.title, message.body))
+        self.handle(lambda: self.machine.notified(sent, error, now()))
 
     async def _ask_etcd(self, etcd: Etcd, call: AskEtcd) -> None:
         try:

@@ -12,7 +12,7 @@ from crsd.model.errors import InputError, UnavailableError
 from crsd.model.hypervisor import Finding
 from crsd.model.text import count, show_guest
 from crsd.protocol.operator import Member
-from crsd.settings.digest import shared_settings
+from crsd.settings.digest import LEFT_OUT_IF_UNSET, shared_settings
 from crsd.settings.schema import Settings
 from crsd.transport.etcd import Etcd
 from crsd.version import VERSION
@@ -20,6 +20,16 @@ from crsd.version import VERSION
 NAMES_SHOWN = 8
 _VITAL = ("leader.election", "leader.lease")
 """The election is safe only if all agree on these."""
+_CHECK_OF_MATTER = {
+    "rule_broken": "rules",
+    "guest_parked": "guests",
+    "outcome_unknown": "guests",
+    "drain_stuck": "drains",
+    "long_drain": "drains",
+    "long_pause": "orders",
+    "undelivered": "notify",
+}
+"""The matters that are faults, and that no other finding covers."""
 
 
 def _listed(names: Collection[str]) -> str:
@@ -52,6 +62,9 @@ def judge(status: StatusResult, settings: Settings, expected_nodes: Collection[s
     for guest in status.stranded:
         detail = f"{show_guest(guest.sid, guest.name)} on {' and '.join(guest.nodes)}: {guest.problem}"
         yield Finding("guests", "error", detail, "\n".join(guest.commands))
+    for matter in status.matters:
+        if check := _CHECK_OF_MATTER.get(matter.kind):
+            yield Finding(check, "warning", matter.detail, matter.fix)
     yield from _candidates(status)
     yield from _agents(status.agents, expected_nodes)
     # What a silent member sent last may be long out of date.
@@ -106,7 +119,8 @@ def _settings(digests: Mapping[str, Mapping[str, str]]) -> Iterator[Finding]:
     # Keys that split the cluster in the same way make one finding. A key that a release lacks is no difference.
     splits = defaultdict[str, list[str]](list)
     for key in sorted({key for own in digests.values() for key in own}):
-        groups = _grouped((name, own[key]) for name, own in digests.items() if key in own)
+        telling = (name for name, own in digests.items() if key in own or (own and key in LEFT_OUT_IF_UNSET))
+        groups = _grouped((name, digests[name].get(key, "")) for name in telling)
         if len(groups) > 1:
             splits["; another on ".join(map(_listed, groups.values()))].append(key)
     if not splits:

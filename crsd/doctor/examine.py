@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from crsd.doctor import broker, cluster, credentials, machine
+from crsd.doctor import broker, cluster, credentials, machine, notify
 from crsd.doctor.credentials import Logins
 from crsd.drivers.base import DriverError
 from crsd.drivers.proxmox.files import PveFiles
@@ -27,6 +27,9 @@ def examine(settings: Settings) -> Iterator[Finding]:
     if is_node or "leader" in held:
         yield from machine.check_state(settings.state_dir)
         yield from machine.check_services(settings, held)
+
+    if "leader" in held:
+        yield from notify.check(settings)
 
     can_ask = False
     for url in settings.mqtt.brokers:

@@ -20,6 +20,7 @@ from crsd.leader.migrations.tracker import MigrationTracker
 from crsd.leader.round_log import RoundLog
 from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Chain, Move, Reason, Refusal
+from crsd.model.names import Names
 from crsd.model.needs import DRAIN_RISKS
 from crsd.protocol.ledger import Migration
 from crsd.protocol.timing import Timing, nonce
@@ -85,6 +86,7 @@ class Balancer:
         clock_s = self.writer.clock(now_s)
         stalled = self.tracker.stalled(now_s)
         snapshot = self.reports.snapshot(now_s, ledger.flights, stalled)
+        self._out.names = Names(snapshot.guests)
         blackout = active_blackout(limits.blackout, limits.timezone, wall_s)
         left_out = frozenset(self.tracker.node_waits.current(now_s))
         seen = (snapshot.frozen, snapshot.disturbed, snapshot.other_balancer)

@@ -8,7 +8,7 @@ import math
 import random
 from functools import partial
 
-from crsd.actions import Action, AskEtcd, EtcdGrant, Job, Outbox
+from crsd.actions import Action, AskEtcd, EtcdGrant, Job, Notify, Outbox
 from crsd.leader.archive.questions import Archive
 from crsd.leader.balancer import Balancer
 from crsd.leader.cluster.receiver import ReportReceiver
@@ -18,6 +18,9 @@ from crsd.leader.ledger.expiry import expire
 from crsd.leader.ledger.order_log import log_of
 from crsd.leader.ledger.replica import Replica
 from crsd.leader.ledger.signs import Signs
+from crsd.leader.matters.ages import note_undated
+from crsd.leader.matters.courier import Courier
+from crsd.leader.matters.teller import Teller
 from crsd.leader.migrations.runner import MigrationRunner
 from crsd.leader.outside import OutsideMoves
 from crsd.leader.requests.server import Incoming, RequestServer
@@ -65,6 +68,7 @@ class Leader:
         self.election: Election = kind(self._boot, timing, rng, self._out, now_s)
         self.election.witness(Term(ledger.version.epoch, ledger.version.writer), now_s)
         self._signs = Signs(self.election.holder, damage)
+        self.courier = Courier(self.balancer.writer, settings, rng, self._out)
         self._jobs = Jobs(self._out)
         self._outside = OutsideMoves(self.balancer, rng, self._out)
         self._term_state: TermState | None = None
@@ -79,6 +83,7 @@ class Leader:
     def reconfigure(self, settings: Settings) -> None:
         """Take new settings. The names, the election and the lease must be as before."""
         self.balancer.reconfigure(settings)
+        self.courier.settings = settings
         self.replica.settings = shared_settings(settings)
         self.receiver.silence_s = Timing.of(settings).silence_s
         self._round_s = -math.inf
@@ -101,6 +106,7 @@ class Leader:
                 self._out,
                 self._wants_history,
                 self._signs,
+                Teller(self.balancer, self.courier),
             )
             self.balancer.tracker.epoch = term.epoch
         return self._term_state
@@ -174,6 +180,11 @@ class Leader:
         self._jobs.done(job, result, now_s)
         return self._actions(now_s)
 
+    def notified(self, sent: Notify, error: str, now_s: float) -> list[Action]:
+        """An endpoint has taken a notification, or `error` says why not."""
+        self.courier.delivered(sent, error, now_s)
+        return self._actions(now_s)
+
     def etcd_answered(self, call: AskEtcd, grant: EtcdGrant | None, now_s: float) -> list[Action]:
         if isinstance(self.election, EtcdElection):
             self.election.answered(call, grant, now_s)
@@ -183,6 +194,7 @@ class Leader:
         if (state := self.term_state(now_s)) and state.ready:
             state.watch_orders(now_s)
             state.runner.advance(now_s)
+            self.courier.advance(now_s)
             self.replica.write(state.term, now_s)
             self.election.announce(max(log_of(self.balancer.writer.ledger).terms, default=Version()), now_s)
             state.requests.advance(now_s)
@@ -222,6 +234,7 @@ class Leader:
             self._jobs.start("round", partial(self.balancer.remember, round_input))
             return
         state.watch_twins(now_s)
+        note_undated(self.balancer.writer, now_s)
         self.balancer.tracker.settle(now_s)
         expire(self.balancer.writer, now_s, wall_s, self._out)
         self._outside.watch(self.balancer.round_input(now_s, wall_s).snapshot, now_s, wall_s, leading=True)
@@ -238,5 +251,7 @@ class Leader:
                 migrations = self.balancer.act(round_input, decision, at_s)
                 for migration in migrations:
                     state.runner.begin(migration, self.replica.write(state.term, at_s), at_s)
+            then = (at_s, wall_s + at_s - now_s)
+            state.teller.on_round(partial(status_of, state, *then), *then)
 
         self._jobs.start("round", partial(self.balancer.decide_aloud, round_input), act)

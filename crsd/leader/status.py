@@ -1,12 +1,15 @@
 """Puts what the leader knows into the answer to `crsd status`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from crsd.leader.balancer import Balancer, RoundInput
 from crsd.leader.cluster.receiver import ReportReceiver
 from crsd.leader.drains import drains_of
 from crsd.leader.ledger.replica import Replica
 from crsd.leader.ledger.shown import ordered_moves, orders_in_force
+from crsd.leader.matters.ages import lasted_s
+from crsd.leader.matters.find import matters_of
 from crsd.leader.stranded import stranded_guests
 from crsd.leader.term import AFTER_MISSED_ORDERS, TermState
 from crsd.model.hypervisor import Finding
@@ -29,6 +32,7 @@ def status_of(state: TermState, now_s: float, wall_s: float) -> Status:
     round_input = balancer.round_input(now_s, wall_s)
     migrations = _migrations(balancer, round_input, now_s)
     names = Names(round_input.snapshot.guests)
+    stranded = stranded_guests(round_input.snapshot, balancer.reports)
     errors = tuple(_errors(state, now_s))
     if state.replica.error:
         idle = Refusal(Reason.STORAGE, f"the ledger cannot be stored: {state.replica.error}", "state_dir")
@@ -36,7 +40,8 @@ def status_of(state: TermState, now_s: float, wall_s: float) -> Status:
         idle = Refusal(Reason.PAUSED, "crsd has paused itself, as it may have missed orders: `crsd resume` ends that")
     elif state.round_input is None:
         idle = Refusal(Reason.WARMING_UP, "newly elected, and still reading the agents' journals")
-    return Status(
+    idle = idle and names.refusal(idle)
+    status = Status(
         cluster=settings.cluster,
         leader=settings.node,
         epoch=state.term.epoch,
@@ -50,19 +55,21 @@ def status_of(state: TermState, now_s: float, wall_s: float) -> Status:
         nodes=decision.loads,
         headroom=dict(decision.headroom),
         migrations=migrations,
-        advice=decision.advice,
-        drains=drains_of(state, round_input),
-        resting=_waits(round_input),
-        refusals=decision.refusals,
-        broken_rules=decision.broken_rules,
-        warnings=tuple(_warnings(state, errors, now_s)),
+        advice=names.moves(decision.advice),
+        drains=tuple(replace(drain, left=names.skipped(drain.left)) for drain in drains_of(state, round_input)),
+        resting=names.skipped(_waits(round_input)),
+        refusals=names.skipped(decision.refusals),
+        broken_rules=names.sentences(decision.broken_rules),
+        warnings=names.sentences(_warnings(state, errors, now_s)),
         agents=_agents(balancer, state.receiver, now_s),
         candidates=_candidates(LEADER_PREFIX + settings.node, state.replica, settings.leader.lease, now_s),
-        stranded=stranded_guests(round_input.snapshot, balancer.reports),
+        stranded=tuple(replace(guest, name=names.of(guest.sid)) for guest in stranded),
         errors=errors,
         in_force=orders_in_force(balancer.writer.ledger, names, balancer.writer.clock(now_s), wall_s),
         ordered=ordered_moves(balancer.writer.ledger, decision.waiting, names),
     )
+    matters = matters_of(status, lasted_s(balancer.writer, now_s), state.teller.courier.undelivered())
+    return replace(status, matters=matters)
 
 
 def _warnings(state: TermState, errors: tuple[Finding, ...], now_s: float) -> Iterator[str]:

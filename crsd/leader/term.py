@@ -10,6 +10,7 @@ from crsd.leader.cluster.receiver import ReportReceiver
 from crsd.leader.ledger.order_log import log_of
 from crsd.leader.ledger.replica import Replica
 from crsd.leader.ledger.signs import Signs
+from crsd.leader.matters.teller import Teller
 from crsd.leader.migrations.runner import MigrationRunner
 from crsd.leader.migrations.takeover import take_over
 from crsd.leader.requests.server import RequestServer
@@ -37,6 +38,7 @@ class TermState:
     _out: Outbox
     wants_history: bool
     signs: Signs
+    teller: Teller
     ready: bool = False
     journals_read: set[str] = field(default_factory=set)
     entries_taken: Counter[str] = field(default_factory=Counter)

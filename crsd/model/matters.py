@@ -40,7 +40,7 @@ KINDS = {
     "guest_parked": Kind("warning", 0, "{} is released, and no longer parked"),
     "drain_stuck": Kind("warning", 6, "the drain of {} is no longer stuck"),
     "outcome_unknown": Kind("warning", 30, "crsd no longer waits to learn how the migration of {} ended"),
-    "rule_broken": Kind("warning", 30, "{} is no longer broken"),
+    "rule_broken": Kind("warning", 30, "{} is no longer broken, or has been changed"),
     "rule_unusable": Kind("warning", 30, "every rule can be applied again"),
     "node_silent": Kind("warning", 30, "crsd no longer waits for stats from {}"),
     "no_agents": Kind("warning", 30, "agents have reported"),

@@ -17,6 +17,7 @@ from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Chain, Move, Reason
 from crsd.protocol.base import Ceiling, Counter, Detail, Holder, Message, Nonce, Seconds, Term
 from crsd.protocol.orders import Displaced, Given, OrderedMoves, OrderRecord
+from crsd.protocol.told import Notification, Told
 from crsd.protocol.unknown import attach, put_stand_ins, restore
 from crsd.protocol.work import from_wire, to_wire
 
@@ -161,6 +162,11 @@ class Ledger(Message):
     """None from the first release."""
     twins: tuple[Name, ...] = ()
     """The node names that two machines use."""
+    told: dict[str, Told] = Field(default_factory=dict)
+    """By a matter's kind and subject."""
+    notifications: tuple[Notification, ...] = ()
+    noticed_s: dict[Label, Seconds] = Field(default_factory=dict)
+    """When a pause or a drain that is not in `given` was first seen."""
     given: dict[Detail, Given] = Field(default_factory=dict)
     """The orders in force, by subject: "" for the pause, a drained node, "pin SID" or "dismiss SID TARGET"."""
     ordered: dict[str, OrderedMoves] = Field(default_factory=dict)

@@ -8,6 +8,7 @@ from pydantic import Field, PrivateAttr
 from crsd.model.capacity import CapacityResult
 from crsd.model.cluster import Bytes, Cluster, Cores, Label, Name
 from crsd.model.hypervisor import Finding
+from crsd.model.matters import Matter
 from crsd.model.moves import Chain, Explanation, Move, NodeLoad, Plan, Refusal, Skipped
 from crsd.model.proposed import Proposed
 from crsd.model.series import Passage, Series
@@ -206,6 +207,8 @@ class Status:
     stranded: tuple[StrandedGuest, ...] = ()
     errors: tuple[Finding, ...] = ()
     """The warnings that need an operator, each with its fix."""
+    matters: tuple[Matter, ...] | None = None
+    """All that needs a person. None from the first release."""
     in_force: tuple[OrderInForce, ...] = ()
     ordered: tuple[OrderedStatus, ...] = ()
 

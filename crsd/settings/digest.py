@@ -8,6 +8,8 @@ from crsd.settings.schema import BalancerSettings, Settings, SteadySettings
 
 _LATER_KEYS = frozenset({"pool", "tag", "accept_risks", "domains"})
 """The first release lacks these. While they are unset they are left out, so that one file has one digest under both."""
+LEFT_OUT_IF_UNSET = frozenset({"balancer.resources", "limits.accept_risks", "limits.keep_headroom", "notify"})
+"""A machine that gives no digest for one of these goes by its default."""
 
 
 def digest(data: bytes) -> str:

@@ -76,11 +76,15 @@ def tls_context(
     return context
 
 
+def script_command(script: Path) -> list[str]:
+    """Runs one of our files as a program, which finds the libraries that this process finds."""
+    return [sys.executable, "-BI" if sys.flags.isolated else "-BP", str(script)]
+
+
 @functools.lru_cache(maxsize=4)
 def _common_name_from_child(pem: bytes) -> str:
     """A process of its own reads the name, since `cryptography` would stay in a daemon's memory for good."""
-    reader = Path(certs.__file__).with_name("read.py")
-    command = [sys.executable, "-BI" if sys.flags.isolated else "-BP", str(reader)]
+    command = script_command(Path(certs.__file__).with_name("read.py"))
     return to_text(subprocess.run(command, input=pem, capture_output=True, check=True, timeout=10).stdout)
 
 

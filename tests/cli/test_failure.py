@@ -1,3 +1,4 @@
+import contextlib
 import json
 
 import pytest
@@ -5,6 +6,8 @@ from typer.main import get_command
 
 from crsd.cli.main import app
 from tests.cli.live.stage import _run_here as run
+from tests.system.processes import Port
+from tests.system.site import write_toml
 
 
 def commands(group, path=()):
@@ -40,3 +43,13 @@ def test_a_bug_is_an_error_too(monkeypatch):
     done = run(["check-config", "--json"])
     assert (done.returncode, "Traceback" in done.stderr) == (1, True)
     assert json.loads(done.stdout) == {"error": "an internal error: ZeroDivisionError('division by zero')"}
+
+
+@pytest.mark.parametrize("more", ["--config absent.toml", "--no-such-option", "--config {} --watch", "--config {}"])
+def test_a_check_that_cannot_be_made_is_unknown(more, tmp_path):
+    with contextlib.closing(Port()) as closed:
+        config = write_toml(tmp_path / "crsd.toml", {"mqtt": {"brokers": [f"mqtt://127.0.0.1:{closed.number}"]}})
+        line = ["status", "--check", *more.format(config).split()]
+        plain, as_json = run(line), run([*line, "--json"])
+    assert (plain.returncode, as_json.returncode) == (3, 3)
+    assert plain.stdout == f"CRSD UNKNOWN: {json.loads(as_json.stdout)['error']}\n"

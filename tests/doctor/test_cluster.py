@@ -1,5 +1,8 @@
 from dataclasses import replace
 
+import pytest
+
+from crsd.client.results import StatusResult
 from crsd.doctor.cluster import judge
 from crsd.protocol.operator import Member, Status
 from crsd.settings.digest import shared_settings
@@ -14,7 +17,7 @@ def member(name, live=True, version=VERSION, trouble="", **tables):
 def faults(agents, candidates=None, expected=()):
     candidates = candidates or [member("leader-n1"), member("leader-n2")]
     status = Status("c", "n1", 1, True, "advise", "steady", False, 0.0, "", agents=agents, candidates=candidates)
-    return [(f.level, f.detail) for f in judge(status, settings(), expected) if f.level != "ok"]
+    return [(f.level, f.detail) for f in judge(StatusResult.of(status), settings(), expected) if f.level != "ok"]
 
 
 def test_a_sound_cluster():
@@ -67,3 +70,16 @@ def test_a_lease_that_differs_is_an_error_and_another_setting_a_warning():
 def test_a_key_that_only_another_release_has_is_no_difference():
     newer = member("n1")
     assert faults([replace(newer, settings=newer.settings | {"limits.new": "1"})]) == []
+
+
+@pytest.mark.parametrize(
+    ("key", "tables"),
+    [
+        ("notify", {"notify": [{"url": "json://hook.test"}]}),
+        ("balancer.resources", {"balancer": {"resources": ["memory"]}}),
+        ("limits.keep_headroom", {"limits": {"keep_headroom": False}}),
+    ],
+)
+def test_a_later_key_that_only_one_machine_sets_is_a_difference(key, tables):
+    ((level, detail),) = faults([replace(member("n1"), settings=shared_settings(settings(**tables)))])
+    assert (level, detail.partition(":")[0]) == ("warning", key)

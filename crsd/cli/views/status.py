@@ -16,7 +16,8 @@ from crsd.cli.views.standing import pause_in_words, standing_rows, waiting_rows
 from crsd.cli.views.staying import staying
 from crsd.client.results import DrainProgress, RunningMigration, SkippedGuest, StatusResult
 from crsd.model.errors import UnavailableError
-from crsd.model.moves import Reason
+from crsd.model.moves import MeasuredLoad, Reason
+from crsd.model.resources import RESOURCE_WORDS
 from crsd.model.text import count, listed, printable, show_guest
 from crsd.model.units import show_duration
 from crsd.settings.schema import LEADER_PREFIX
@@ -125,10 +126,19 @@ def _facts(status: StatusResult) -> Rows:
         facts["Headroom"] = cell(f"the others could not hold the guests of {listed(lacking)}", "yellow")
     elif status.headroom:
         facts["Headroom"] = cell("the others could hold the movable guests of any one node")
+    if pressed := [
+        _waiting(load.name, load.measured) for load in status.nodes if load.measured and load.measured.pressed
+    ]:
+        facts["Pressure"] = cell(listed(pressed), "red")
     if cooling := [show_guest(entry.sid, entry.name) for entry in status.resting if entry.code == Reason.COOLDOWN]:
         facts["Cooldown"] = cell(listed(cooling))
     facts["Now"] = cell(status.summary, "bold")
     return Rows([(cell(name, "dim"), text) for name, text in facts.items()], indent=0)
+
+
+def _waiting(node: str, load: MeasuredLoad) -> str:
+    waits = (f"for {RESOURCE_WORDS[one]} {getattr(load.pressure, one):.0f}%" for one in load.pressed)
+    return f"tasks on {node} wait {' and '.join(waits)} of the time"
 
 
 def _section(title: str, rows: Iterable[TextRow], *, always: bool = False) -> list[RenderableType]:
@@ -163,4 +173,5 @@ def _warnings(status: StatusResult) -> Iterator[str]:
     for candidate in status.candidates:
         if candidate.trouble or not candidate.live:
             yield f"{candidate.name}: {candidate.trouble or f'silent for {show_duration(candidate.age_s or 0)}'}"
+    yield from (matter.detail for matter in status.matters if matter.kind == "undelivered")
     yield from status.warnings

@@ -11,6 +11,7 @@ from crsd.daemon.metrics.common import OUTCOMES, counter, gauge
 from crsd.leader.candidate import Leader
 from crsd.leader.status import status_of
 from crsd.model.cluster import Cluster
+from crsd.model.matters import KINDS
 from crsd.model.moves import Reason, Work
 from crsd.model.resources import RESOURCES
 from crsd.protocol.operator import Status
@@ -49,6 +50,8 @@ def _candidate(leader: Leader, now_s: float) -> Iterator[Metric]:
     )
     refusals = {reason: balancer.round_log.refusals[reason] for reason in Reason}
     yield counter("refusals", "Refusals, each counted when it begins.", refusals, "reason")
+    deliveries = {outcome: leader.courier.outcomes[outcome] for outcome in ("sent", "failed", "dropped")}
+    yield counter("notifications", "Tries to deliver a notification, and those given up.", deliveries, "outcome")
     yield counter("reports_over_limit", "Reports dropped for too many nodes or guests.", leader.receiver.over_limit)
 
 
@@ -72,6 +75,8 @@ def _cluster(status: Status, settings: Settings) -> Iterator[Metric]:
     timed = {reason: waits[reason] for reason in (Reason.COOLDOWN, Reason.BACKOFF)}
     yield gauge("resting_guests", "Guests that wait for a time.", timed, "reason")
     yield gauge("broken_rules", "Rules that do not hold.", len(status.broken_rules))
+    matters = Counter(matter.kind for matter in status.matters or ())
+    yield gauge("matters", "Things that need a person.", {kind: matters[kind] for kind in KINDS}, "kind")
 
 
 def _nodes(status: Status) -> Iterator[Metric]:

@@ -48,7 +48,8 @@ def _guests(status: Status) -> Iterator[Matter]:
         yield _matter("guest_stranded", guest.sid, detail, "\n".join(guest.commands), (guest.sid,))
     for waiting in status.resting:
         if waiting.refusal.reason == Reason.PARKED:
-            detail = f"{show_guest(waiting.sid, waiting.name)} on {waiting.node} is {waiting.refusal.detail}"
+            state = "is " + waiting.refusal.detail.removeprefix("it is ")
+            detail = f"{show_guest(waiting.sid, waiting.name)} on {waiting.node} {state}"
             fix = "mend the cause that `crsd explain GUEST` shows, then `crsd retry GUEST`"
             yield _matter("guest_parked", waiting.sid, detail, fix, (waiting.sid,))
     for move in (migration.move for migration in status.migrations if migration.phase == "unknown"):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from crsd.model.moves import Work
-from crsd.model.resources import RESOURCE_WORDS, Resource, Use
+from crsd.model.resources import RESOURCE_WORDS, RESOURCES, Resource, Use
 from crsd.scheduler.search.draft import Step
 from crsd.scheduler.state.assignment import Assignment
 from crsd.scheduler.state.usage import UsageModel
@@ -20,8 +20,9 @@ def effect(steps: Sequence[Step], assignment: Assignment, usage: UsageModel) -> 
     if served.overrides.work is Work.OVERLOAD:
         scarce = short_of(assignment, served.source)
         purpose = f"relieves {source}, {shortage(assignment, served.source)}" if scarce else f"relieves {source}"
-        before, after = changes[source]
-        shown = scarce or (max(usage.resources, key=lambda one: before.of(one) - after.of(one)),)
+        # A policy that takes the noise off may see an overload that the latest sample does not show.
+        present, high = changes[source][0], Use(*assignment.index.thresholds_of(served.source))
+        shown = scarce or (max(RESOURCES, key=lambda one: present.of(one) - high.of(one)),)
     else:
         shown = (max(usage.resources, key=lambda one: _narrowing(changes[source], changes[target], one)),)
         # A policy that knows the guests' past may accept a wider gap now, for a narrower one at their peaks.

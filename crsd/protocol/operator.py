@@ -90,7 +90,7 @@ class Request(Message):
     reason: Detail = ""
     """Why an order is given."""
     person: Label = ""
-    """For whom a console gives it."""
+    """For whom a console gives it. The ledger takes the operator's word for that, and the log has both."""
     for_s: Annotated[float, Field(gt=0, le=LONGEST_ORDER_S)] | None = None
     """For `pause_for`, `pin` and `dismiss`: how long it lasts."""
     guests: Annotated[tuple[Name, ...], Field(max_length=5000)] = ()

@@ -205,7 +205,7 @@ def test_a_pause_and_a_pin_end_by_themselves_after_a_failover():
     rig.kill(rig.leader.identity)
     rig.ready().run(500)
     shown = [(order.verb, order.by, order.reason) for order in rig.status().in_force]
-    assert shown == [("pause", "operator-ann", "storage work"), ("pin", "alice@pve (via operator-ann)", "")]
+    assert shown == [("pause", "operator-ann", "storage work"), ("pin", "alice@pve", "")]
     assert rig.status().paused
     rig.run(130)
     assert not rig.status().paused and len(rig.status().in_force) == 1

@@ -12,16 +12,6 @@ from crsd.model.lookup import require_node
 from crsd.model.moves import Skipped
 from crsd.protocol.operator import Request
 from crsd.protocol.orders import Given
-from crsd.settings.schema import OPERATOR_PREFIX
-
-CONSOLE = f"{OPERATOR_PREFIX}web"
-
-
-def author(identity: str, person: str) -> str:
-    """Who has given an order. Any operator can name a person, so only a console's word stands alone."""
-    if not person:
-        return identity
-    return person if identity.partition("@")[0] == CONSOLE else f"{person} (via {identity})"
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from crsd.leader.balancer import Balancer
 from crsd.leader.jobs import Jobs
 from crsd.leader.ledger.replica import Replica
 from crsd.leader.requests.latest_advice import LatestAdvice
-from crsd.leader.requests.order_input import OrderInput, author
+from crsd.leader.requests.order_input import OrderInput
 from crsd.leader.requests.orders import ORDER_TABLE, apply_order
 from crsd.leader.requests.questions import QUESTION_TABLE, QuestionInput
 from crsd.model.errors import InputError, UnavailableError
@@ -158,7 +158,7 @@ class RequestServer:
             return Reply(id=order.id, state="failed", text=text)
         try:
             applied = apply_order(
-                OrderInput(order, author(operator, order.person), self._balancer, self.advice, now_s, incoming.wall_s)
+                OrderInput(order, order.person or operator, self._balancer, self.advice, now_s, incoming.wall_s)
             )
         except InputError as error:
             return Reply(id=order.id, state="invalid", text=str(error))

@@ -46,7 +46,7 @@ def test_each_guest_that_stays_is_listed_and_a_retry_frees_a_parked_one(stage):
     assert [record["outcome"] for record in result["migrations"]].count("failed") == 2
     foreseen = stage.crsd("drain", "n1", status=3).stdout
     assert "2 guests will stay" in foreseen
-    assert "vm:3  on n1  parked after 2 failed migrations" in foreseen
+    assert "vm:3  on n1  it is parked after 2 failed migrations" in foreseen
 
     stage.describe([guest("vm:1"), guest("vm:2"), guest("vm:3")])
     assert "Released vm:3, which was parked after 2 failed migrations" in stage.crsd("retry", "vm:3").stdout

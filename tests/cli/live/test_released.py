@@ -15,7 +15,9 @@ def test_the_released_flags_remain():
     group = typer.main.get_command(app)
     commands = {"crsd": group, **group.commands}
     for name, released in RELEASED["flags"].items():
-        assert set(released) <= set(parameters_of(commands[name])), name
+        today = parameters_of(commands[name])
+        # What was required may become optional.
+        assert [one for one in released if one not in today and one.replace(" required", "") not in today] == [], name
 
 
 def test_the_keys_of_questions_and_orders(stage):

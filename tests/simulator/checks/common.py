@@ -25,6 +25,7 @@ TWINS = "twins"
 RETAINED = "retained messages"
 ODD = "odd guests"
 REFUSALS = "refusals"
+DECISIONS = "people's decisions"
 
 LONG, SHORT = 1 + 2 * MAX_DRIFT, 1 - 2 * MAX_DRIFT
 """The most and the least true time in one second of a process's clock."""
@@ -39,7 +40,8 @@ def meddled(world: "World", sid: str, since_s: float, until_s: float = math.inf)
 
 def retried(world: "World", sid: str, since_s: float, until_s: float = math.inf) -> bool:
     """Whether a leader took `crsd retry` for a guest in this time."""
-    orders = (order for order in world.operator.orders() if order.request.sid == sid and order.began_s <= until_s)
+    runs = (run for run in world.operator.orders() if run.began_s <= until_s)
+    orders = (run for run in runs if (run.request.verb, run.request.sid) in (("retry", sid), ("retry_all", "")))
     return any(order.ended_s is None or (order.version and order.ended_s >= since_s) for order in orders)
 
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 UNAWARE = "limit: a leader moves a guest without an acknowledged order, and has no sign of that"
 WAIVED = "limit: a leader moves a guest without an acknowledged order, after `crsd resume`"
+_LOGGED = ("drain", "undrain", "restore", "pause", "pause_for", "resume", "pin", "unpin", "dismiss")
+"""The orders whose loss a later leader can notice."""
 _PAUSE = ""
 """Stands for the pause where a node's name stands for its drain."""
 
@@ -41,8 +43,11 @@ def _acknowledged(world: "World") -> dict[str, tuple[bool, Version]]:
     state: dict[str, tuple[bool, Version]] = {}
     for order in world.operator.orders():
         verb = order.request.verb
-        for key in order.request.nodes or ((_PAUSE,) if verb in ("pause", "resume") else ()):
+        nodes = order.request.nodes if verb in ("drain", "undrain", "restore") else ()
+        for key in (_PAUSE,) if verb in ("pause", "pause_for", "resume") else nodes:
             state.pop(key, None)
+            if verb == "pause_for":
+                continue
             if order.reply and order.version:
                 state[key] = verb in ("pause", "drain"), order.version
     return state
@@ -124,7 +129,7 @@ def order_is_stored(world: "World", leader: Process, run: OperatorRun) -> Findin
         return
     receipt, now_s = world.witness.receipts[leader], world.timeline.now_s
     since_s = now_s - world.setup.settings.leader.lease * SHORT
-    if run.version and run.request.verb != "retry" and receipt.order < run.version:
+    if run.version and run.request.verb in _LOGGED and receipt.order < run.version:
         yield MISSED, f"{run.request.id} is acknowledged, and no heartbeat has told the agents of it"
     for seat in world.candidates:
         disk = seat.disk

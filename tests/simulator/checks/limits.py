@@ -23,7 +23,8 @@ from tests.simulator.world.hypervisors import Transfer
 if TYPE_CHECKING:
     from tests.simulator.world.whole import World
 
-_SHARE_OF_COOLDOWN = {Work.DRAIN: 0, Work.REPAIR: 0.25, Work.OVERLOAD: 0.25, Work.EVENNESS: 1}
+_SHARE_OF_COOLDOWN = {Work.REPAIR: 0.25, Work.OVERLOAD: 0.25, Work.EVENNESS: 1}
+"""crsd's own ideas. Neither a cooldown nor `moves_per_hour` binds any other work."""
 
 
 def _partners(world: "World", kind: str, sid: str) -> list[str]:
@@ -86,7 +87,7 @@ def cooldown_is_over(world: "World", attempt: Attempt) -> Findings:
 
 
 def _cooldown(world: "World", attempt: Attempt, earlier_moves: list[tuple[Attempt, Transfer]]) -> Findings:
-    wait_s = world.setup.settings.limits.cooldown * _SHARE_OF_COOLDOWN[attempt.move.work] * SHORT
+    wait_s = world.setup.settings.limits.cooldown * _SHARE_OF_COOLDOWN.get(attempt.move.work, 0) * SHORT
     for earlier, transfer in earlier_moves:
         cooled_s = world.timeline.now_s - transfer.ends_s
         if transfer.fate != "arrives" or cooled_s >= wait_s or (earlier.move in attempt.chain and earlier.chain[1:]):
@@ -123,7 +124,7 @@ def within_budget(world: "World", attempt: Attempt) -> Findings:
         if sum(t.running and node in (t.source, t.target) for _, t in known) >= limits.moves_per_node:
             yield BUDGET, f"{attempt.id} passes moves_per_node on {node}"
     # A chain that has begun is finished, and a run is shorter than an hour.
-    if move.work != Work.DRAIN and move == attempt.chain[0] and not (attempt.undoing or move.bundle):
-        counted = (e for e, t in known if e.move.work != Work.DRAIN and not _left_no_trace(world, e, t))
+    if move.work in _SHARE_OF_COOLDOWN and move == attempt.chain[0] and not (attempt.undoing or move.bundle):
+        counted = (e for e, t in known if e.move.work in _SHARE_OF_COOLDOWN and not _left_no_trace(world, e, t))
         if sum(earlier.round_s <= attempt.round_s for earlier in counted) >= limits.moves_per_hour:
             yield BUDGET, f"{attempt.id} passes moves_per_hour"

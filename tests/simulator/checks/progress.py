@@ -48,6 +48,8 @@ class Calm:
             return f"no guest has left {self._node}"
         if open_migrations := sorted(self._inherited & ledger.flights.keys()):
             return f"the ledger still waits for {open_migrations}"
+        if timed := [key for key, given in ledger.given.items() if given.until_s is not None]:
+            return f"{timed} has not ended by itself"
         for seat in world.candidates:
             stored = isinstance(seat.disk.document, Ledger) and seat.disk.document.version == ledger.version
             if seat.down_until_s < math.inf and not stored:
@@ -58,7 +60,7 @@ class Calm:
         operator, wanted = self._world.operator, {self._node} if self._by_drain else set()
         if not operator.is_idle:
             return
-        if ledger.paused:
+        if ledger.paused and not ("" in ledger.given and ledger.given[""].until_s):
             operator.ask("resume")
         if unwanted := ledger.draining.keys() - wanted:
             operator.ask("undrain", nodes=tuple(sorted(unwanted)))

@@ -12,7 +12,7 @@ from crsd.protocol.base import Message, Term, holder_of
 from crsd.protocol.ledger import Lease, Ledger, Migration, Presence, Record, Version
 from crsd.protocol.operator import Reply
 from crsd.protocol.topics import Envelope
-from tests.simulator.checks import failover, leadership, limits, outcomes, stats, truth
+from tests.simulator.checks import decisions, failover, leadership, limits, outcomes, stats, truth
 from tests.simulator.checks.facts import Attempt, Receipt, Report, term_of
 from tests.simulator.world.daemons import AgentProcess, LeaderProcess
 from tests.simulator.world.network import Link, Packet
@@ -38,6 +38,7 @@ class Witness:
         """For each term: the earlier terms whose ledgers lead up to its own, and how far."""
         self.written: set[Version] = set()
         self._judged: set[tuple[Term, str]] = set()
+        self._outside: set[str] = set()
         self._promised: dict[Seat, tuple[Term, float]] = {}
         self.twin_boots: set[str] = set()
         self._counted: set[tuple[Term, str]] = set()
@@ -186,6 +187,10 @@ class Witness:
                     attempt.closings.append((term, ledger.version.sequence))
                     attempt.closed_s = self._timeline.now_s
                 attempt.versions.setdefault(term, ledger.version.sequence)
+        for record in ledger.outside:
+            if record.id not in self._outside:
+                self._outside.add(record.id)
+                self._check(decisions.blames_others_rightly, record, ledger)
         for key, migration in ledger.flights.items():
             if key not in self.attempts:
                 self._planned(receipt, term, migration, ledger)
@@ -213,6 +218,8 @@ class Witness:
         self._check(truth.avoids_twins, attempt)
         self._check(truth.does_not_spin, attempt)
         self._check(limits.bundle_stays_whole, attempt)
+        self._check(decisions.was_ordered, attempt)
+        self._check(decisions.respects_peoples_moves, attempt)
         self.attempts[migration.id], self.latest_move = attempt, migration.move
 
     def _commanded(self, process: Process, command: Command) -> None:
@@ -224,6 +231,7 @@ class Witness:
             self._check(stats.nodes_are_fresh, attempt)
             self._check(outcomes.guest_is_settled, attempt)
             self._check(failover.obeys_orders, attempt)
+            self._check(decisions.obeys_decisions, attempt)
             self._check(failover.heeds_signs, attempt)
             self._check(truth.avoids_twins, attempt)
 

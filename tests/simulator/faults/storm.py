@@ -13,6 +13,7 @@ from crsd.protocol.ledger import Ledger
 from crsd.protocol.operator import Reply
 from crsd.protocol.topics import Envelope
 from tests.simulator.faults import kinds
+from tests.simulator.faults.decisions import Decisions
 from tests.simulator.world.process import Process, Seat, Written
 from tests.simulator.world.whole import World
 
@@ -61,6 +62,7 @@ class Storm:
             self._timeline.at(rng.uniform(50, end_s), self._shift_load)
         for _ in range(rng.randint(0, 4)):
             self._timeline.at(rng.uniform(30, end_s), self._order)
+        Decisions(world)
         self._timeline.at(end_s, self._awaited.clear)
 
     def _leader(self) -> Seat:
@@ -109,7 +111,8 @@ class Storm:
         if verb == "drain":
             world.operator.ask(verb, nodes=nodes, ceiling=rng.choice((None, None, 0.95)))
             if undone_s < world.setup.storm_s:
-                self._timeline.at(undone_s, lambda: world.operator.ask("undrain", nodes=nodes))
+                ending = rng.choice(("undrain", "restore"))
+                self._timeline.at(undone_s, lambda: world.operator.ask(ending, nodes=nodes))
         elif verb in ("retry", "explain"):
             world.operator.ask(verb, sid=move.sid if move else rng.choice(list(world.hypervisors.guests)))
         else:

@@ -9,7 +9,7 @@ from crsd.model.moves import Move, Reason, Refusal, Work
 from crsd.scheduler.planner import Planner
 from crsd.scheduler.search.futile import FutileSearches
 from crsd.scheduler.state.history import History
-from crsd.scheduler.state.leader_state import LeaderState, Pending, Wait
+from crsd.scheduler.state.leader_state import LeaderState, Ordered, Pending, Wait
 from crsd.scheduler.whole_plan import plan
 from tests.scheduler.stage import Stage
 from tests.scheduler.world import NO_BALANCING, ballast, cluster, reasons, route, rule, vm
@@ -37,6 +37,8 @@ def pending(*legs, ready=True, work=Work.DRAIN, bundle=""):
     return {"chain": Pending(moves, ready)}
 
 
+ORDERED = (Work.MANUAL, Work.APPROVED, Work.RESTORE)
+"""These run whenever a drain does."""
 WORK = {
     Work.DRAIN: cluster("ab", vm(1, "a")),
     Work.REPAIR: cluster("ab", vm(1, "a"), vm(2, "a"), rule("apart", 1, 2)),
@@ -58,10 +60,13 @@ WORK = {
         ({"paused": True}, Reason.PAUSED, set()),
     ],
 )
-@pytest.mark.parametrize("work", Work)
+@pytest.mark.parametrize("work", [*WORK, *ORDERED])
 def test_the_work_table(work, given, reason, running):
-    decided = decide(WORK[work], draining={"a": None} if work is Work.DRAIN else {}, **given)
-    if work in running:
+    if work in ORDERED:
+        decided = decide(WORK[Work.DRAIN], ordered={"": Ordered((Move("vm:1", "a", "b", work, ""),))}, **given)
+    else:
+        decided = decide(WORK[work], draining={"a": None} if work is Work.DRAIN else {}, **given)
+    if (Work.DRAIN if work in ORDERED else work) in running:
         assert ([moves[0].work for moves in decided.start], decided.advice) == ([work], ())
     else:
         assert (decided.start, [move.work for move in decided.advice], decided.idle.reason) == ((), [work], reason)

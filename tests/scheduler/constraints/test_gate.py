@@ -102,11 +102,14 @@ def test_a_target_that_rests_takes_nothing_even_from_a_drain():
     assert verdict(cluster("ab", vm(1, "a")), Overrides(Work.DRAIN), leader_state) is Reason.TARGET_RESTING
 
 
+PEOPLES = {Work.DRAIN, Work.MANUAL, Work.APPROVED, Work.RESTORE, Work.OUTSIDE}
+
+
 @pytest.mark.parametrize(
     ("reason", "quarter_over", "passing"),
     [
-        (Reason.COOLDOWN, False, {Work.DRAIN}),
-        (Reason.COOLDOWN, True, {Work.DRAIN, Work.REPAIR, Work.OVERLOAD}),
+        (Reason.COOLDOWN, False, PEOPLES),
+        (Reason.COOLDOWN, True, {*PEOPLES, Work.REPAIR, Work.OVERLOAD}),
         (Reason.BACKOFF, True, set()),
         (Reason.PARKED, True, set()),
         (Reason.FROZEN, True, set()),
@@ -118,9 +121,10 @@ def test_which_work_overrides_a_rest(reason, quarter_over, passing):
 
 
 @pytest.mark.parametrize("guest", [vm("ct:1", "a"), vm(1, "a", automation="drain-only")])
-def test_containers_and_drain_only_guests_move_only_off_a_draining_node(guest):
+def test_containers_and_drain_only_guests_move_only_for_a_drain_and_a_container_by_hand(guest):
     given = cluster("ab", guest)
-    assert {work for work in Work if not verdict(given, Overrides(work))} == {Work.DRAIN}
+    passing = {Work.DRAIN, Work.RESTORE, *[Work.MANUAL] * guest.is_container}
+    assert {work for work in Work if not verdict(given, Overrides(work))} == passing
     assert verdict(given, Overrides(Work.DRAIN, makes_room=True))
     assert (verdict(given, limits={"move_containers": True}) is None) == guest.is_container
 

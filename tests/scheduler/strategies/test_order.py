@@ -43,4 +43,4 @@ def test_each_kind_of_work_comes_in_its_turn():
 
 
 def test_every_kind_of_work_has_a_row_in_the_work_table():
-    assert list(WORK_TABLE) == list(Work)
+    assert set(WORK_TABLE) == set(Work)

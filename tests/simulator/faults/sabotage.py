@@ -12,11 +12,12 @@ from crsd.leader import balancer
 from crsd.leader.cluster.reports import NodeReports
 from crsd.leader.cluster.twins import Boots
 from crsd.leader.election import Election
-from crsd.leader.ledger import cooldowns, replica
+from crsd.leader.ledger import cooldowns, given, replica
 from crsd.leader.ledger.replica import Replica
 from crsd.leader.ledger.signs import Signs
 from crsd.leader.migrations import tracker
 from crsd.leader.migrations.blame import NodeWaits
+from crsd.leader.requests import moves
 from crsd.protocol.timing import Timing
 from crsd.scheduler.constraints.gate import Gate
 from tests.simulator.checks import common
@@ -174,3 +175,18 @@ def every_refusal_is_the_guests_fault(patch):
 @caught_by(common.REFUSALS, kinds.unreachable_target)
 def a_node_at_fault_is_asked_again_at_once(patch):
     patch(NodeWaits, "refused", lambda *_: None)
+
+
+@caught_by(common.DECISIONS, kinds.clock_jump)
+def the_gate_knows_no_pin(patch):
+    patch(given, "pins_of", lambda _: {})
+
+
+@caught_by(common.DECISIONS, kinds.others_move)
+def a_persons_move_holds_nothing(patch):
+    patch(cooldowns, "PLACED_S", 0)
+
+
+@caught_by(common.DECISIONS, kinds.clock_jump)
+def an_approval_takes_all_the_advice(patch):
+    patch(moves, "with_needs", lambda chains, _: list(chains))

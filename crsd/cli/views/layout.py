@@ -1,10 +1,10 @@
 """Consoles, cells and tables, as every view uses them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from rich.console import Console, ConsoleOptions, Group, RenderResult
-from rich.padding import Padding
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.segment import Segment
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -13,6 +13,7 @@ from crsd.model.text import printable, show_guest
 
 UNBOUNDED = 100_000
 LEAST_FOR_SENTENCE = 30
+_GAP = "  "
 
 TextRow = Sequence[Text]
 
@@ -61,12 +62,14 @@ class Rows:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         if not self.rows:
             return
-        view = Padding.indent(self._beside() if self.fits(options.max_width) else self._below(), self.indent)
-        # Rich pads every line to the longest, which in a pipe can be very long.
-        for segments in console.render_lines(view, options.update(height=None), pad=False):
-            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        # Rich's own table takes a second for 500 rows.
+        width = max(options.max_width - self.indent, 4)
+        lines = self._beside(console, width) if self.fits(options.max_width) else self._below(console, width)
+        for line in lines:
             line.rstrip()
-            yield line
+            yield Segment(" " * self.indent)
+            yield from line.render(console)
+            yield Segment.line()
 
     def fits(self, width: int) -> bool:
         """Whether the sentences have room beside the cells."""
@@ -74,14 +77,30 @@ class Rows:
         cells = width_of(row[:-1] for row in rows)
         return not cells or self.indent + min(cells + LEAST_FOR_SENTENCE, width_of(rows)) <= width
 
-    def _beside(self) -> Table:
-        grid = table(*(self.headings or [""] * len(self.rows[0])), right=self.right)
-        for row in self.rows:
-            grid.add_row(*row)
-        return grid
+    def _beside(self, console: Console, width: int) -> Iterator[Text]:
+        rows = [[cell(name, "bold") for name in self.headings], *self.rows] if any(self.headings) else self.rows
+        widths = [max(text.cell_len for text in column) for column in zip(*rows, strict=True)]
+        at_right = [name in self.right for name in self.headings or [""] * len(widths)]
+        start = sum(widths[:-1]) + len(_GAP) * len(widths[:-1])
+        for row in rows:
+            *cells, sentence = map(_padded, row, widths, at_right)
+            first, *more = _wrapped(sentence if at_right[-1] else row[-1], console, width - start)
+            yield Text(_GAP).join([*cells, first])
+            yield from (Text(" " * start) + line for line in more)
 
-    def _below(self) -> Group:
-        return Group(*(Group(Text("  ").join(row[:-1]), Padding.indent(row[-1], 2)) for row in self.rows))
+    def _below(self, console: Console, width: int) -> Iterator[Text]:
+        for row in self.rows:
+            yield from _wrapped(Text(_GAP).join(row[:-1]), console, width)
+            yield from (Text(_GAP) + line for line in _wrapped(row[-1], console, width - len(_GAP)))
+
+
+def _padded(text: Text, width: int, at_right: bool) -> Text:
+    space = " " * (width - text.cell_len)
+    return Text.assemble(space, text) if at_right else Text.assemble(text, space)
+
+
+def _wrapped(text: Text, console: Console, width: int) -> Iterable[Text]:
+    return [text] if text.cell_len <= width else text.wrap(console, width, overflow="fold")
 
 
 def width_of(rows: Iterable[TextRow]) -> int:

@@ -12,10 +12,9 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
-import typer
 from pydantic.fields import FieldInfo
 
-from crsd.cli.main import app
+from crsd.cli.main import all_commands
 from crsd.settings.schema import Settings
 
 DOCS = Path(__file__).parent
@@ -89,8 +88,7 @@ def settings_reference() -> Iterator[str]:
 
 
 def commands_reference() -> Iterator[str]:
-    group: Any = typer.main.get_command(app)
-    for name, command in group.commands.items():
+    for name, command in all_commands().items():
         context = command.make_context(name, [], resilient_parsing=True)
         yield f"\n## crsd {name}\n\n{inspect.cleandoc(command.help)}"
         parameters = [parameter for parameter in command.params if parameter.opts[0] not in COMMON_OPTIONS]

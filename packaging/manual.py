@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import typer
-
-from crsd.cli.main import app
+from crsd.cli.main import all_commands
 from crsd.version import VERSION
 
 
@@ -27,8 +25,7 @@ def describe(name: str, command: Any) -> Iterator[str]:
 
 
 def page() -> str:
-    group: Any = typer.main.get_command(app)
-    lines = [line for name, command in group.commands.items() for line in describe(name, command)]
+    lines = [line for name, command in all_commands().items() for line in describe(name, command)]
     template = Path(__file__).with_name("crsd.1.in").read_text()
     return template.replace("@VERSION@", VERSION).replace("@COMMANDS@", "\n".join(lines))
 

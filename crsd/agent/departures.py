@@ -67,6 +67,6 @@ def departure_objection(prepare: Command, sample: Sample, journal: Journal, sett
         return Refusal(Reason.LOCKED, f"{sid} is locked ({guest.lock})")
     if guest.blockers:
         return Refusal(Reason.BLOCKED, f"{sid} is tied to {node} by {', '.join(guest.blockers)}")
-    if len(running) >= settings.limits.moves_per_node:
+    if len(running) >= (prepare.moves_per_node or settings.limits.moves_per_node):
         return Refusal(Reason.MOVES_PER_NODE, f"{node} is busy with other migrations", "limits.moves_per_node")
     return None

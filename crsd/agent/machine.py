@@ -229,9 +229,10 @@ class Agent:
     def _admit(self, command: Command, now_s: float) -> None:
         sample = self._fresh_sample(now_s)
         configured = self.settings.nodes.get(self.settings.node)
+        reserve = (configured.reserve if configured else 0) if command.reserve is None else command.reserve
         if isinstance(sample, Refusal):
             self._refuse(command, sample)
-        elif refusal := self._admission.objection(command, sample, configured.reserve if configured else 0):
+        elif refusal := self._admission.objection(command, sample, reserve):
             self._refuse(command, refusal)
         else:
             self._admission.reserve(command, now_s)

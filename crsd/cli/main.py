@@ -4,12 +4,13 @@ import gc
 import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from crsd.cli.commands import (
     capacity,
+    config,
     daemons,
     demo,
     doctor,
@@ -61,6 +62,17 @@ for command in (
     doctor.doctor,
 ):
     app.command()(command)
+app.add_typer(config.app, name="config")
+
+
+def all_commands() -> dict[str, Any]:
+    """Each command that does something, by its words, such as 'node add'. For the manual."""
+    found: dict[str, Any] = {}
+    top: Any = typer.main.get_command(app)
+    for name, command in top.commands.items():
+        below = getattr(command, "commands", {})
+        found |= {f"{name} {word}": each for word, each in below.items()} or {name: command}
+    return found
 
 
 def _show_version(wanted: bool) -> None:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
+from crsd.client.config import SettingOrderResult, SettingsResult, as_settings
 from crsd.client.history import fetch_history
 from crsd.client.report import ReportResult
 from crsd.client.results import (
@@ -32,6 +33,7 @@ from crsd.model.series import Passage, Series
 from crsd.model.totals import Totals
 from crsd.protocol.archive import Query
 from crsd.protocol.operator import Order, Reply
+from crsd.settings.cluster.overrides import warn_if_doubtful
 from crsd.settings.schema import Settings
 from crsd.transport.mqtt import quiet_leftovers
 
@@ -170,6 +172,30 @@ class Client:
     async def unpin(self, guests: Sequence[str], *, reason: str = "") -> GuestsOrderResult:
         reply = await self.order("unpin", reason, guests=tuple(guests))
         return GuestsOrderResult("unpin", reply.text, reply.sids, changed=reply.changed)
+
+    async def set_setting(self, key: str, value: str, *, reason: str = "") -> SettingOrderResult:
+        """Set one value for the whole cluster, above the files. It is text, as for `crsd config set`."""
+        reply = await self.order("set", reason, key=key, value=value)
+        warn_if_doubtful(key, value)
+        return SettingOrderResult("set", reply.text, reply.keys[0], changed=reply.changed)
+
+    async def unset_setting(self, key: str, *, reason: str = "") -> SettingOrderResult:
+        """Leave a key to the files again."""
+        reply = await self.order("unset", reason, key=key)
+        return SettingOrderResult("unset", reply.text, reply.keys[0], changed=reply.changed)
+
+    async def show_settings(self, key: str = "") -> SettingsResult:
+        """The values that the leader works with, or those of one key or table, and where each comes from."""
+        return SettingsResult.of(_present((await self._session.ask("config")).config), key)
+
+    async def settings_in_force(self) -> Settings:
+        """This client's settings, with the leader's `balancer`, `limits`, `nodes`, `guests` and `rules`."""
+        return as_settings(_present((await self._session.ask("config")).config), self.settings)
+
+    async def forget_node(self, node: str, *, reason: str = "") -> NodesOrderResult:
+        """Have the leaders forget a node, until its agent starts anew. It must be dead, or run no guest."""
+        reply = await self.order("forget", reason, nodes=(node,))
+        return NodesOrderResult("forget", reply.text, (node,), changed=reply.changed)
 
 
 Method = Callable[Concatenate[Client, Arguments], Coroutine[Any, Any, Answer]]

@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from crsd.client.api import Client
-from crsd.client.results import PlanResult, StatusResult
+from crsd.client.results import PlanResult
+from crsd.model.errors import UnavailableError
 from crsd.model.text import listed
 from crsd.settings.digest import shared_settings
 from crsd.settings.schema import LEADER_PREFIX, Settings
@@ -15,7 +16,7 @@ _NO_PART_OF_A_PLAN = {"balancer.mode", "balancer.interval"}
 
 async def noting_unused_settings(client: Client, plan: PlanResult, file: Path) -> PlanResult:
     """The leader's plan, with a warning if the client's file sets something else."""
-    if not (keys := _unused(client.settings, await client.status())):
+    if not (keys := _unused(client.settings, await _leaders_digests(client))):
         return plan
     config = f"--config {shlex.quote(str(file))}"
     warning = (
@@ -25,11 +26,19 @@ async def noting_unused_settings(client: Client, plan: PlanResult, file: Path) -
     return replace(plan, warnings=(warning, *plan.warnings))
 
 
-def _unused(settings: Settings, status: StatusResult) -> list[str]:
+async def _leaders_digests(client: Client) -> dict[str, str]:
+    try:
+        return shared_settings(await client.settings_in_force())
+    except UnavailableError:
+        # The first release tells only its file's, but has no values above that.
+        status = await client.status()
+        return next(one.settings for one in status.candidates if one.name == LEADER_PREFIX + status.leader)
+
+
+def _unused(settings: Settings, theirs: dict[str, str]) -> list[str]:
     """The keys that the file sets and the leader has otherwise. A file may well hold only the way to the broker."""
     written = {"nodes", "guests", "rules"} & settings.model_fields_set
     written |= {f"balancer.{key}" for key in settings.balancer.model_fields_set}
     written |= {f"limits.{key}" for key in settings.limits.model_fields_set}
     ours = shared_settings(settings)
-    theirs = next(one.settings for one in status.candidates if one.name == LEADER_PREFIX + status.leader)
     return sorted(key for key in written - _NO_PART_OF_A_PLAN if ours.get(key) != theirs.get(key))

@@ -249,9 +249,13 @@ class LeaderDaemon(Daemon):
         etcd = self._etcd_error if now() < self._etcd_failed_s + self.settings.leader.lease else ""
         return super().health_errors() + [why for why in (etcd, self.machine.replica.error) if why]
 
+    @property
+    def mode(self) -> str:
+        return self.machine.settings.balancer.mode
+
     def summary(self) -> str:
         state = self.machine.term_state(now())
-        return f"leading in mode {self.settings.balancer.mode}, epoch {state.term.epoch}" if state else "standing by"
+        return f"leading in mode {self.mode}, epoch {state.term.epoch}" if state else "standing by"
 
     def metrics(self) -> Iterable[Metric]:
         common = list(

@@ -111,7 +111,7 @@ def _reload(daemon: Daemon, config: Path | None) -> None:
     else:
         daemon.config_is_current = not kept
         configure_logging(settings.log)
-        daemon.log.info("configuration reloaded", mode=settings.balancer.mode)
+        daemon.log.info("configuration reloaded", mode=daemon.mode)
         if kept:
             daemon.log.warning("these settings change only at a restart", keys=", ".join(kept))
     notify(READY=1)

@@ -108,6 +108,11 @@ class Daemon(ABC):
     def summary(self) -> str:
         """One line for `systemctl status`."""
 
+    @property
+    def mode(self) -> str:
+        """As far as this daemon knows."""
+        return self.settings.balancer.mode
+
     def health_errors(self) -> list[str]:
         """Why the daemon cannot do its work just now."""
         return [] if any(link.connection for link in self.links) else ["no broker is connected"]

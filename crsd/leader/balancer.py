@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from crsd.actions import Outbox
 from crsd.leader.cluster.pressure import RecentPressure
 from crsd.leader.cluster.reports import NodeReports, Snapshot
+from crsd.leader.config.in_force import overrides_of
 from crsd.leader.ledger import chains, ordered
 from crsd.leader.ledger.given import countermanded
 from crsd.leader.ledger.leader_state import leader_state_of
@@ -30,6 +31,7 @@ from crsd.scheduler.state.history import History
 from crsd.scheduler.state.index import ClusterIndex
 from crsd.scheduler.state.leader_state import Decision, LeaderState
 from crsd.settings.blackout import active_blackout
+from crsd.settings.cluster.overrides import overridden
 from crsd.settings.schema import Settings
 
 PRUNE_EVERY_S = 600.0
@@ -49,7 +51,11 @@ class Balancer:
     """`now_s` is a monotonic clock and `wall_s` Unix time. Log lines gather in `out`."""
 
     def __init__(self, settings: Settings, history: History, rng: random.Random, out: Outbox) -> None:
-        self.settings = settings
+        self.settings = self.file_settings = settings
+        self.unusable_settings: list[str] = []
+        """Why values that are set for the cluster are not in `settings`."""
+        self._overrides: dict[str, str] = {}
+        self._given: object = None
         self.history = history
         self.reports = NodeReports()
         self.writer = LedgerWriter(settings.limits)
@@ -67,7 +73,20 @@ class Balancer:
         self._leader_state_until_s = -math.inf
         self._prune_s = -math.inf
 
-    def reconfigure(self, settings: Settings) -> None:
+    def follow_ledger(self) -> bool:
+        """Take up the values that the ledger sets for the cluster, and tell whether they have changed."""
+        if self.writer.ledger.given is self._given:
+            return False
+        self._given = self.writer.ledger.given
+        if (overrides := overrides_of(self.writer.ledger)) == self._overrides:
+            return False
+        self._overrides = overrides
+        self.reconfigure(self.file_settings)
+        return True
+
+    def reconfigure(self, file_settings: Settings) -> None:
+        self.file_settings = file_settings
+        settings, self.unusable_settings = overridden(file_settings, self._overrides)
         self.settings = settings
         self.writer.limits = settings.limits
         self.tracker.silence_s = Timing.of(settings).silence_s

@@ -12,6 +12,8 @@ from crsd.actions import Action, AskEtcd, EtcdGrant, Job, Notify, Outbox
 from crsd.leader.archive.questions import Archive
 from crsd.leader.balancer import Balancer
 from crsd.leader.cluster.receiver import ReportReceiver
+from crsd.leader.cluster.removals import Removals
+from crsd.leader.config.differences import OwnFile
 from crsd.leader.election import Election, EtcdElection, MqttElection
 from crsd.leader.jobs import Jobs
 from crsd.leader.ledger.expiry import expire
@@ -27,14 +29,13 @@ from crsd.leader.requests.server import Incoming, RequestServer
 from crsd.leader.status import status_of
 from crsd.leader.term import TermState
 from crsd.protocol.agent import HistoryPart, Info, Result, Stats
-from crsd.protocol.base import Term, holder_of
+from crsd.protocol.base import Message, Term, holder_of
 from crsd.protocol.ledger import Lease, Ledger, Presence, Version
 from crsd.protocol.operator import Request
 from crsd.protocol.timing import Timing, nonce
 from crsd.protocol.topics import Envelope
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.leader_state import Decision
-from crsd.settings.digest import shared_settings
 from crsd.settings.schema import LEADER_PREFIX, Settings
 
 SHORT_HISTORY_S = 86400.0
@@ -62,8 +63,8 @@ class Leader:
         self.balancer = Balancer(settings, history, rng, self._out)
         self.balancer.writer.adopt(ledger, now_s)
         self.receiver = ReportReceiver(self.balancer.reports, timing.silence_s)
-        self.replica = Replica(self.balancer.writer, self._boot, timing, self._out)
-        self.replica.settings = shared_settings(settings)
+        self.replica = Replica(self.balancer.writer, self._boot, timing, OwnFile(settings), self._out)
+        self._removals = Removals(self.balancer.writer, self.receiver, self.replica)
         kind = EtcdElection if settings.leader.election == "etcd" else MqttElection
         self.election: Election = kind(self._boot, timing, rng, self._out, now_s)
         self.election.witness(Term(ledger.version.epoch, ledger.version.writer), now_s)
@@ -75,6 +76,7 @@ class Leader:
         self._round_s = now_s
         self._wants_history = history.span_s < SHORT_HISTORY_S
         self._believed_s: dict[str, float] = {}
+        self._follow_ledger(now_s)
 
     @property
     def settings(self) -> Settings:
@@ -83,8 +85,8 @@ class Leader:
     def reconfigure(self, settings: Settings) -> None:
         """Take new settings. The names, the election and the lease must be as before."""
         self.balancer.reconfigure(settings)
-        self.courier.settings = settings
-        self.replica.settings = shared_settings(settings)
+        self.courier.settings = self.settings
+        self.replica.file = OwnFile(settings)
         self.receiver.silence_s = Timing.of(settings).silence_s
         self._round_s = -math.inf
 
@@ -139,6 +141,8 @@ class Leader:
     def receive(self, envelope: Envelope, now_s: float, wall_s: float) -> list[Action]:
         sender, message = envelope.sender, envelope.message
         match message:
+            case _ if sender in self._removals.marks and self._holds_back(sender, message, now_s):
+                pass
             case Stats():
                 self._signs.receive_stats(sender, message)
                 if self.receiver.receive_stats(sender, message, now_s):
@@ -165,7 +169,13 @@ class Leader:
                 self._receive_ledger(message, now_s)
             case Request() if state := self.term_state(now_s):
                 incoming = Incoming(
-                    sender, message, partial(status_of, state, now_s, wall_s), now_s, wall_s, self.archive
+                    sender,
+                    message,
+                    partial(status_of, state, now_s, wall_s),
+                    now_s,
+                    wall_s,
+                    self._removals,
+                    self.archive,
                 )
                 state.requests.receive(incoming, ready=state.ready)
         return self._actions(now_s)
@@ -190,7 +200,18 @@ class Leader:
             self.election.answered(call, grant, now_s)
         return self._actions(now_s)
 
+    def _holds_back(self, node: str, message: Message, now_s: float) -> bool:
+        state = self.term_state(now_s)
+        return self._removals.holds_back(node, message, now_s, leading=state is not None and state.ready)
+
+    def _follow_ledger(self, now_s: float) -> None:
+        """New settings, or a node fewer, call for a new round."""
+        if self.balancer.follow_ledger() | self._removals.follow_ledger(now_s):
+            self.courier.settings = self.settings
+            self._round_s = -math.inf
+
     def _actions(self, now_s: float) -> list[Action]:
+        self._follow_ledger(now_s)
         if (state := self.term_state(now_s)) and state.ready:
             state.watch_orders(now_s)
             state.runner.advance(now_s)
@@ -227,6 +248,7 @@ class Leader:
 
     def _start_round(self, state: TermState | None, now_s: float, wall_s: float) -> None:
         self.receiver.forget_silent(now_s)
+        self._removals.forget_candidates(now_s)
         self._believed_s = {node: at_s for node, at_s in self._believed_s.items() if node in self.receiver.agents}
         if state is None or not state.ready:
             round_input = self.balancer.round_input(now_s, wall_s)

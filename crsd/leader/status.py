@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from crsd.leader.balancer import Balancer, RoundInput
 from crsd.leader.cluster.receiver import ReportReceiver
+from crsd.leader.config.shown import settings_warnings
 from crsd.leader.drains import drains_of
 from crsd.leader.ledger.replica import Replica
 from crsd.leader.ledger.shown import ordered_moves, orders_in_force
@@ -18,7 +19,6 @@ from crsd.model.names import Names
 from crsd.model.text import count
 from crsd.model.units import show_duration
 from crsd.protocol.operator import Member, MigrationStatus, Status
-from crsd.protocol.timing import SILENT_INTERVALS
 from crsd.settings.schema import LEADER_PREFIX
 from crsd.version import VERSION
 
@@ -77,6 +77,7 @@ def _warnings(state: TermState, errors: tuple[Finding, ...], now_s: float) -> It
     planned = state.decision.warnings
     yield from (f"{error.detail}; {error.fix}" for error in errors if error.detail not in planned)
     yield from planned
+    yield from settings_warnings(state.balancer, state.replica, now_s)
     for node, wait in sorted(state.balancer.tracker.node_waits.current(now_s).items()):
         yield f"{node} is left out for {show_duration(wait.length_s)} after a refusal: {wait.cause}"
 
@@ -142,13 +143,13 @@ def _agents(balancer: Balancer, receiver: ReportReceiver, now_s: float) -> tuple
         if not live and (not error or age_s > receiver.silence_s):
             error = f"no stats for {show_duration(now_s - report.sampled_s)}" if report else "no stats yet"
         facts = (info.version, info.driver, error, info.settings) if info else ("", "", error, {})
-        reporting = stats is not None and age_s < (SILENT_INTERVALS * info.interval_s if info else receiver.silence_s)
+        reporting = receiver.is_reporting(agent, now_s)
         members.append(Member(node, live, age_s if stats else None, *facts, reporting))
     return tuple(members)
 
 
 def _candidates(identity: str, replica: Replica, lease_s: float, now_s: float) -> tuple[Member, ...]:
-    members = [Member(identity, True, 0.0, VERSION, "", replica.error, replica.settings)]
+    members = [Member(identity, True, 0.0, VERSION, "", replica.error, replica.file.digests)]
     for name, peer in sorted(replica.peers.items()):
         said = peer.presence
         age_s = now_s - peer.received_s

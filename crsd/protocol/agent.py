@@ -149,6 +149,9 @@ class Command(Message):
     memory: Annotated[dict[Name, Bytes], _PER_GUEST] = Field(default_factory=dict)
     """For `admit` and `hold`: the bytes to reserve for each guest, which are several for a bundle."""
     ceiling: Ceiling = 0.9
+    reserve: Bytes | None = None
+    moves_per_node: Counter | None = None
+    """For `admit` and for `prepare`: the value that is set for the cluster, if one is, above the agent's file."""
     good_for_s: Annotated[float, Field(ge=0, le=7 * 86400)] = 0
     """How long the reservation or the token lasts."""
     token: Nonce | None = None

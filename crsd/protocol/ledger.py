@@ -168,7 +168,7 @@ class Ledger(Message):
     noticed_s: dict[Label, Seconds] = Field(default_factory=dict)
     """When a pause or a drain that is not in `given` was first seen."""
     given: dict[Detail, Given] = Field(default_factory=dict)
-    """The orders in force, by subject: "" for the pause, a drained node, "pin SID" or "dismiss SID TARGET"."""
+    """The orders in force, by subject: "" for the pause, a drained node, or a verb and what it is about."""
     ordered: dict[str, OrderedMoves] = Field(default_factory=dict)
     displaced: dict[Name, Displaced] = Field(default_factory=dict)
     recent_orders: tuple[OrderRecord, ...] = ()
@@ -245,3 +245,5 @@ class Presence(Message):
     orders: Annotated[tuple[Label, ...], Field(max_length=200)] = FIRST_ORDERS
     """The orders that it would keep if it took over."""
     settings: dict[Label, Label] = Field(default_factory=dict, max_length=100)
+    values: dict[str, dict[str, str]] | None = None
+    """For each digest in `settings` that another candidate has otherwise: its values. None from the first release."""

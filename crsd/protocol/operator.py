@@ -15,6 +15,7 @@ from crsd.model.series import Passage, Series
 from crsd.model.times import LONGEST_ORDER_S
 from crsd.protocol.archive import Exchange, Page, Query, Summary
 from crsd.protocol.base import Ceiling, Counter, Detail, Message, Nonce
+from crsd.protocol.config import Configuration
 from crsd.protocol.ledger import FIRST_ORDERS, Record
 from crsd.protocol.orders import OrderedState
 from crsd.protocol.work import from_wire, to_wire
@@ -33,6 +34,7 @@ Question = Literal[
     "advice",
     "plan_move",
     "report",
+    "config",
     "weeks",
 ]
 Order = Literal[
@@ -49,6 +51,9 @@ Order = Literal[
     "approve",
     "dismiss",
     "restore",
+    "set",
+    "unset",
+    "forget",
 ]
 
 ORDERS: tuple[str, ...] = get_args(Order)
@@ -96,6 +101,9 @@ class Request(Message):
     guests: Annotated[tuple[Name, ...], Field(max_length=5000)] = ()
     ids: Annotated[tuple[Name, ...], Field(max_length=10_000)] = ()
     """For `approve` and `dismiss`: moves of the latest advice."""
+    key: Detail = ""
+    value: Detail = ""
+    """For `set` and `unset`, as they were typed."""
     source: Label = ""
     """For `move`: where the operator has seen the guest."""
     repeats: bool = False
@@ -233,6 +241,7 @@ class Reply(Message):
     plan: Plan | None = None
     capacity: CapacityResult | None = None
     series: tuple[Series, ...] = ()
+    config: Configuration | None = None
     page: Page | None = None
     summary: Summary | None = None
     exchange: Exchange | None = None
@@ -243,7 +252,7 @@ class Reply(Message):
     sids: tuple[str, ...] = ()
     """The guests that an order was about."""
     keys: tuple[str, ...] = ()
-    """The ordered moves that it has entered, or found entered."""
+    """The ordered moves that it has entered, or found entered. For `set` and `unset`: the setting's key."""
     skipped: tuple[Skipped, ...] = ()
     _body: bytes = PrivateAttr(b"")
 

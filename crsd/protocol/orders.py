@@ -24,6 +24,8 @@ class Given:
     verb: Label = ""
     about: tuple[Name, ...] = ()
     """For an order in force: nothing for the pause, a drain's node, a pin's sid, or a dismissal's sid and target."""
+    value: Detail | None = None
+    """For `set`, which is about a key: JSON. For `forget`, about a node: the boot of its agent, if that reported."""
 
 
 @dataclass(frozen=True, slots=True)

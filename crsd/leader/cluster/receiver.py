@@ -157,9 +157,20 @@ class ReportReceiver:
         for node in [node for node in self._reports.of_twins if not any(self.agents[node].boots.others("", now_s))]:
             del self._reports.of_twins[node]
         for node in [node for node, agent in self.agents.items() if now_s > agent.received_s + FORGET_NODE_S]:
-            info = self.agents.pop(node).info
-            self._guests -= len(info.guests) if info else 0
-            self._reports.forget(node)
+            self.forget(node)
+
+    def forget(self, node: str) -> Info | None:
+        """Drop a node, and give its last facts."""
+        agent = self.agents.pop(node, None)
+        info = agent.info if agent else None
+        self._guests -= len(info.guests) if info else 0
+        self._reports.forget(node)
+        return info
+
+    def is_reporting(self, agent: AgentRecord, now_s: float) -> bool:
+        """Whether its reports arrive, with or without fresh stats."""
+        patience_s = SILENT_INTERVALS * agent.info.interval_s if agent.info else self.silence_s
+        return agent.stats is not None and now_s < agent.received_s + patience_s
 
 
 def _attribute_info(agent: AgentRecord) -> None:

@@ -94,4 +94,6 @@ def _later_orders(ledger: Ledger, other: Ledger) -> dict[str, Version]:
 
 
 def _state(ledger: Ledger, subject: str) -> object:
+    if (given := ledger.given.get(subject)) and given.value:
+        return given.value
     return ledger.paused if subject == PAUSE else ledger.draining.get(subject, subject in ledger.given)

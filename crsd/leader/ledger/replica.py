@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from crsd.actions import Outbox, Save
 from crsd.leader.cluster.twins import Boots
+from crsd.leader.config.differences import OwnFile
 from crsd.leader.ledger.order_log import joined
 from crsd.leader.ledger.writer import LedgerWriter
 from crsd.protocol.base import MAX_DETAIL, Term
@@ -27,11 +28,11 @@ class Peer:
 class Replica:
     """This candidate's copy, and what it knows of the others'."""
 
-    def __init__(self, writer: LedgerWriter, boot: str, timing: Timing, out: Outbox) -> None:
+    def __init__(self, writer: LedgerWriter, boot: str, timing: Timing, file: OwnFile, out: Outbox) -> None:
         self.peers: dict[str, Peer] = {}
         self.error = ""
         """Why our copy is not on disk."""
-        self.settings: dict[str, str] = {}
+        self.file = file
         self._writer = writer
         self._boot = boot
         self._timing = timing
@@ -59,6 +60,10 @@ class Replica:
         """The other live candidates whose release does not know this order. A full disk does not excuse one."""
         alive = (name for name, peer in self.peers.items() if now_s < peer.received_s + self._timing.lease_s)
         return sorted(name for name in alive if order not in self.peers[name].presence.orders)
+
+    def forget_if_silent(self, name: str, now_s: float) -> None:
+        if now_s >= self.peers[name].received_s + self._timing.lease_s:
+            del self.peers[name]
 
     def is_behind(self, now_s: float) -> bool:
         return any(presence.ledger > self.version for presence in self.live_peers(now_s).values())
@@ -162,6 +167,7 @@ class Replica:
                 trouble=error,
                 version=VERSION,
                 orders=ORDERS,
-                settings=self.settings,
+                settings=self.file.digests,
+                values=self.file.to_tell(peer.presence for peer in self.peers.values()),
             )
         )

@@ -23,6 +23,7 @@ def orders_in_force(ledger: Ledger, names: Names, clock_s: float, wall_s: float)
             names.of(given.about[0]) if given.about else "",
         )
         for given in ledger.given.values()
+        if given.verb not in ("set", "forget")
     )
 
 

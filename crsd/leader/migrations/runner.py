@@ -9,6 +9,7 @@ from typing import assert_never
 
 from crsd.actions import Outbox
 from crsd.leader.balancer import Balancer
+from crsd.leader.config.in_force import is_set
 from crsd.leader.ledger.replica import Replica
 from crsd.leader.migrations.phases import TRANSITIONS, Event, Phase
 from crsd.model.hypervisor import Outcome
@@ -17,6 +18,7 @@ from crsd.protocol.agent import Command, CommandStep, Entry, Result
 from crsd.protocol.base import Term
 from crsd.protocol.ledger import Migration, Version
 from crsd.protocol.timing import Timing
+from crsd.settings.cluster.overrides import part_at
 
 
 @dataclass(slots=True)
@@ -120,13 +122,19 @@ class MigrationRunner:
                 pass
             case Phase.ADMITTING:
                 ceiling = move.ceiling or self._balancer.settings.limits.memory_ceiling
-                self._send("admit", move.target, migration.id, ceiling=ceiling, **self._reservation(migration))
+                reserve = self._set_for_cluster("nodes", move.target, "reserve")
+                self._send(
+                    "admit", move.target, migration.id, ceiling=ceiling, reserve=reserve, **self._reservation(migration)
+                )
             case Phase.PREPARING:
                 # HA takes the rest of a bundle along, so the source checks all of it.
                 todo = self._balancer.writer.chain_of(move).todo if move.bundle else (move,)
                 risks = tuple(sorted({risk for own in todo if own.bundle == move.bundle for risk in own.risks}))
                 where = {"sid": move.sid, "target": move.target, "state": migration.guest.state, "risks": risks}
-                self._send("prepare", move.source, migration.id, good_for_s=timing.token_s, **where)
+                most = self._set_for_cluster("limits", "moves_per_node")
+                self._send(
+                    "prepare", move.source, migration.id, good_for_s=timing.token_s, moves_per_node=most, **where
+                )
             case Phase.COMMITTING:
                 self._send("commit", move.source, migration.id, token=exchange.token)
             case Phase.FOLLOWING:
@@ -139,6 +147,10 @@ class MigrationRunner:
                 self._send("release", move.target, migration.id)
             case _:
                 assert_never(exchange.phase)
+
+    def _set_for_cluster(self, *key: str) -> object:
+        """None leaves the agent to its own file."""
+        return part_at(self._balancer.settings, key) if is_set(self._balancer.writer.ledger, key) else None
 
     def _reservation(self, migration: Migration) -> dict[str, object]:
         return {"sid": migration.move.sid, "memory": self._memory(migration), "good_for_s": self._timing.reservation_s}

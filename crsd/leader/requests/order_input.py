@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from crsd.leader.balancer import Balancer
+from crsd.leader.cluster.removals import Removals
 from crsd.leader.ledger.writer import LedgerWriter
 from crsd.leader.requests.latest_advice import LatestAdvice
 from crsd.model.cluster import Guest
@@ -22,6 +23,7 @@ class OrderInput:
     operator: str
     balancer: Balancer
     advice: LatestAdvice
+    removals: Removals
     now_s: float
     wall_s: float
 

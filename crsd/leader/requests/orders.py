@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping
 
+from crsd.leader.config.orders import set_value, unset_value
 from crsd.leader.ledger.given import PAUSE, in_force, subject_of
 from crsd.leader.requests import moves
 from crsd.leader.requests.order_input import Applied, OrderInput
+from crsd.leader.requests.removal import forget
 from crsd.model.errors import InputError
 from crsd.model.lookup import require_guest, require_sid
 from crsd.model.names import Names
@@ -147,5 +149,8 @@ ORDER_TABLE: Mapping[str, Callable[[OrderInput], Applied]] = {
     "approve": moves.approve,
     "dismiss": moves.dismiss,
     "restore": moves.restore,
+    "set": set_value,
+    "unset": unset_value,
+    "forget": forget,
 }
 """A row applies its order, or raises InputError before it has changed anything."""

@@ -13,6 +13,8 @@ from typing import ClassVar, get_args
 from crsd.actions import Job, Outbox
 from crsd.leader.archive.questions import ARCHIVE_JOB, ARCHIVE_TABLE, Archive, ArchiveInput
 from crsd.leader.balancer import Balancer
+from crsd.leader.cluster.removals import Removals
+from crsd.leader.config.shown import configuration_of
 from crsd.leader.jobs import Jobs
 from crsd.leader.ledger.replica import Replica
 from crsd.leader.requests.latest_advice import LatestAdvice
@@ -45,6 +47,7 @@ class Incoming:
     status: Callable[[], Status]
     now_s: float
     wall_s: float
+    removals: Removals
     archive: Archive | None = None
 
 
@@ -105,9 +108,11 @@ class RequestServer:
 
     def _status(self, incoming: Incoming) -> Reply:
         status = incoming.status()
-        if incoming.archive:
-            status = replace(status, warnings=status.warnings + incoming.archive.warnings)
-        return Reply(id=incoming.request.id, status=status)
+        more = (*incoming.removals.warnings(incoming.now_s), *(incoming.archive.warnings if incoming.archive else ()))
+        return Reply(id=incoming.request.id, status=replace(status, warnings=status.warnings + more))
+
+    def _config(self, incoming: Incoming) -> Reply:
+        return Reply(id=incoming.request.id, config=configuration_of(self._balancer, self._replica, incoming.now_s))
 
     def _history(self, incoming: Incoming) -> Reply:
         question = incoming.request
@@ -158,7 +163,15 @@ class RequestServer:
             return Reply(id=order.id, state="failed", text=text)
         try:
             applied = apply_order(
-                OrderInput(order, order.person or operator, self._balancer, self.advice, now_s, incoming.wall_s)
+                OrderInput(
+                    order,
+                    order.person or operator,
+                    self._balancer,
+                    self.advice,
+                    incoming.removals,
+                    now_s,
+                    incoming.wall_s,
+                )
             )
         except InputError as error:
             return Reply(id=order.id, state="invalid", text=str(error))
@@ -233,6 +246,7 @@ class RequestServer:
 
     HANDLERS: ClassVar[Mapping[str, Callable[["RequestServer", Incoming], Reply]]] = {
         "status": _status,
+        "config": _config,
         "ticket": _ticket,
         **dict.fromkeys(ARCHIVE_TABLE, _history),
         **dict.fromkeys(QUESTION_TABLE, _question),

@@ -113,7 +113,7 @@ class Stage:
 
     def crsd(self, command, *arguments, status=0, **options):
         """Run a command, and check its exit status. Only with options does it get a process of its own."""
-        line = [command, "--config", self.config, *arguments]
+        line = [*command.split(), "--config", self.config, *arguments]
         done = crsd(*line, **options) if options else _run_here(line)
         assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stdout + done.stderr
         return done

@@ -1,0 +1,1 @@
+"""The settings of the whole cluster, which the ledger keeps above the candidates' files."""

@@ -1,9 +1,12 @@
-"""One real leader with a week of history, fed made-up nodes through real Mosquitto, with all default settings."""
+"""One real leader with a week of history, fed made-up nodes through real Mosquitto, with all default settings.
+
+Arguments are numbers of nodes. With `--release`, the first release's leader runs beside it.
+"""
 
 import asyncio
 import contextlib
 import io
-import shutil
+import os
 import sys
 import tempfile
 import time
@@ -22,6 +25,7 @@ from crsd.protocol.topics import Envelope, Topics
 from crsd.scheduler.state.history import History
 from crsd.transport.credentials import Login
 from crsd.transport.mqtt import connect
+from tests.release import codes_to_compare
 from tests.system.site import Site
 
 GUESTS_PER_NODE = 50
@@ -92,6 +96,12 @@ def peak_mib(daemon):
     return int(status.split("VmHWM:")[1].split()[0]) * 1024 / MIB
 
 
+def cpu_seconds(daemon):
+    """Its own, and those of the workers that it has forked and that have ended."""
+    fields = Path(f"/proc/{daemon.popen.pid}/stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+
+
 def until(condition):
     deadline = time.monotonic() + 300
     while not condition():
@@ -104,12 +114,14 @@ def watch(site, count):
     until(lambda: any(candidate.events("would move") for candidate in site.leaders.values()))
     leader = site.elected()
     (standby,) = (candidate for candidate in site.leaders.values() if candidate is not leader)
-    names = ("process_cpu_seconds_total", "crsd_round_duration_seconds_sum", "crsd_round_duration_seconds_count")
+    names = ("crsd_round_duration_seconds_sum", "crsd_round_duration_seconds_count")
     before, began, scrapes = [leader.metric(name) for name in names], time.monotonic(), []
+    cpu_before_s = cpu_seconds(leader)
     while time.monotonic() < began + MEASURE_S:
         scrapes.append(leader.get("/metrics").elapsed.total_seconds())
         time.sleep(7)
-    cpu_s, round_s, rounds = (leader.metric(name) - old for name, old in zip(names, before, strict=True))
+    cpu_s = cpu_seconds(leader) - cpu_before_s
+    round_s, rounds = (leader.metric(name) - old for name, old in zip(names, before, strict=True))
     share, fresh, peak = cpu_s / (time.monotonic() - began), leader.metric("crsd_node_up"), peak_mib(leader)
     lost = len(leader.events("stepped down"))
     leader.kill()
@@ -123,13 +135,13 @@ def watch(site, count):
     )
 
 
-async def measure(count, site):
+async def measure(count, site, code, history):
     nodes, broker = Nodes(count), site.broker().start()
     site.configure(agent={"interval": f"{INTERVAL_S}s"}, leader={"lease": f"{LEASE_S}s"}, balancer={"interval": "10s"})
-    first, second = site.leader("a"), site.leader("b")
-    Store(first.state_dir / "history.db").save(nodes.week().dump())
-    shutil.copytree(first.state_dir, second.state_dir)
-    first.start(), second.start()
+    for candidate in (site.leader("a"), site.leader("b")):
+        Store(candidate.state_dir / "history.db").save(history)
+        candidate.command = [*code, *candidate.command[-3:]]
+        candidate.start()
     feeding = asyncio.create_task(nodes.feed(broker.url))
     try:
         return await asyncio.to_thread(watch, site, count)
@@ -137,19 +149,28 @@ async def measure(count, site):
         feeding.cancel()
 
 
+async def side_by_side(count, codes, folder):
+    """All at the same time, so that whatever else the machine does weighs on each alike."""
+    history = list(Nodes(count).week().dump())
+    sites = [Site(Path(tempfile.mkdtemp(dir=folder))) for _ in codes]
+    try:
+        return await asyncio.gather(
+            *(measure(count, site, code, history) for site, code in zip(sites, codes, strict=True))
+        )
+    finally:
+        with contextlib.redirect_stdout(io.StringIO()):
+            for site in sites:
+                site.close()
+
+
 def main():
-    print(
-        "| Nodes x guests | Fresh nodes | CPU, of one core | Peak memory | Mean round | Scrape: median, worst ", end=""
-    )
-    print("| Leases lost | Takeover |\n" + "|---" * 8 + "|")
-    for count in map(int, sys.argv[1:] or (100, 1000)):
-        with tempfile.TemporaryDirectory() as folder:
-            site = Site(Path(folder))
-            try:
-                print(asyncio.run(measure(count, site)), flush=True)
-            finally:
-                with contextlib.redirect_stdout(io.StringIO()):
-                    site.close()
+    print("| Code | Nodes x guests | Fresh nodes | CPU, of one core | Peak memory | Mean round ", end="")
+    print("| Scrape: median, worst | Leases lost | Takeover |\n" + "|---" * 9 + "|")
+    with tempfile.TemporaryDirectory() as folder:
+        codes = codes_to_compare(Path(folder), "--release" in sys.argv)
+        for count in [int(word) for word in sys.argv[1:] if word != "--release"] or (100, 1000):
+            for name, line in zip(codes, asyncio.run(side_by_side(count, codes.values(), folder)), strict=True):
+                print(f"| {name} {line}", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,19 +2,18 @@
 
 import json
 import subprocess
-import sys
 
 import pytest
 
 from crsd.model.errors import UnavailableError
 from crsd.settings.load import load_settings
-from tests.support import CRSD, ROOT, ask, wait_for
+from tests.release import RELEASE, unpack_release
+from tests.support import CRSD, ask, wait_for
 from tests.system.deployment import assert_no_daemon_stumbled
 from tests.system.processes import require
 
 pytestmark = pytest.mark.system
 
-RELEASE = "3b6f830"
 GUESTS = 3
 """Those of the built-in cluster's n3. Its n4 is empty."""
 
@@ -23,16 +22,8 @@ GUESTS = 3
 def released(tmp_path):
     """The command that runs the release's `crsd`."""
     require("git", "tar")
-    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE, "crsd"], capture_output=True, check=False)
-    if archive.returncode:
-        pytest.skip(f"needs commit {RELEASE}, which is not in this checkout's history")
-    folder = tmp_path / "release"
-    folder.mkdir()
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    python = ["env", f"PYTHONPATH={folder}", sys.executable, "-P"]
-    found = subprocess.check_output([*python, "-c", "import importlib.util as u; print(u.find_spec('crsd').origin)"])
-    assert found.decode().startswith(str(folder))
-    return [*python, "-m", "crsd"]
+    command = unpack_release(tmp_path / "release")
+    return command or pytest.skip(f"needs commit {RELEASE}, which is not in this checkout's history")
 
 
 def start(daemon, code):

@@ -3,13 +3,14 @@
 import os
 import random
 from dataclasses import replace
-from itertools import product
+from itertools import combinations, groupby, product
 
 import pytest
 
+from crsd.model.cluster import Rule
 from crsd.model.moves import Reason, Work
 from crsd.scheduler.whole_plan import plan
-from tests.scheduler.world import Judge, holds, racked_cluster, random_cluster, reasons, unbalanced_plan
+from tests.scheduler.world import Judge, domain, holds, racked_cluster, random_cluster, reasons, unbalanced_plan
 from tests.support import settings
 
 SCALE = int(os.environ.get("CRSD_TEST_SCALE", "1"))
@@ -43,6 +44,33 @@ def test_every_prefix_of_every_plan_is_safe(policy, make, nodes, guests, seeds):
             assert holds(stated, where, judge.nodes) or not set(stated.guests).isdisjoint(reasons(made.skipped)), seed
         works.update(move.work for move in made.moves)
     assert works >= {Work.DRAIN, Work.REPAIR, Work.EVENNESS}
+
+
+def discord(stated, where, nodes):
+    """The pairs of a rule's guests that share a domain and should not, or the reverse."""
+    places = [domain(stated, nodes[where[sid]]) or where[sid] for sid in stated.guests]
+    return sum((one == other) == (stated.type == "apart") for one, other in combinations(places, 2))
+
+
+@pytest.mark.parametrize("policy", ["steady", "proxmox"])
+@pytest.mark.parametrize(("kind", "strict", "size"), [("apart", True, 7), ("apart", False, 4), ("together", False, 3)])
+def test_evening_out_never_works_against_a_soft_rule_or_a_group_that_outnumbers_its_domains(policy, kind, strict, size):
+    config = settings(balancer={"policy": policy, "proxmox": {"threshold": "5%", "margin": "1%"}})
+    judged = 0
+    for seed in range(24 * SCALE):
+        given, rng = racked_cluster(seed, 6, 24, oddness=0), random.Random(seed)
+        sids = tuple(guest.sid for guest in rng.sample(given.guests, size))
+        stated = Rule(kind, sids, strict, scope="rack" if seed % 3 else "node")
+        given = replace(given, rules=(stated,))
+        judge = Judge(given)
+        where = judge.start
+        for _, run in groupby(plan(given, config).moves, lambda move: move.bundle or move.sid):
+            moves = list(run)
+            before, where = where, where | {move.sid: move.target for move in moves}
+            if moves[0].sid in sids and (strict or moves[0].work is Work.EVENNESS):
+                assert discord(stated, where, judge.nodes) <= discord(stated, before, judge.nodes), (seed, moves)
+                judged += 1
+    assert judged > 10
 
 
 def contradictory(made):

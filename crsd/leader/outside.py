@@ -28,11 +28,17 @@ class OutsideMoves:
         self._nodes: dict[str, str] = {}
         """By sid: where it was last known to be."""
         self._absent_s: dict[str, float] = {}
+        self._explained: tuple[list[str], list[str]] | None = None
+        """The sids and their nodes, while they leave nothing to do. Lists are far quicker to compare than a table."""
 
     def watch(self, snapshot: Snapshot, now_s: float, wall_s: float, *, leading: bool) -> None:
         """Record each guest that is on another node than before, unless crsd has taken it there."""
-        nodes = dict(zip(snapshot.guests, map(attrgetter("node"), snapshot.guests.values()), strict=True))
-        if nodes == self._nodes and not self._absent_s:
+        places = list(snapshot.guests), list(map(attrgetter("node"), snapshot.guests.values()))
+        if places == self._explained:
+            return
+        nodes = dict(zip(*places, strict=True))
+        self._explained = places if nodes == self._nodes and not self._absent_s else None
+        if self._explained:
             return
         self._forget_absent(nodes, now_s)
         ledger = self._balancer.writer.ledger

@@ -29,8 +29,10 @@ from tests.release import codes_to_compare
 from tests.system.site import Site
 
 GUESTS_PER_NODE = 50
-INTERVAL_S, LEASE_S = 10, 15
-MEASURE_S = 120
+INTERVAL_S = int(os.environ.get("CRSD_BENCH_INTERVAL", "10"))
+"""Of reports and of rounds. On a busy machine, a longer one lets the leader keep up."""
+LEASE_S = 1.5 * INTERVAL_S
+MEASURE_S = max(120, 6 * INTERVAL_S)
 
 
 class Nodes:
@@ -103,7 +105,7 @@ def cpu_seconds(daemon):
 
 
 def until(condition):
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 30 * INTERVAL_S
     while not condition():
         if time.monotonic() > deadline:
             sys.exit("the leader did not get that far")
@@ -119,7 +121,7 @@ def watch(site, count):
     cpu_before_s = cpu_seconds(leader)
     while time.monotonic() < began + MEASURE_S:
         scrapes.append(leader.get("/metrics").elapsed.total_seconds())
-        time.sleep(7)
+        time.sleep(0.7 * INTERVAL_S)
     cpu_s = cpu_seconds(leader) - cpu_before_s
     round_s, rounds = (leader.metric(name) - old for name, old in zip(names, before, strict=True))
     share, fresh, peak = cpu_s / (time.monotonic() - began), leader.metric("crsd_node_up"), peak_mib(leader)
@@ -137,7 +139,8 @@ def watch(site, count):
 
 async def measure(count, site, code, history):
     nodes, broker = Nodes(count), site.broker().start()
-    site.configure(agent={"interval": f"{INTERVAL_S}s"}, leader={"lease": f"{LEASE_S}s"}, balancer={"interval": "10s"})
+    interval = {"interval": f"{INTERVAL_S}s"}
+    site.configure(agent=interval, leader={"lease": f"{LEASE_S:g}s"}, balancer=interval)
     for candidate in (site.leader("a"), site.leader("b")):
         Store(candidate.state_dir / "history.db").save(history)
         candidate.command = [*code, *candidate.command[-3:]]

@@ -85,7 +85,7 @@ async def drain(
     moves = [move for move in plan.moves if evacuates(move)]
     staying = [guest for guest in plan.skipped if guest.node in nodes]
     status = await client.status()
-    warnings = await _restart_warnings(client, {move.sid for move in moves} | {guest.sid for guest in staying})
+    warnings = await restart_warnings(client, {move.sid for move in moves} | {guest.sid for guest in staying})
     warnings += await _risk_warnings(client, moves)
     warnings += cpu_warnings(plan.moves, plan.before, plan.after)
     warnings += (error.detail for error in status.errors)
@@ -111,7 +111,7 @@ async def drain(
     return replace(result, warnings=(*warnings, *later), changed=order.changed)
 
 
-async def _restart_warnings(client: Client, sids: set[str]) -> list[str]:
+async def restart_warnings(client: Client, sids: set[str]) -> list[str]:
     # A snapshot is large, so it is fetched only if the drain concerns a container at all.
     if not any(Guest(sid, node="").is_container for sid in sids):
         return []

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Literal, Self
 
 from crsd.client.api import Client
+from crsd.client.drain import restart_warnings
 from crsd.client.results import (
     EndedMigration,
     GuestsOrderResult,
@@ -215,7 +216,11 @@ async def restore(
 ) -> MovesResult:
     """Put drained nodes back in service, and bring back the guests that their drains took away."""
     reply = await client.order("restore", reason, nodes=tuple(nodes))
-    result = replace(await _follow(client, "undrain", reply, wait_s, notify), nodes=tuple(nodes))
+    restarts = await restart_warnings(client, set(reply.sids))
+    for warning in restarts:
+        notify(Doubt(warning))
+    result = await _follow(client, "undrain", reply, wait_s, notify)
+    result = replace(result, nodes=tuple(nodes), warnings=(*restarts, *result.warnings))
     if result.state != "ordered":
         return result
     # The plan has what the next round will refuse, and the status what a round has refused already.

@@ -103,6 +103,18 @@ def test_a_bundle_goes_back_once_when_a_member_is_parked():
     assert rig.where("vm:1") == rig.where("vm:2") != "a"
 
 
+def test_a_broker_that_keeps_reconnecting_does_not_put_off_retaining_the_ledger():
+    rig = lopsided(**ADVISE)
+    rig.run(30)
+    rig.step_s = 0.25
+    sent = []
+    rig.lose = lambda envelope, _: isinstance(envelope.message, Ledger) and sent.append(envelope.sender)
+    for _ in range(12):
+        rig.machines["leader-b"].replica.broker_joined(rig.now)
+        rig.run(0.25)
+    assert "leader-b" in sent
+
+
 def test_a_standby_takes_over_within_two_leases_and_keeps_the_orders():
     rig = lopsided(**ADVISE)
     rig.ask("pause")

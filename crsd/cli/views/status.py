@@ -74,6 +74,8 @@ def status_view(status: StatusResult, *, plain: bool) -> Group:
     parts += _section("Migrations", (_migration_row(migration, plain) for migration in status.migrations))
     parts += _section("Ordered", waiting_rows(status, plain=plain))
     parts += _section("Would do now", advice)
+    if status.advice and not status.paused:
+        parts.append(cell("  `crsd advice` has the whole plan, and `crsd approve` says yes.", "dim"))
     for drain in status.drains:
         hindered = (guest for guest in drain.left if guest.code != Reason.MOVES_PER_NODE)
         parts += _section(_drain_title(drain), skipped_rows(hindered, MOST_ROWS), always=True)

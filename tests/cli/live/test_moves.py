@@ -86,6 +86,7 @@ def test_a_restore_brings_back_what_can_return_and_names_the_rest(stage):
     stage.until(lambda _: any(one.blockers for one in stage.ask("snapshot").cluster.guests))
     foreseen = stage.json("undrain", "n1", "--restore", status=3)
     assert (foreseen["state"], [one["code"] for one in foreseen["skipped"]]) == ("ordered", ["blocked"])
+    assert foreseen["warnings"] == ["a running container restarts when it is moved: ct:2"]
     done = stage.json("undrain", "n1", "--restore", "--wait", status=3)
     assert [one["sid"] for one in done["skipped"]] == ["vm:3"]
     assert sorted(sid for sid, node in stage.places().items() if node == "n1") == ["ct:2", "vm:1"]

@@ -73,7 +73,7 @@ groups:
 
       - alert: CrsdTooManyMigrations
         expr: >-
-          sum by (cluster) (increase(crsd_migrations_total{work=~"overload|evenness", outcome!="refused"}[3h])) / 3
+          sum by (cluster) (increase(crsd_migrations_total{work=~"overload|evenness|headroom", outcome!="refused"}[3h])) / 3
           > max by (cluster) (crsd_moves_per_hour_limit) / 2
         for: 15m
         labels:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 from crsd.client.config import SettingOrderResult, SettingsResult, as_settings
+from crsd.client.growth import with_growth
 from crsd.client.history import fetch_history
 from crsd.client.report import ReportResult
 from crsd.client.results import (
@@ -30,7 +31,7 @@ from crsd.model.errors import UnavailableError
 from crsd.model.needs import DOUBLE_UP
 from crsd.model.proposed import Proposed
 from crsd.model.series import Passage, Series
-from crsd.model.totals import Totals
+from crsd.model.totals import DAY_S, Totals
 from crsd.protocol.archive import Query
 from crsd.protocol.operator import Order, Reply
 from crsd.settings.cluster.overrides import warn_if_doubtful
@@ -102,7 +103,7 @@ class Client:
     async def capacity(self, maxcpu: float = 1, maxmem: int | None = None) -> CapacityResult:
         """The losses that are survived, and when room runs out. With `maxmem`, how many more such guests fit."""
         reply = await self._session.ask("capacity", maxcpu=maxcpu, maxmem=maxmem)
-        return _present(reply.capacity)
+        return with_growth(_present(reply.capacity), await self.daily_totals(365 * DAY_S), time.time())
 
     async def snapshot(self) -> Cluster:
         """The cluster as the agents last reported it."""

@@ -21,6 +21,7 @@ class Work(StrEnum):
     REPAIR = "repair"
     OVERLOAD = "overload"
     EVENNESS = "evenness"
+    HEADROOM = "headroom"
     MANUAL = "manual"
     APPROVED = "approved"
     RESTORE = "restore"
@@ -95,6 +96,7 @@ class Reason(StrEnum):
     # Policy
     NO_GAIN = "no_gain"
     HOLD = "hold"
+    HEADROOM = "headroom"
     # Agents and the election
     EPOCH = "epoch"
     TOKEN = "token"

@@ -36,7 +36,8 @@ def _explain(round_: Round, policy: Policy, guest: Guest) -> Explanation:
         refusal = Refusal(Reason.MIGRATING, f"it is on its way to {guest.migrating_to}")
         return Explanation(sid, guest.node, f"{sid} is migrating to {guest.migrating_to}", refusal, (), rules)
 
-    queue, idle = round_.queue(policy.propose(round_.view))
+    exposed = round_.view.headroom.exposed() if index.settings.wins_headroom else []
+    queue, idle = round_.queue(policy.propose(round_.view), [index.names[node] for node in exposed])
     chains = [(tuple(queue.launched), None), *queue.deferred()]
     planned = ((move, why) for moves, why in chains for move in moves if move.sid == sid)
     move, why = next(planned, (None, None))

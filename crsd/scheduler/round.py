@@ -1,13 +1,14 @@
 """One of the leader's rounds: the strategies in their order, on one cluster and one state of the ledger."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Self
 
 from crsd.model.cluster import Rule
-from crsd.model.moves import Reason, Refusal, Skipped, Work, first_for_each
+from crsd.model.moves import Chain, Reason, Refusal, Skipped, Work, first_for_each
+from crsd.scheduler.capacity.headroom import Headroom
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.work import PAUSED, WORK_TABLE
 from crsd.scheduler.forecast import Forecast
@@ -60,16 +61,20 @@ class Round:
             skipped += self.view.movable.stuck(overloaded, Work.OVERLOAD)
         return skipped
 
-    def queue(self, proposed: PolicyDecision) -> tuple[StartQueue, Refusal | None]:
+    def headroom(self) -> Headroom:
+        """That of the settled cluster, which is also the policy's unless this round has planned moves."""
+        return Headroom(self.gate, self.settled) if self._planning.draft.chains else self.view.headroom
+
+    def queue(self, proposed: PolicyDecision, exposed: Sequence[str]) -> tuple[StartQueue, Refusal | None]:
         """The round's migrations, given what the policy proposes, and why balancing went no further."""
-        planning = self._planning.given(self.view, proposed)
+        planning = self._planning.given(self.view, proposed, exposed)
         for strategy in STRATEGIES[POLICY_STARTS:]:
             strategy(planning)
         return planning.queue, planning.idle
 
-    def conclude(self, proposed: PolicyDecision, headroom: Mapping[str, bool]) -> Decision:
-        """The round's decision, given what the policy proposes."""
-        queue, idle = self.queue(proposed)
+    def conclude(self, proposed: PolicyDecision, headroom: Mapping[str, bool], exposed: Sequence[str]) -> Decision:
+        """The round's decision, given what the policy proposes and the nodes to win back headroom for."""
+        queue, idle = self.queue(proposed, exposed)
         if self.gate.leader_state.paused:
             idle = PAUSED
         elif deferred := queue.deferred():
@@ -139,16 +144,23 @@ class _RoundPlanning:
         self.idle: Refusal | None = None
         self._futile = futile
         self._proposals: list[Proposal] = []
+        self._exposed: list[int] = []
+        self._chains_in_view = 0
 
-    def given(self, view: GatedView, proposed: PolicyDecision) -> Self:
+    def given(self, view: GatedView, proposed: PolicyDecision, exposed: Sequence[str]) -> Self:
         """A planning that goes on from here with the policy's word on this view, without changing this one."""
         twin = copy(self)
         twin.queue = self.queue.fork()
         twin.draft = self.draft.fork()
         twin._view = view
+        twin._exposed = [self.queue.index.number[name] for name in exposed]
+        twin._chains_in_view = len(self.draft.chains)
         twin._proposals = [] if isinstance(proposed, Refusal) else list(proposed)
         twin.idle = proposed if isinstance(proposed, Refusal) else None
         return twin
+
+    def exposed(self) -> list[int]:
+        return self._exposed
 
     def search(self, search: Search, task: object = None) -> None:
         known = len(self.draft.chains)
@@ -170,6 +182,17 @@ class _RoundPlanning:
         if any(move.sid in self.queue.assignment.in_transit for move in moves):
             self.idle = Refusal(Reason.MIGRATING, f"{proposal.sid} is to move for the sake of a rule")
             return False
+        if refusal := self._loses_headroom(moves):
+            self.idle = refusal
+            return False
         self.draft.assignment.make(moves)
         waiting = len(self.queue.waiting)
         return self.queue.offer([moves]) or len(self.queue.waiting) == waiting
+
+    def _loses_headroom(self, moves: Chain) -> Refusal | None:
+        """The policy has judged that already, unless other moves were planned after it was asked."""
+        is_bound = self.queue.gate.limits.keep_headroom and WORK_TABLE[moves[0].work].keeps_headroom
+        if not is_bound or len(self.draft.chains) == self._chains_in_view:
+            return None
+        headroom = Headroom(self.queue.gate, self.draft.assignment)
+        return headroom.objection(legs := headroom.legs(moves), headroom.after(legs))

@@ -116,6 +116,10 @@ class WholePlanning:
                 strategy(self)
             self._first_turn = False
 
+    def exposed(self) -> list[int]:
+        is_wanted = self._first_turn and self.policy and self.draft.index.settings.wins_headroom
+        return self.view().headroom.exposed() if is_wanted else []
+
     def search(self, search: Search, task: object = None) -> None:
         # Turns after the first make only direct moves.
         self.draft.budget = SearchBudget() if self._first_turn else SearchBudget(trials=0, states=0)

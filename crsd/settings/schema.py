@@ -219,6 +219,11 @@ class Settings(Section):
     rules: tuple[RuleEntry, ...] = ()
     notify: Endpoints = ()
 
+    @property
+    def wins_headroom(self) -> bool:
+        """Whether moves are made to win headroom back. Where guests are only counted, nothing is balanced."""
+        return self.limits.keep_headroom and self.balancer.usage != "basic"
+
     @model_validator(mode="after")
     def _one_order_of_claims(self) -> Self:
         if len(self.mqtt.brokers) > 1 and self.leader.election == "mqtt":

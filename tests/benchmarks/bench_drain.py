@@ -10,8 +10,8 @@ from crsd.files.cluster_file import dump_cluster
 from crsd.model.cluster import Cluster, Guest, Node, Rule
 from crsd.model.moves import Work
 from crsd.model.units import GIB
+from crsd.scheduler.capacity.headroom import Headroom
 from crsd.scheduler.constraints.gate import Gate
-from crsd.scheduler.headroom import headroom
 from crsd.scheduler.planner import Planner
 from crsd.scheduler.policies.movable import MovableUnits
 from crsd.scheduler.state.assignment import Assignment
@@ -80,7 +80,7 @@ def round_row(nodes, guests, rules):
     gate = Gate(ClusterIndex(cluster, UNBALANCED), calm)
     assignment = Assignment(gate.index)
     options = timed(lambda: MovableUnits(gate, assignment).options(Work.EVENNESS))[0]
-    times = map(show, (fresh[1], fresh[0], options, timed(headroom, gate, assignment)[0]))
+    times = map(show, (fresh[1], fresh[0], options, timed(lambda: Headroom(gate, assignment).by_node())[0]))
     return row(f"{nodes:,} x {guests:,}, {rules:,} rules", *times, f"{unchanged * 1e6:.0f} µs")
 
 

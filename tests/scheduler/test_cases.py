@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 from crsd.cli.main import app
 from crsd.files.cluster_file import parse_cluster
+from tests.scheduler.capacity.oracle import Oracle
 from tests.scheduler.world import Judge, holds
 
 CASES = sorted((Path(__file__).parent / "cases").glob("*.json"))
@@ -42,6 +43,8 @@ def test_case(path, tmp_path):
     crowds = Counter(where[sid] for sid in expect.get("group", []))
     assert all(crowd <= expect["most_on_a_node"] for crowd in crowds.values())
     assert all(where[one] != where[other] for one, other in expect.get("apart", []))
+
+    assert all(Oracle(parse_cluster(case["cluster"])).survives({name}, where) for name in expect.get("survives", []))
 
     left = {sid for sid, node in where.items() if node in drain}
     assert len(left) <= expect.get("max_left", 0)

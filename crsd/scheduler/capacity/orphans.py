@@ -6,12 +6,13 @@ capacity would help it, and a lasting "no" on its account would hide the day whe
 """
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from crsd.model.cluster import Guest, Rule
+from crsd.model.cluster import NODE_SCOPE, Guest, Rule
 from crsd.model.moves import Work
 from crsd.scheduler.capacity.packing import Item, Link
 from crsd.scheduler.constraints.barrier import BarrierKind
@@ -56,25 +57,61 @@ class Restarts:
 
     def __init__(self, gate: Gate) -> None:
         self.gate = gate
-        self.mortal = [number for number, node in enumerate(gate.index.nodes) if node.state != "offline"]
-        """The nodes that could fail."""
+        self.may_fail: Flags = np.array([node.state != "offline" for node in gate.index.nodes], bool)
+        self.mortal: list[int] = np.flatnonzero(self.may_fail).tolist()
         self._fewest_cores = float(gate.index.maxcpu.min(where=gate.in_service, initial=np.inf))
         self._anywhere: Flags = np.ones(len(gate.in_service), dtype=bool)
+        self._nowhere: Flags = ~self._anywhere
         self._compatible: dict[Hashable, Flags] = {}
 
     def rooms(self, assignment: Assignment) -> Floats:
         """By node: the bytes that it could take."""
         return np.where(self.gate.in_service, self.gate.room(assignment, _RESTART).clip(0), CLOSED)
 
-    def is_plain(self, guest: Guest) -> bool:
-        """Whether it could start on any node that has the room."""
-        gate = self.gate
-        return not (
-            guest.blockers
-            or guest.maxcpu > self._fewest_cores
-            or guest.sid in gate.index.rulebook.of
-            or gate.compatibility.binds_a_restart(guest)
-        )
+    @cached_property
+    def _special(self) -> dict[str, Guest]:
+        """The running guests that could not simply start on any node that has the room."""
+        index = self.gate.index
+        ruled, fewest, binds = index.rulebook.of, self._fewest_cores, self.gate.compatibility.binds_a_restart
+        return {
+            sid: guest
+            for sid, guest in index.guests.items()
+            if (guest.blockers or guest.maxcpu > fewest or sid in ruled or binds(guest)) and guest.state == "running"
+        }
+
+    def special(self) -> Iterable[Guest]:
+        return self._special.values()
+
+    def partner_rules(self, unit: Unit) -> list[Rule]:
+        """The rules by which a restart depends on where other guests are. A bundle is one unit already."""
+        rulebook = self.gate.index.rulebook
+        return [
+            rule
+            for rule in rulebook.shared_by(unit)
+            if self.gate.separates(rule) or (rule.type == "together" and rule.strict and rule.scope != NODE_SCOPE)
+        ]
+
+    def reach(self, unit: Unit) -> tuple[Flags | None, int | None]:
+        """The nodes that could start a unit wherever other guests are, and the most of them that those could close.
+
+        The first is None for a unit that a device ties to its node, and the second if there is no telling.
+        """
+        index = self.gate.index
+        homes = self._own_homes(unit)
+        if homes is self._nowhere:
+            return None, None
+        for guest in unit:
+            if guest.maxcpu > self._fewest_cores:
+                homes = homes & (index.maxcpu >= guest.maxcpu)
+        if len(index.rulebook.mates(unit[0].sid, soft=False)) > len(unit):
+            return homes, None
+        closed = 0
+        for rule in self.partner_rules(unit):
+            if rule.type == "together":
+                return homes, None
+            domains = index.rulebook.domains(rule)
+            closed += (len(rule.guests) - 1) * domains.largest + len(domains.unknown)
+        return homes, closed
 
     def orphans(self, assignment: Assignment, lost: Sequence[int]) -> Orphans:
         plain: list[Guest] = []
@@ -82,7 +119,7 @@ class Restarts:
         for node in lost:
             for guest in assignment.guests_on(node):
                 if guest.state == "running":
-                    (plain if self.is_plain(guest) else special).append(guest)
+                    (special if guest.sid in self._special else plain).append(guest)
         orphans = Orphans(list(lost), plain, [guest.arrival_size for guest in plain], [], [])
         if special:
             self._add(orphans, assignment, assignment.units(special))
@@ -97,7 +134,7 @@ class Restarts:
         by_rule: dict[int, Flags] = {}
         counted = []
         for unit in units:
-            rules = [rule for rule in rulebook.shared_by(unit) if self._binds(rule)]
+            rules = self.partner_rules(unit)
             homes = self._own_homes(unit)
             for rule in rules:
                 if id(rule) not in by_rule:
@@ -120,12 +157,6 @@ class Restarts:
             is_confined = nodes is not self._anywhere and np.count_nonzero(serving > nodes)
             orphans.bound.append(Item(arrival_size(unit), unit, nodes if is_confined else None, links))
 
-    def _binds(self, rule: Rule) -> bool:
-        """A `together` rule by node has made its guests one unit already."""
-        if rule.type == "together":
-            return rule.strict and not self.gate.index.rulebook.domains(rule).is_by_node
-        return self.gate.separates(rule)
-
     def _beside_survivors(self, assignment: Assignment, rule: Rule, others: Flags) -> Flags:
         """The nodes that a rule leaves a lost guest, given where its other guests are."""
         domains = self.gate.index.rulebook.domains(rule)
@@ -141,7 +172,7 @@ class Restarts:
         homes = self._anywhere
         for guest in unit:
             if guest.blockers:
-                return ~self._anywhere
+                return self._nowhere
             if self.gate.compatibility.binds_a_restart(guest):
                 homes = homes & self._compatible_nodes(guest)
             for rule in index.rulebook.of.get(guest.sid, ()):

@@ -5,6 +5,7 @@ adds up to all that is lost, the guest finds a place whatever the others do. In 
 every guest, and only the rest are packed.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +26,11 @@ class Proof(NamedTuple):
     claims: dict[int, int]
     """By node: the bytes for the guests that had to be packed."""
     slack: float
-    cut: float
-    """The size up to which `slack` covers a guest that could run anywhere."""
+
+    def after(self, rooms: Mapping[int, float], taken: int) -> "Proof | None":
+        """What is left of it once other guests have taken so many bytes, and these nodes are left with these rooms."""
+        holds = taken < self.slack and all(self.claims.get(node, -1) <= room for node, room in rooms.items())
+        return Proof(self.claims, self.slack - taken) if holds else None
 
 
 def prove(orphans: Orphans, rooms: Floats) -> Proof | None:
@@ -34,12 +38,14 @@ def prove(orphans: Orphans, rooms: Floats) -> Proof | None:
     rooms = orphans.rooms(rooms)
     size = orphans.size
     largest = max([*orphans.sizes, *(item.size for item in orphans.bound)], default=0)
+    if size > rooms.clip(0).sum() or largest > rooms.max(initial=0):
+        return None
     for cut in (largest / divisor for divisor in _CUTS):
         spare = np.maximum(rooms - cut, 0)
         if (slack := float(spare.sum()) - size) > 0:
             break
     else:
-        return _packed(orphans.items(), rooms, np.inf, -1)
+        return _packed(orphans.items(), rooms, np.inf)
 
     hard = [Item(own) for own in orphans.sizes if own > cut] if cut < largest else []
     for item in orphans.bound:
@@ -48,10 +54,10 @@ def prove(orphans: Orphans, rooms: Floats) -> Proof | None:
             hard.append(item)
         else:
             slack = own_slack
-    return _packed(hard, rooms, slack, cut)
+    return _packed(hard, rooms, slack)
 
 
-def _packed(items: list[Item], rooms: Floats, slack: float, cut: float) -> Proof | None:
+def _packed(items: list[Item], rooms: Floats, slack: float) -> Proof | None:
     claims: dict[int, int] = {}
     if items:
         packing = pack(items, rooms, Effort(_EFFORT))
@@ -59,4 +65,4 @@ def _packed(items: list[Item], rooms: Floats, slack: float, cut: float) -> Proof
             return None
         for item, node in zip(items, packing.places, strict=True):
             claims[node] = claims.get(node, 0) + item.size
-    return Proof(claims, slack, cut)
+    return Proof(claims, slack)

@@ -39,6 +39,8 @@ class WorkRow(NamedTuple):
     """It empties a draining node. It ends with the drain and has the drain's ceiling."""
     risks: frozenset[str] = frozenset()
     """The risks that it takes for a guest that has no safe move."""
+    keeps_headroom: bool = False
+    """Under `keep_headroom`, it leaves every node's loss survivable that is."""
     starts: bool = True
     """This release may make the first move of such a chain."""
 
@@ -66,7 +68,8 @@ WORK_TABLE = _WorkTable(
         Work.DRAIN: _ORDERED._replace(insists=True, restarts=True, evacuates=True, risks=DRAIN_RISKS),
         Work.REPAIR: WorkRow(("rules", "auto"), "quarter"),
         Work.OVERLOAD: WorkRow(("auto",), "quarter", by_policy=True),
-        Work.EVENNESS: WorkRow(("auto",), "binds", by_policy=True, urgent=False),
+        Work.EVENNESS: WorkRow(("auto",), "binds", by_policy=True, urgent=False, keeps_headroom=True),
+        Work.HEADROOM: WorkRow(("auto",), "binds", urgent=False, keeps_headroom=True),
     }
 )
 

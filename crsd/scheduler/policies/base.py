@@ -1,10 +1,11 @@
 """What the planner asks of a balancing policy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from crsd.model.moves import Move, Refusal, Verdict, Work
+from crsd.scheduler.capacity.headroom import Headroom
 from crsd.scheduler.policies.options import Options
 from crsd.scheduler.state.leader_state import LeaderState
 from crsd.scheduler.state.usage import UsageModel
@@ -26,6 +27,13 @@ class PolicyView(Protocol):
 
     def options(self, work: Work) -> Options:
         """The moves that the gate admits for this kind of work, leaving mode and budgets aside."""
+
+    @property
+    def headroom(self) -> Headroom:
+        """The losses of a node that are survived."""
+
+    def narrowed(self, narrow: Callable[[Options], Options]) -> "PolicyView":
+        """The same cluster, with fewer options for the work that keeps headroom."""
 
     def overloaded(self) -> set[str]:
         """The nodes in service that are overloaded, by their measured load."""
@@ -54,7 +62,7 @@ class Policy(Protocol):
     def decide(self, view: PolicyView, now_s: float) -> PolicyDecision:
         """The leader's call, once in each round: proposals whose hold time is over, or why there are none.
 
-        Several proposals are safe and worthwhile in the order given, and any prefix of them is too.
+        Several proposals are safe and worthwhile in the order given, even if some are left out.
         """
 
     def propose(self, view: PolicyView) -> PolicyDecision:

@@ -1,12 +1,15 @@
 """The cluster as a policy sees it, behind the gate."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 
 from crsd.model.moves import Chain, Move, Reason, Refusal, Work
+from crsd.scheduler.capacity.headroom import Headroom
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides
+from crsd.scheduler.constraints.work import WORK_TABLE
 from crsd.scheduler.policies.base import Proposal
 from crsd.scheduler.policies.effect import effect
 from crsd.scheduler.policies.movable import MovableUnits
@@ -28,6 +31,8 @@ class GatedView:
         self.leader_state = leader_state
         self.made: list[Move] = []
         self._options: dict[Work, Options] = {}
+        self._narrow: Callable[[Options], Options] | None = None
+        self._headroom: Headroom | None = None
 
     @cached_property
     def movable(self) -> MovableUnits:
@@ -38,8 +43,22 @@ class GatedView:
         """The moves that the gate admits for this kind of work, leaving mode and budgets aside."""
         if work not in self._options:
             usual = self.movable.options(work)
+            if self._narrow and WORK_TABLE[work].keeps_headroom:
+                usual = self._narrow(usual)
             self._options[work] = with_relief(self.movable, usual) if work is Work.OVERLOAD else usual
         return self._options[work]
+
+    @property
+    def headroom(self) -> Headroom:
+        """The losses of a node that are survived."""
+        self._headroom = self._headroom or Headroom(self.gate, self.assignment)
+        return self._headroom
+
+    def narrowed(self, narrow: Callable[[Options], Options]) -> "GatedView":
+        """The same cluster, with fewer options for the work that keeps headroom."""
+        twin = copy(self)
+        twin._options, twin._narrow = {}, narrow
+        return twin
 
     def overloaded(self) -> set[str]:
         """The nodes in service that are overloaded."""
@@ -73,6 +92,7 @@ class GatedView:
         """Catch up with these moves, which have been made on the view's assignment and usage model."""
         self.made += moves
         self._options = {}
+        self._headroom = self._headroom and self._headroom.after(self._headroom.legs(moves))
         self.movable.note_moves(move.sid for move in moves)
 
     def _step(self, trial: Assignment, sid: str, target: int, work: Work) -> Step | Refusal:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +37,11 @@ class Domains:
         self.own_weight = 1 if self.is_by_node else _MORE_THAN_ANY_GROUP + 1
         """What a guest adds to the `crowding` of its own node."""
         self._of = np.array(self.of, dtype=np.intp)
+
+    @cached_property
+    def largest(self) -> int:
+        """The most nodes in one domain."""
+        return max(Counter(self.of).values(), default=0)
 
     def total(self, by_node: _Floats) -> _Floats:
         """The sum over each node's domain."""

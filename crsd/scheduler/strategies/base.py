@@ -19,6 +19,9 @@ class Planning(Protocol):
     def broken(self) -> list[Rule]:
         """The strict rules that were broken at the start. The gate lets no move break another."""
 
+    def exposed(self) -> list[int]:
+        """The nodes whose loss is not survived, if it is time to spend moves on that."""
+
     def search(self, search: Search, task: object = None) -> None:
         """Take the chains that this search finds. One that fails may be cut short while `task` stays the same."""
 

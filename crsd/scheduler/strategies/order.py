@@ -3,6 +3,7 @@
 from crsd.scheduler.strategies.balance import even_out, relieve_overload
 from crsd.scheduler.strategies.base import Strategy
 from crsd.scheduler.strategies.drain import drain
+from crsd.scheduler.strategies.headroom import win_back_headroom
 from crsd.scheduler.strategies.ordered import follow_orders
 from crsd.scheduler.strategies.preferences import fail_back, heed_soft_rules
 from crsd.scheduler.strategies.repair import repair
@@ -13,6 +14,7 @@ STRATEGIES: tuple[Strategy, ...] = (
     repair,
     fail_back,
     relieve_overload,
+    win_back_headroom,
     heed_soft_rules,
     even_out,
 )

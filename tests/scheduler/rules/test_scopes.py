@@ -6,9 +6,9 @@ import pytest
 from crsd.files.cluster_file import dump_cluster, parse_cluster
 from crsd.model.errors import InputError
 from crsd.model.moves import Reason
+from crsd.scheduler.capacity.headroom import Headroom
 from crsd.scheduler.constraints.affinity import crowding, open_to_newcomer
 from crsd.scheduler.constraints.gate import Gate
-from crsd.scheduler.headroom import headroom
 from crsd.scheduler.state.assignment import Assignment
 from crsd.scheduler.state.index import ClusterIndex
 from crsd.scheduler.state.leader_state import LeaderState
@@ -129,7 +129,7 @@ def test_contradictions_go_by_the_scope(rules):
 def test_headroom_goes_by_the_scope():
     def survives(*parts):
         gate = Gate(ClusterIndex(cluster(racks("ab", "cd"), *parts), settings()), LeaderState())
-        return headroom(gate, Assignment.at_present(gate.index))["a"]
+        return Headroom(gate, Assignment.at_present(gate.index)).by_node()["a"]
 
     guests = [vm(1, "a", 30), vm(2, "c"), ballast("b", 70)]
     assert survives(*guests, rule("apart", 1, 2))

@@ -30,6 +30,7 @@ test-system: $(VENV)/.dev system-packages
 
 test-faults:
 	CRSD_ALL_FAULTS=1 $(MAKE) test-system PYTEST_FLAGS="tests/system/test_real_faults.py $(PYTEST_FLAGS)"
+	CRSD_ALL_FAULTS=1 $(BIN)/pytest tests/setup/test_interruptions.py
 
 deb:
 	@dpkg -s python3-venv >/dev/null 2>&1 || { $(SUDO) apt-get update -qq && $(APT_INSTALL) python3-venv; }
@@ -38,7 +39,7 @@ deb:
 test-package: SYSTEM_PACKAGES += debootstrap python3-venv systemd-container
 test-package: $(VENV)/.dev system-packages
 	$(BIN)/pip install -q -e ".[libvirt]"
-	$(BIN)/pytest -x -v tests/package/check_package.py $(PYTEST_FLAGS)
+	$(BIN)/pytest -x -v tests/package/check_package.py tests/package/check_setup.py $(PYTEST_FLAGS)
 
 system-packages:
 	@dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || { $(SUDO) apt-get update -qq && $(APT_INSTALL) $(SYSTEM_PACKAGES); }

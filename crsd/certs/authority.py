@@ -8,11 +8,22 @@ from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 
 from crsd.certs.access import check_names
 from crsd.certs.index import IndexRow, read_index, time_stamp
-from crsd.certs.signing import KeyPair, host_name, new_authority, new_certificate, revocation_list
+from crsd.certs.signing import (
+    KeyPair,
+    host_name,
+    key_text,
+    new_authority,
+    new_certificate,
+    new_key,
+    requested_key,
+    revocation_list,
+)
+from crsd.certs.trust import Trust, viewers_among
+from crsd.files.documents import read_text
 from crsd.model.errors import InputError, UnavailableError
 from crsd.settings.schema import LEADER_PREFIX, OPERATOR_PREFIX, VIEWER_PREFIX
 
@@ -41,12 +52,30 @@ class Authority:
         parent = self._folder / _FOLDERS[kind]
         return [self._issue(PREFIXES[kind] + name, parent / name / f"{kind}.crt", days) for name in names]
 
+    def create(self) -> None:
+        """Make the authority, unless it is there."""
+        self._open()
+
+    def sign(
+        self, request: bytes, name: str, hosts: Sequence[str] = (), *, peer: bool = False, days: int = DEFAULT_DAYS
+    ) -> bytes:
+        """A certificate for a key that stays where it was made."""
+        names = [host_name(host) for host in hosts]
+        certificate = new_certificate(self._open(), requested_key(request), name, days, names, peer=peer)
+        self._record(name, certificate)
+        return certificate.public_bytes(Encoding.PEM)
+
+    def trust(self) -> Trust | None:
+        """What the authority stands for now. None before it is made."""
+        if not self._certificate.exists():
+            return None
+        self._open()
+        revocations = read_text(self._folder / "broker/crl.pem").encode()
+        return Trust(self._certificate.read_bytes(), revocations, self._valid())
+
     def viewers(self) -> list[str]:
         """The names of the viewers that have a valid certificate."""
-        rows = read_index(self._index) if self._index.exists() else []
-        prefix = f"/CN={VIEWER_PREFIX}"
-        subjects = {row.subject for row in rows if row.status == "V"}
-        return sorted(subject.removeprefix(prefix) for subject in subjects if subject.startswith(prefix))
+        return viewers_among(self._valid().values()) if self._index.exists() else []
 
     def revoke(self, identities: Sequence[str]) -> Path:
         """Revoke every certificate made so far for these identities."""
@@ -67,6 +96,10 @@ class Authority:
         self._write_index(rows)
         return path
 
+    def _valid(self) -> dict[int, str]:
+        rows = read_index(self._index)
+        return {int(row.serial, 16): row.subject.removeprefix("/CN=") for row in rows if row.status == "V"}
+
     def _open(self) -> KeyPair:
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         for name in ("authority", "authority/issued", "broker"):
@@ -83,7 +116,8 @@ class Authority:
         return KeyPair(certificate, key)
 
     def _create(self) -> KeyPair:
-        if self._key.exists():
+        # A key that has signed nothing is what an interrupted start leaves.
+        if self._key.exists() and (not self._index.exists() or read_index(self._index)):
             raise InputError(f"{self._key.parent} has a key but no ca.crt: restore it, or use a new folder")
         signer = new_authority()
         _write(self._folder / "authority/openssl.cnf", files("crsd.certs").joinpath("openssl.cnf").read_bytes())
@@ -92,15 +126,18 @@ class Authority:
         _write_pair(self._certificate, signer, 0o600)
         return signer
 
-    def _issue(self, name: str, path: Path, days: int, hosts: Sequence[x509.GeneralName] = ()) -> Path:
-        signer = self._open()
-        pair = new_certificate(signer, name, days, hosts)
-        number = pair.certificate.serial_number
+    def _record(self, name: str, certificate: x509.Certificate) -> None:
+        """A certificate is recorded before it is handed out, so that each one in use can be revoked."""
+        number = certificate.serial_number
         serial = number.to_bytes((number.bit_length() + 7) // 8).hex().upper()
-        row = IndexRow("V", time_stamp(pair.certificate.not_valid_after_utc), "", serial, "unknown", f"/CN={name}")
-        # A certificate is recorded before it is handed out, so that each one in use can be revoked.
-        _write(self._folder / f"authority/issued/{serial}.pem", pair.certificate.public_bytes(Encoding.PEM))
+        row = IndexRow("V", time_stamp(certificate.not_valid_after_utc), "", serial, "unknown", f"/CN={name}")
+        _write(self._folder / f"authority/issued/{serial}.pem", certificate.public_bytes(Encoding.PEM))
         self._write_index([*read_index(self._index), row])
+
+    def _issue(self, name: str, path: Path, days: int, hosts: Sequence[x509.GeneralName] = ()) -> Path:
+        key = new_key()
+        pair = KeyPair(new_certificate(self._open(), key.public_key(), name, days, hosts), key)
+        self._record(name, pair.certificate)
         for folder in (path.parent.parent, path.parent):
             if not folder.exists():
                 folder.mkdir()
@@ -120,7 +157,7 @@ class Authority:
 
 
 def _write_pair(path: Path, pair: KeyPair, mode: int) -> None:
-    _write(path.with_suffix(".key"), pair.key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    _write(path.with_suffix(".key"), key_text(pair.key))
     _write(path, pair.certificate.public_bytes(Encoding.PEM), mode)
 
 

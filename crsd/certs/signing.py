@@ -8,12 +8,16 @@ from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from crsd.model.errors import InputError, UnavailableError
 
 AUTHORITY_DAYS = 10950
+BACKDATED = timedelta(hours=1)
+"""So that a machine whose clock is behind can use a certificate at once."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,31 +26,67 @@ class KeyPair:
     key: ec.EllipticCurvePrivateKey
 
 
+def new_key() -> ec.EllipticCurvePrivateKey:
+    return ec.generate_private_key(ec.SECP256R1())
+
+
+def key_text(key: ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+
+
 def new_authority() -> KeyPair:
     """A self-signed certificate that can sign no further authority."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    builder = _builder("crsd authority", key, AUTHORITY_DAYS, issuer=None)
+    key = new_key()
+    builder = _builder("crsd authority", key.public_key(), AUTHORITY_DAYS, issuer=None)
     return KeyPair(builder.sign(key, SHA256()), key)
 
 
-def new_certificate(authority: KeyPair, name: str, days: int, hosts: Sequence[x509.GeneralName] = ()) -> KeyPair:
-    """With hosts, a server's. Without, one for clients only, which cannot pose as the broker even on its node."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    purpose = ExtendedKeyUsageOID.SERVER_AUTH if hosts else ExtendedKeyUsageOID.CLIENT_AUTH
+def new_certificate(
+    authority: KeyPair,
+    key: CertificatePublicKeyTypes,
+    name: str,
+    days: int,
+    hosts: Sequence[x509.GeneralName] = (),
+    *,
+    peer: bool = False,
+) -> x509.Certificate:
+    """With hosts, a server's. Without, one for clients only, which cannot pose as the broker even on its node.
+
+    A `peer` is both, as a member of etcd must be.
+    """
+    purposes = [ExtendedKeyUsageOID.SERVER_AUTH] if hosts else []
+    if peer or not hosts:
+        purposes.append(ExtendedKeyUsageOID.CLIENT_AUTH)
     signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.key.public_key())
     builder = _builder(name, key, days, authority.certificate.subject)
     builder = builder.add_extension(signer, critical=False)
-    builder = builder.add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
+    builder = builder.add_extension(x509.ExtendedKeyUsage(purposes), critical=False)
     if hosts:
         builder = builder.add_extension(x509.SubjectAlternativeName(hosts), critical=False)
-    return KeyPair(builder.sign(authority.key, SHA256()), key)
+    return builder.sign(authority.key, SHA256())
+
+
+def signing_request(key: ec.EllipticCurvePrivateKey) -> bytes:
+    builder = x509.CertificateSigningRequestBuilder().subject_name(x509.Name([]))
+    return builder.sign(key, SHA256()).public_bytes(Encoding.PEM)
+
+
+def requested_key(request: bytes) -> CertificatePublicKeyTypes:
+    """The key in a signing request. Nothing else is taken from it: the signer decides whose key that is."""
+    try:
+        parsed = x509.load_pem_x509_csr(request)
+    except ValueError:
+        raise UnavailableError("the signing request is not in PEM form") from None
+    if not parsed.is_signature_valid:
+        raise UnavailableError("the signing request is not signed with its own key")
+    return parsed.public_key()
 
 
 def revocation_list(authority: KeyPair, revoked: Mapping[int, datetime]) -> x509.CertificateRevocationList:
     """Mosquitto refuses every client once this list has expired, so it lasts as long as an authority."""
     now = datetime.now(UTC)
     builder = x509.CertificateRevocationListBuilder().issuer_name(authority.certificate.subject)
-    builder = builder.last_update(now).next_update(now + timedelta(AUTHORITY_DAYS))
+    builder = builder.last_update(now - BACKDATED).next_update(now + timedelta(AUTHORITY_DAYS))
     for serial, moment in revoked.items():
         builder = builder.add_revoked_certificate(x509.RevokedCertificateBuilder(serial, moment).build())
     return builder.sign(authority.key, SHA256())
@@ -66,9 +106,7 @@ def host_name(host: str) -> x509.GeneralName:
         raise UnavailableError(f"no certificate can be made for '{host}', which is not an address") from None
 
 
-def _builder(
-    name: str, key: ec.EllipticCurvePrivateKey, days: int, issuer: x509.Name | None
-) -> x509.CertificateBuilder:
+def _builder(name: str, key: CertificatePublicKeyTypes, days: int, issuer: x509.Name | None) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
     is_authority = issuer is None
@@ -84,10 +122,10 @@ def _builder(
         decipher_only=False,
     )
     return (
-        x509.CertificateBuilder(issuer or subject, subject, key.public_key(), x509.random_serial_number())
-        .not_valid_before(now)
+        x509.CertificateBuilder(issuer or subject, subject, key, x509.random_serial_number())
+        .not_valid_before(now - BACKDATED)
         .not_valid_after(now + timedelta(days))
         .add_extension(x509.BasicConstraints(is_authority, 0 if is_authority else None), critical=True)
         .add_extension(usage, critical=True)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
     )

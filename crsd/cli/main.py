@@ -19,6 +19,7 @@ from crsd.cli.commands import (
     orders,
     planning,
     questions,
+    setup,
     simulate,
     snapshot,
 )
@@ -36,6 +37,7 @@ app = typer.Typer(
 
 for command in (
     demo.demo,
+    setup.setup,
     questions.status,
     history.history,
     history.report,
@@ -63,6 +65,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(config.app, name="config")
+app.add_typer(setup.node, name="node")
 
 
 def all_commands() -> dict[str, Any]:

@@ -43,7 +43,11 @@ def read_text(path: Path) -> str:
 
 def read_document(path: Path, syntax: Literal["json", "toml"] | None = None) -> Any:
     """The data in a JSON or TOML file. Without `syntax`, its first characters and then its name tell which."""
-    text = read_text(path)
+    return parse_document(read_text(path), path, syntax)
+
+
+def parse_document(text: str, path: Path, syntax: Literal["json", "toml"] | None = None) -> Any:
+    """As `read_document`, for text that has been read already."""
     is_json = syntax == "json" if syntax else _JSON_START.match(text) or path.suffix.lower() == ".json"
     try:
         if syntax != "toml":

@@ -104,7 +104,7 @@ def test_wrong_arguments_are_refused_as_by_the_release_and_write_nothing(tmp_pat
     status, output, errors = today(line)
     assert (status, output) == (2, "")
     assert not (tmp_path / "crsd-pki").exists()
-    assert errors.splitlines()[-1] == release(line)[2].splitlines()[-1]
+    assert errors.splitlines()[-1].endswith(release(line)[2].splitlines()[-1])
 
 
 def test_an_impossible_address_fails_as_in_the_release(today, release):

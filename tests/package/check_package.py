@@ -5,32 +5,18 @@ The container is on the libvirt lab's network, so it can reach the lab's nodes a
 
 import contextlib
 import json
-import os
 import re
 import shutil
-import subprocess
 
 import pytest
 
-from tests.package.container import Container
-from tests.support import ROOT, wait_for
+from tests.package.container import INSTALL, Container, made_by, manual_block
+from tests.support import wait_for
 from tests.system.lab import Lab
 
 pytestmark = pytest.mark.timeout(1800)
 
 UNITS = ("crsd-agent", "crsd-leader")
-INSTALL = "apt-get install -y -qq --no-install-recommends --no-download"
-
-
-def manual_block(heading, language):
-    """The first block of code under a heading of docs/tasks/broker.md."""
-    section = (ROOT / "docs/tasks/broker.md").read_text().partition(f"## {heading}\n")[2]
-    return re.search(rf"```{language}\n(.*?)```", section, re.DOTALL)[1]
-
-
-def made_by(script, **variables):
-    result = subprocess.run([ROOT / script], env=os.environ | variables, stdout=subprocess.PIPE, text=True, check=True)
-    return result.stdout.strip()
 
 
 @pytest.fixture(scope="module")
@@ -40,9 +26,8 @@ def lab():
 
 
 @pytest.fixture(scope="module")
-def host(lab, tmp_path_factory):
+def host(lab, package, tmp_path_factory):
     folder = tmp_path_factory.mktemp("package")
-    package = os.environ.get("DEB") or made_by("packaging/build-deb", DEB_OUTPUT=str(folder))
     with contextlib.ExitStack() as stack:
         container = Container(stack, made_by("packaging/make-tree"), folder, lab["c1"].network)
         shutil.copy(package, container.path("/root/crsd.deb"))
@@ -84,7 +69,7 @@ def test_the_man_page_and_the_completion_know_every_command(host):
     commands = re.findall(r"^  (\S+)", host.run("crsd --help").partition("Commands:")[2], re.MULTILINE)
     page = host.attempt("MANWIDTH=200 man --warnings crsd")
     assert (page.stderr, "doctor" in commands) == ("", True)
-    assert [command for command in commands if f"crsd {command} [OPTIONS]" not in page.stdout] == []
+    assert [command for command in commands if not re.search(rf"crsd {command}( \w+)? \[OPTIONS]", page.stdout)] == []
     complete = """set +e; . /usr/share/bash-completion/bash_completion; _completion_loader crsd
         COMP_WORDS=(crsd ''); COMP_CWORD=1; $(complete -p crsd | awk '{print $(NF-1)}') crsd; echo ${COMPREPLY[*]}"""
     assert sorted(host.run(complete).split()) == sorted(commands)

@@ -2,14 +2,30 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
-from tests.support import wait_for
+from tests.support import ROOT, wait_for
 from tests.system.processes import Process
 
+INSTALL = "apt-get install -y -qq --no-install-recommends --no-download"
 _CGROUPS = Path("/sys/fs/cgroup")
+
+
+def made_by(*command, **variables):
+    """The path that a script of packaging/ prints."""
+    result = subprocess.run(
+        command, cwd=ROOT, env=os.environ | variables, stdout=subprocess.PIPE, text=True, check=True
+    )
+    return result.stdout.strip()
+
+
+def manual_block(heading, language):
+    """The first block of code under a heading of docs/tasks/broker.md."""
+    section = (ROOT / "docs/tasks/broker.md").read_text().partition(f"## {heading}\n")[2]
+    return re.search(rf"```{language}\n(.*?)```", section, re.DOTALL)[1]
 
 
 def _own_cgroups(name):
@@ -29,13 +45,16 @@ def _remove_cgroup(group):
 class Container:
     """It is on the given network, which should lead nowhere, and needs no systemd outside."""
 
-    def __init__(self, stack, tree, folder, network):
+    def __init__(self, stack, tree, folder, network, name="n1", files=None):
         self.root = folder / "root"
         subprocess.run(["cp", "-a", "--reflink=auto", tree, self.root], check=True)
         stack.callback(shutil.rmtree, self.root)
-        self.path("/etc/hostname").write_text("n1\n")
+        self.path("/etc/hostname").write_text(f"{name}\n")
         self.path("/etc/dpkg/dpkg.cfg.d/quick").write_text("force-unsafe-io\n")
-        groups = list(_own_cgroups(f"crsd-package-{os.getpid()}"))
+        for inside, text in (files or {}).items():
+            self.path(inside).parent.mkdir(parents=True, exist_ok=True)
+            self.path(inside).write_text(text)
+        groups = list(_own_cgroups(f"crsd-package-{os.getpid()}-{folder.name}"))
         for group in groups:
             group.mkdir()
             stack.callback(_remove_cgroup, group)

@@ -29,7 +29,7 @@ CONTROLLERS = ("c1", "c2")
 CORES, MEMORY, BASE_MEMORY, BASE_CPU = 4, 320 * MIB, 32 * MIB, 0.05
 POOL = "/var/lib/libvirt/pool"
 
-_QEMU_CONF = """user = "root"
+QEMU_CONF = """user = "root"
 group = "root"
 dynamic_ownership = 0
 remember_owner = 0
@@ -98,7 +98,7 @@ class Node(Machine):
     def _write_files(self, number):
         last = CORES - 1
         files = {
-            "etc/qemu.conf": f'{_QEMU_CONF}migrate_tls_x509_cert_dir = "{self.folder}/pki"\n',
+            "etc/qemu.conf": f'{QEMU_CONF}migrate_tls_x509_cert_dir = "{self.folder}/pki"\n',
             "etc/libvirtd.conf": f'host_uuid = "c45d0000-0000-4000-8000-00000000000{number}"\n'
             f'unix_sock_dir = "{self.folder}/sock"\nauth_unix_rw = "none"\nauth_unix_ro = "none"\n'
             f'listen_tls = 0\nlisten_tcp = 1\nlisten_addr = "10.77.0.{number}"\nauth_tcp = "none"\n',

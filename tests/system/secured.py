@@ -4,8 +4,10 @@ import contextlib
 import subprocess
 import sys
 
+from crsd.certs.authority import Authority
+from tests.cli.test_planning import run
 from tests.support import ROOT
-from tests.system.site import Site, merged
+from tests.system.site import Site, merged, write_toml
 
 SHIPPED = ROOT / "config/mosquitto"
 NODES, CANDIDATES, OPERATORS = ("n1", "n2", "n3", "n4"), ("n1", "n2"), ("alice", "bob")
@@ -32,30 +34,29 @@ class SecuredSite(Site):
         super().__init__(folder)
         self.pki, self.proof = folder / "pki", proof
         self.mosquitto = self.broker()
-        self.certs("broker", self.host)
-        self.certs("viewer", "nagios")
-        self.acl = self.pki / "broker/acl"
-        self.acl.write_text(self.certs("acl", self.tables["cluster"], *CANDIDATES).stdout)
-        config = (SHIPPED / "crsd.conf").read_text().replace("/etc/mosquitto/crsd", str(self.pki / "broker"))
-        config = config.replace("listener 8883", f"listener {self.mosquitto.port} {self.host}")
-        self.broker_config = config if proof == "certificates" else for_passwords(config)
+        config = self._make_broker().replace("listener 8883", f"listener {self.mosquitto.port} {self.host}")
+        self.broker_config = for_passwords(config) if proof == "passwords" else config
         self.mosquitto.configure(self.broker_config)
         self.url = f"mqtts://{self.host}:{self.mosquitto.port}"
-        mqtt = self._make_certificates() if proof == "certificates" else self._make_passwords()
-        self.configure(mqtt=mqtt | {"brokers": [self.url], "ca_file": self.pki / "broker/ca.crt"})
+        mqtt = self._make_passwords() if proof == "passwords" else self._make_certificates()
+        self.configure(mqtt=mqtt | {"brokers": [self.url], "ca_file": self.authority})
         self.configure(node="n1", agent={"sim": {"world_dir": folder / "world", "migration_time": "100ms"}})
 
     def certs(self, *arguments):
         return certs(self.pki, *arguments)
 
+    def _make_broker(self):
+        self.certs("broker", self.host)
+        self.certs("viewer", "nagios")
+        self.acl, self.authority = self.pki / "broker/acl", self.pki / "broker/ca.crt"
+        self.acl.write_text(self.certs("acl", self.tables["cluster"], *CANDIDATES).stdout)
+        return (SHIPPED / "crsd.conf").read_text().replace("/etc/mosquitto/crsd", str(self.pki / "broker"))
+
     def _make_certificates(self):
         for kind, names in (("agent", NODES), ("leader", CANDIDATES), ("operator", OPERATORS)):
             self.certs(kind, *names)
         folders = {"agent": "nodes/{node}", "leader": "nodes/{node}", "operator": "operators/alice"}
-        return {
-            kind: {"cert_file": f"{self.pki}/{folder}/{kind}.crt", "key_file": f"{self.pki}/{folder}/{kind}.key"}
-            for kind, folder in folders.items()
-        }
+        return _files_in({kind: f"{self.pki}/{folder}" for kind, folder in folders.items()})
 
     def _make_passwords(self):
         passwords = self.pki / "broker/passwords"
@@ -77,9 +78,7 @@ class SecuredSite(Site):
                 "cert_file": f"{self.pki}/viewers/nagios/viewer.crt",
                 "key_file": f"{self.pki}/viewers/nagios/viewer.key",
             }
-            own = (
-                files if self.proof == "certificates" else {"username": VIEWER, "password_file": f"{self.pki}/{VIEWER}"}
-            )
+            own = files if self.proof != "passwords" else {"username": VIEWER, "password_file": f"{self.pki}/{VIEWER}"}
             return "operator", merged(self.tables, {"mqtt": {"operator": own}})
         kind, _, name = identity.rpartition("-")
         if kind != "operator":
@@ -98,7 +97,45 @@ class SecuredSite(Site):
         return self
 
 
+class SetUpSite(SecuredSite):
+    """Its authority, broker and nodes have the files that `crsd setup` writes, for nodes that are all this machine."""
+
+    def _make_broker(self):
+        self.out = self.folder / "out"
+        self.pki, broker = self.out / "n1/etc/crsd/setup/private/pki", self.out / "n1/etc/crsd/broker"
+        self.acl, self.authority = broker / "acl", broker / "ca.crt"
+        self.set_up(NODES)
+        authority = Authority(self.pki)
+        authority.issue_clients("operator", OPERATORS)
+        authority.issue_clients("viewer", ["nagios"])
+        # Setup puts viewers on the access list. The broker needs a certificate for this machine's address too.
+        self.set_up(NODES)
+        authority.issue_broker([self.host])
+        config = (broker / "mosquitto.conf").read_text()
+        for old, new in (
+            ("/run/credentials/crsd-broker.service", self.pki / "broker"),
+            ("/etc/crsd/broker/broker.crt", self.pki / "broker/broker.crt"),
+            (" /etc/crsd/broker", f" {broker}"),
+            ("/var/lib/crsd-broker", self.folder),
+        ):
+            config = config.replace(old, str(new))
+        return config
+
+    def set_up(self, nodes):
+        template = write_toml(self.folder / "template.toml", {"cluster": self.tables["cluster"]})
+        words = ["setup", "--output", self.out, "--nodes", ",".join(nodes), "--config", template, "--yes"]
+        assert run(*words).exit_code == 0
+
+    def _make_certificates(self):
+        folders = dict.fromkeys(("agent", "leader"), f"{self.out}/{{node}}/etc/crsd")
+        return _files_in(folders | {"operator": f"{self.pki}/operators/alice"})
+
+
+def _files_in(folders):
+    return {kind: {"cert_file": f"{at}/{kind}.crt", "key_file": f"{at}/{kind}.key"} for kind, at in folders.items()}
+
+
 @contextlib.contextmanager
 def secured(folder, proof="certificates"):
-    with contextlib.closing(SecuredSite(folder, proof)) as site:
+    with contextlib.closing((SetUpSite if proof == "setup" else SecuredSite)(folder, proof)) as site:
         yield site

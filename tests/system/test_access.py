@@ -1,4 +1,4 @@
-"""The shipped Mosquitto configuration and access list, against real Mosquitto."""
+"""The shipped Mosquitto configuration and access list, and those that `crsd setup` writes, against real Mosquitto."""
 
 import contextlib
 import dataclasses
@@ -11,12 +11,15 @@ import ssl
 import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
 
+from crsd.certs.authority import Authority
 from crsd.model.cluster import Node
 from crsd.protocol.agent import Command, Info, Stats
 from crsd.protocol.codec import encode
 from crsd.protocol.ledger import Lease, Ledger, Version
 from crsd.protocol.operator import ORDERS, Reply, Request
 from crsd.protocol.topics import CHANNELS, Envelope, Topics
+from crsd.setup.nodes.running import RunningCluster
+from crsd.setup.wanted.roster import Member, Roster
 from crsd.transport.credentials import Login, login_for
 from tests.support import crsd, settings, wait_for
 from tests.system.secured import IDENTITIES, VIEWER, certs, secured
@@ -26,7 +29,7 @@ from tests.system.test_upgrade import released, start  # noqa: F401
 pytestmark = pytest.mark.system
 
 PREFIX = "crsd/v1/test/"
-PROOFS = ("certificates", "passwords")
+PROOFS = ("certificates", "passwords", "setup")
 
 
 class Peer:
@@ -85,6 +88,12 @@ def either(request, tmp_path):
 @pytest.fixture
 def certified(tmp_path):
     with secured(tmp_path) as site:
+        yield site
+
+
+@pytest.fixture(params=("certificates", "setup"))
+def signed(request, tmp_path):
+    with secured(tmp_path, request.param) as site:
         yield site
 
 
@@ -216,20 +225,20 @@ def test_a_leader_of_the_first_release_takes_a_viewer_for_no_operator_and_no_age
 
 def test_a_stranger_is_not_let_in(either, connect):
     either.mosquitto.start()
-    anonymous = ssl.create_default_context(cafile=either.pki / "broker/ca.crt")
+    anonymous = ssl.create_default_context(cafile=either.authority)
     certs(either.folder / "other", "agent", "n1")
-    foreign = ssl.create_default_context(cafile=either.pki / "broker/ca.crt")
+    foreign = ssl.create_default_context(cafile=either.authority)
     foreign.load_cert_chain(either.folder / "other/nodes/n1/agent.crt", either.folder / "other/nodes/n1/agent.key")
     assert connect(either, "n1").admitted
     for stranger in (Login("", tls=anonymous), Login("", "n1", "guess", anonymous), Login("", "n1", None, foreign)):
         assert not connect(either, stranger).admitted
 
 
-def test_the_certificate_overrides_the_user_name(certified, connect):
-    certified.mosquitto.start()
-    listener = connect(certified, "n2")
+def test_the_certificate_overrides_the_user_name(signed, connect):
+    signed.mosquitto.start()
+    listener = connect(signed, "n2")
     assert listener.subscribe("#")
-    liar = connect(certified, dataclasses.replace(login(certified, "n1"), username="leader-n1"))
+    liar = connect(signed, dataclasses.replace(login(signed, "n1"), username="leader-n1"))
     liar.client.publish(f"{PREFIX}leader/leader-n1/lease", "forged")
     assert liar.sync()
     assert listener.sync()
@@ -244,6 +253,29 @@ def test_a_revoked_certificate_is_refused_and_its_successor_is_not(certified, co
     assert not connect(certified, stolen).admitted
     assert connect(certified, "n1").admitted
     assert connect(certified, "leader-n1").admitted
+
+
+def test_a_node_that_setup_removes_is_refused_and_leaves_nothing_retained(tmp_path, connect):
+    with secured(tmp_path, "setup") as site:
+        removed = {identity: login(site, identity) for identity in ("n2", "leader-n2")}
+        topics = {"n1": "node/n1/info", "n2": "node/n2/info", "leader-n2": "leader/leader-n2/ledger"}
+        site.mosquitto.start()
+        for identity, topic in topics.items():
+            connect(site, identity).client.publish(PREFIX + topic, "kept", qos=1, retain=True).wait_for_publish(60)
+        site.set_up(["n1", "n3", "n4"])
+        site.mosquitto.terminate()
+        site.mosquitto.start()
+        assert [connect(site, own).admitted for own in removed.values()] == [False, False]
+
+        def retained():
+            candidate = connect(site, "leader-n1")
+            assert candidate.subscribe("#") and candidate.sync()
+            return {topic.removeprefix(PREFIX) for topic, _ in candidate.received}
+
+        assert retained() == set(topics.values())
+        roster = Roster(cluster="test", home="n1", broker_port=site.mosquitto.port)
+        RunningCluster().clear(Authority(site.pki), roster, Member(name="n1", address=site.host), "n2")
+        assert retained() == {"node/n1/info"}
 
 
 def test_a_nodes_certificate_cannot_pose_as_a_broker_of_its_name(certified, connect):

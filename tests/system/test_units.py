@@ -8,7 +8,10 @@ import pytest
 from tests.support import ROOT
 from tests.system.processes import require
 
-pytestmark = [pytest.mark.system, pytest.mark.parametrize("name", ["crsd-agent.service", "crsd-leader.service"])]
+pytestmark = pytest.mark.system
+
+DAEMONS = ["crsd-agent.service", "crsd-leader.service"]
+CONFINED = [*DAEMONS, "crsd-broker.service", "crsd-etcd.service"]
 
 
 def analyze(*arguments):
@@ -16,6 +19,7 @@ def analyze(*arguments):
     return subprocess.run(["systemd-analyze", *arguments], capture_output=True, text=True, check=False)
 
 
+@pytest.mark.parametrize("name", CONFINED)
 def test_systemd_accepts_every_line(name, tmp_path):
     # The package is not installed here, and systemd wants the program to exist.
     unit = tmp_path / name
@@ -24,6 +28,7 @@ def test_systemd_accepts_every_line(name, tmp_path):
     assert (result.returncode, result.stdout + result.stderr) == (0, "")
 
 
+@pytest.mark.parametrize("name", DAEMONS)
 def test_the_keys_in_etc_pve_are_covered(name):
     lines = (ROOT / "systemd" / name).read_text().splitlines()
     covered = {line.rpartition(":")[2] for line in lines if line.startswith("BindReadOnlyPaths=")}
@@ -32,6 +37,7 @@ def test_the_keys_in_etc_pve_are_covered(name):
     assert ("PartOf=pve-cluster.service" in lines) == (covered != {"/etc/pve"})
 
 
+@pytest.mark.parametrize("name", CONFINED)
 def test_the_exposure_is_at_most_2(name):
     result = analyze("security", "--offline=true", "--threshold=20", ROOT / "systemd" / name)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -12,7 +12,15 @@ from crsd.drivers.proxmox.api import Api, ApiError, TlsError
 from crsd.drivers.proxmox.files import PveFiles
 from crsd.drivers.proxmox.migration.precheck import NO_QUORUM
 from crsd.drivers.proxmox.migration.stranded import stranded_among
-from crsd.drivers.proxmox.privileges import FOR_POOLS, OF_ROLE, grant_commands, missing_privileges, names_pools
+from crsd.drivers.proxmox.privileges import (
+    FOR_POOLS,
+    OF_ROLE,
+    ROLE,
+    USER,
+    grant_commands,
+    missing_privileges,
+    names_pools,
+)
 from crsd.drivers.proxmox.stats.readings import StatsReader
 from crsd.drivers.proxmox.stats.run_state import RunStatus, read_locks
 from crsd.drivers.proxmox.values import number, table, text
@@ -21,8 +29,6 @@ from crsd.model.hypervisor import Finding
 from crsd.model.text import count
 from crsd.settings.schema import Settings
 
-_ROLE = "CRSD"
-_USER = "crsd@pve"
 _TOKEN = "agent"
 _OLDEST, _NEWEST = 8, 9
 
@@ -120,7 +126,7 @@ def _api(api: Api, settings: Settings) -> Iterator[Finding]:
     yield version
     if missing:
         lacks = "; ".join(f"without {privilege}, crsd cannot see {OF_ROLE[privilege]}" for privilege in missing)
-        fix = f"{_role()}\n{grant_commands(token.id, _ROLE)}"
+        fix = f"{_role()}\n{grant_commands(token.id, ROLE)}"
         can_work = set(missing) <= FOR_POOLS.keys() and not names_pools(settings)
         detail = f"{token.id} lacks {', '.join(missing)} on /: {lacks}"
         yield Finding("Proxmox privileges", "warning" if can_work else "error", detail, fix)
@@ -141,7 +147,7 @@ def check_version(api: Api) -> Finding:
 
 
 def _role() -> str:
-    role = f"{_ROLE} --privs {','.join(OF_ROLE)}"
+    role = f"{ROLE} --privs {','.join(OF_ROLE)}"
     return f"pveum role add {role} || pveum role modify {role}"
 
 
@@ -154,9 +160,9 @@ def _store(token_id: str, path: Path) -> str:
 
 
 def _new_token(path: Path) -> str:
-    token_id = f"{_USER}!{_TOKEN}"
-    create = f"pveum user add {_USER}\npveum user token add {_USER} {_TOKEN}"
-    return "\n".join((_role(), create, grant_commands(token_id, _ROLE), _store(token_id, path)))
+    token_id = f"{USER}!{_TOKEN}"
+    create = f"pveum user add {USER}\npveum user token add {USER} {_TOKEN}"
+    return "\n".join((_role(), create, grant_commands(token_id, ROLE), _store(token_id, path)))
 
 
 def _renew_token(token_id: str, path: Path) -> str:

@@ -30,6 +30,7 @@ class Membership:
     quorate: bool
     nodes: tuple[str, ...]
     online: tuple[str, ...]
+    addresses: Mapping[str, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,9 +87,9 @@ class PveFiles:
         listed = table(members.get("nodelist"))
         nodes = tuple(sorted(set(filter(node_name, listed)) | {own}))
         online = tuple(node for node in nodes if node == own or flag(table(listed[node]).get("online")))
-        return Membership(
-            own, "cluster" not in members or flag(table(members["cluster"]).get("quorate")), nodes, online
-        )
+        quorate = "cluster" not in members or flag(table(members["cluster"]).get("quorate"))
+        addresses = {node: text(table(entry).get("ip")) for node, entry in listed.items()}
+        return Membership(own, quorate, nodes, online, addresses)
 
     def listings(self) -> Mapping[str, GuestListing]:
         """Every guest of the cluster, by sid."""

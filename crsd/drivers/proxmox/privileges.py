@@ -7,6 +7,8 @@ from crsd.drivers.proxmox.api import ReadApi
 from crsd.drivers.proxmox.values import flag, table
 from crsd.settings.schema import Settings
 
+ROLE, USER = "CRSD", "crsd@pve"
+
 # Each with what crsd cannot see or do without it.
 TO_READ = {
     "Sys.Audit": "nodes' stats and CPUs, HA, tasks and backup jobs",

@@ -24,7 +24,7 @@ class Certificate:
         return self.key.private_bytes(serialization.Encoding.PEM, pkcs8, serialization.NoEncryption()).decode()
 
 
-def certificate(name, issuer=None, loopback=False):
+def certificate(name, issuer=None, loopback=False, address=None):
     """A CA, or with an issuer a server's certificate."""
     key, now, day = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC), datetime.timedelta(1)
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
@@ -38,5 +38,6 @@ def certificate(name, issuer=None, loopback=False):
     ).add_extension(x509.BasicConstraints(ca=not issuer, path_length=None), critical=True)
     if issuer:
         local = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))] if loopback else []
+        local += [x509.IPAddress(ipaddress.ip_address(address))] if address else []
         builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(name), *local]), critical=False)
     return Certificate(key, builder.sign(issuer.key if issuer else key, hashes.SHA256()))

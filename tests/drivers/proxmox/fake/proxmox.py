@@ -53,7 +53,7 @@ class FakeProxmox(State):
         self.token_file.chmod(0o600)
         for node in served or nodes:
             self._write(self.root(node) / "pve-root-ca.pem", self.ca.pem)
-            self._servers[node] = _Server(self)
+            self._servers[node] = self._listen(node)
             self.serve_certificate(node, certificate(node, self.ca, loopback=True))
         self.publish(stats=True)
         self._pvestatd = threading.Thread(target=self._run_pvestatd, args=(stats_every_s,), daemon=True)
@@ -69,6 +69,9 @@ class FakeProxmox(State):
         for server in self._servers.values():
             server.shutdown()
             server.server_close()
+
+    def _listen(self, node, port=0):
+        return _Server(self, port)
 
     def root(self, node):
         return self.folder / node / "pve"
@@ -168,8 +171,8 @@ class FakeProxmox(State):
 class _Server(ThreadingHTTPServer):
     request_queue_size = 64
 
-    def __init__(self, fake):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, fake, port):
+        super().__init__(("127.0.0.1", port), _Handler)
         self.fake, self.context = fake, None
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 

@@ -33,6 +33,7 @@ class FakeNode:
     cpu_pressure: float = 0.0
     memory_pressure: float = 0.0
     uptime: int = 86400
+    address: str = ""
 
 
 @dataclass
@@ -148,6 +149,8 @@ class State:
     def files(self, own):
         """The files of one node's /etc/pve, but for .rrd."""
         nodelist = {name: {"id": n, "online": int(node.online)} for n, (name, node) in enumerate(self.nodes.items(), 1)}
+        for name, node in self.nodes.items():
+            nodelist[name] |= {"ip": node.address} if node.address else {}
         cluster = {"name": "test", "version": 3, "nodes": len(nodelist), "quorate": int(self.quorate)}
         ids = {g.vmid: {"node": g.node, "type": g.kind, "version": g.version} for g in self.guests.values()}
         resources = [{"type": row["type"], "id": row["sid"][3:]} | row for row in self.ha_resources()]

@@ -1,0 +1,1 @@
+"""What each node should have. Touches no machine."""

@@ -65,7 +65,7 @@ def plan(
     draft = planning.draft
     left = left_behind(draft)
     broken = broken_rules(draft.assignment)
-    stuck = planning.view().movable.stuck(gate.in_service, Work.EVENNESS) if balance else ()
+    stuck = _stuck(planning.view()) if balance else ()
     after = forecast.loads(draft.assignment)
     still_broken = (f"{describe(rule)} stays broken" for rule in broken)
     whole = Plan(
@@ -178,6 +178,14 @@ def _with_drains(
 def _is_doubled(gate: Gate, planning: WholePlanning, rule: Rule) -> bool:
     """Whether a rule that ends up broken is one that the operator has let a drain break."""
     return bool(gate.leader_state.doubling) and rule.type == "apart" and rule not in planning.broken
+
+
+def _stuck(view: GatedView) -> Iterator[Skipped]:
+    """Each guest is judged for the work that would move it: an overload waits less long, and overrides more."""
+    overloaded = view.gate.overloaded(view.assignment)
+    if overloaded.any():
+        yield from view.movable.stuck(overloaded, Work.OVERLOAD)
+    yield from view.movable.stuck(view.gate.in_service & ~overloaded, Work.EVENNESS)
 
 
 def _out_of_reach(gate: Gate, assignment: Assignment) -> Iterator[Skipped]:

@@ -35,6 +35,8 @@ def test_an_overload_is_said_to_wait_a_quarter_of_the_cooldown():
     rig = after_a_drain([vm(number, "a", cpu=3.5) for number in range(4)])
     idle = rig.status().idle
     assert "a quarter of the cooldown of 1h" in idle.detail
+    assert all("a quarter of" in entry.refusal.detail for entry in rig.ask("plan").plan.skipped)
+    assert len(rig.ask("plan").plan.skipped) == 4
     rig.until(lambda: rig.on("a"))
     assert 0 < rig.now - idle.until < 120
 

@@ -61,4 +61,5 @@ def test_a_parked_guest_and_its_release_are_each_told_once_across_a_failover(sit
     assert mail.received[0].get_content_type() == "text/plain"
     assert f"vm:1 ({NAME}) on n1 is parked" in mail.received[0].get_content()
     assert "hunter2" not in "".join(process.log for process in site.processes)
+    del site.leaders[first.node]
     assert_no_daemon_stumbled(site)

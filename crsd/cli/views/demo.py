@@ -60,7 +60,7 @@ class DemoView:
         chart = [*self._chart(status, min(CHART_COLUMNS, options.max_width - _AXIS)), ""]
         rows = list(self._migration_rows(status))
         if width_of(rows) > options.max_width:
-            rows = [(*row[:-1], row[-1].split("; ")[-1]) for row in rows]
+            rows = [(*row[:-1], row[-1].split(": ")[0]) for row in rows]
 
         def frame(shown: int, *, charted: bool) -> Group:
             moves: list[RenderableType] = [cell("Migrations", "bold"), Rows(rows[-shown:]), ""]

@@ -101,7 +101,7 @@ def test_without_its_extra_it_says_what_to_install():
 @pytest.mark.parametrize(("columns", "lines"), [(80, 24), (45, 24), (80, 13), (200, 60)])
 def test_the_live_view_fits_the_terminal(columns, lines, tmp_path):
     loads = tuple(NodeLoad(f"n{number}", 0.5, 0.5, 4) for number in range(4))
-    move = Move("vm:100", "n1", "n2", Work.OVERLOAD, "relieves n1 (CPU 91%, memory 89%)")
+    move = Move("vm:100", "n1", "n2", Work.OVERLOAD, "relieves n1: CPU use goes from 91% to 70%", name="postgres")
     records = tuple(EndedMigration.of(Record(str(number), 1, move, 0, 1, "succeeded")) for number in range(12))
     state = DemoState("demo", 60, tmp_path.anchor + "tmp/crsd-demo-12345678/crsd.toml")
     for second in range(1, 60):
@@ -113,4 +113,4 @@ def test_the_live_view_fits_the_terminal(columns, lines, tmp_path):
     assert len(frame.splitlines()) < lines
     assert sum(line.count("50%") == 4 for line in frame.splitlines()) == 4
     assert "Busy." in frame
-    assert ("vm:100 postgres" in frame) == (lines > 13)
+    assert ("vm:100 (postgres)" in frame) == (lines > 13)

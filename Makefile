@@ -56,6 +56,7 @@ bench: $(VENV)/.dev
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.simulator --seeds 10000 $(SOAK_FLAGS)
+	$(BIN)/python -m tests.simulator --seeds 10000 --rolls $(SOAK_FLAGS)
 
 fuzz: $(VENV)/.dev $(VENV)/.fuzz
 	$(BIN)/python -m tests.fuzz $(FUZZ_FLAGS)

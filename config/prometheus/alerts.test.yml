@@ -268,6 +268,8 @@ tests:
   - name: matters, each after its own wait and until it is over
     interval: 1m
     input_series:
+      - series: 'crsd_matters{cluster="a", job="crsd-leader", instance="n1", kind="roll_failed"}'
+        values: 0 1x20 0x5
       - series: 'crsd_matters{cluster="a", job="crsd-leader", instance="n1", kind="drain_stuck"}'
         values: 0 1x20 0x5
       - series: 'crsd_matters{cluster="a", job="crsd-leader", instance="n1", kind="long_drain"}'
@@ -284,12 +286,14 @@ tests:
       - expr: *firing
         eval_time: 3m
         exp_samples:
+          - {labels: '{alertname="CrsdRollFailed", severity="warning", cluster="a"}', value: 1}
           - {labels: '{alertname="CrsdDrainStuck", severity="warning", cluster="a"}', value: 1}
           - {labels: '{alertname="CrsdLongDrain", severity="warning", cluster="a"}', value: 1}
           - {labels: '{alertname="CrsdLongPause", severity="warning", cluster="a"}', value: 1}
       - expr: *firing
         eval_time: 18m
         exp_samples:
+          - {labels: '{alertname="CrsdRollFailed", severity="warning", cluster="a"}', value: 1}
           - {labels: '{alertname="CrsdDrainStuck", severity="warning", cluster="a"}', value: 1}
           - {labels: '{alertname="CrsdLongDrain", severity="warning", cluster="a"}', value: 1}
           - {labels: '{alertname="CrsdLongPause", severity="warning", cluster="a"}', value: 1}

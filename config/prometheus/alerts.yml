@@ -159,6 +159,15 @@ groups:
           summary: "{{ $labels.instance }} runs on other settings than those in its file."
           action: Run `crsd check-config` there. If the file is valid, the change needs a restart of the service.
 
+      - alert: CrsdRollFailed
+        expr: max by (cluster) (max_over_time(crsd_matters{kind="roll_failed"}[1m])) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: A rolling update has stopped, and balancing rests.
+          action: "`crsd status` says why. Then `crsd roll --resume`, or `crsd roll --abort`."
+
       - alert: CrsdDrainStuck
         expr: max by (cluster) (max_over_time(crsd_matters{kind="drain_stuck"}[1m])) > 0
         for: 1m

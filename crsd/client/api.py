@@ -129,6 +129,10 @@ class Client:
         """The bare answer behind `crsd.client.moves`."""
         return _present((await self._session.ask(verb, **fields)).proposed)
 
+    async def ask(self, verb: Literal["plan_roll", "follow_roll"], **fields: object) -> Reply:
+        """The bare answer behind `crsd.client.roll`."""
+        return await self._session.ask(verb, **fields)
+
     async def order(self, verb: Order, reason: str = "", **fields: object) -> Reply:
         """Any order, with the fields of its request."""
         return await self._session.ask(verb, reason=reason, person=self._person, **fields)

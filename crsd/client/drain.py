@@ -19,6 +19,7 @@ from crsd.client.watch import MigrationWatch, WatchEvent
 from crsd.model.cluster import Guest
 from crsd.model.errors import UnavailableError
 from crsd.model.hypervisor import Finding
+from crsd.model.locks import ends_by_itself
 from crsd.model.moves import Move, Reason, Refusal, Skipped, cpu_warnings, risk_warnings
 from crsd.model.needs import DOUBLE_UP
 from crsd.model.risks import explained_risks
@@ -48,7 +49,12 @@ class GuestsRemaining:
     number: int
 
 
-DrainEvent = DrainWarning | DrainOrdered | GuestsRemaining | WatchEvent
+@dataclass(frozen=True, slots=True)
+class AwaitingLock:
+    guest: SkippedGuest
+
+
+DrainEvent = DrainWarning | AwaitingLock | DrainOrdered | GuestsRemaining | WatchEvent
 Listener = Callable[[DrainEvent], None]
 
 
@@ -78,9 +84,13 @@ async def drain(
     double_up: bool = False,
     reason: str = "",
     wait_s: float | None = None,
+    outwait_locks: bool = False,
     notify: Listener = lambda event: None,
 ) -> DrainResult:
-    """Order a drain, and follow it for at most `wait_s`, if that is given. Cancelling this does not end the drain."""
+    """Order a drain, and follow it for at most `wait_s`, if that is given. Cancelling this does not end the drain.
+
+    With `outwait_locks`, it waits for a backup or a like task that holds a guest, and does not call that stuck.
+    """
     plan = await client.plan(nodes, ceiling, balance=False, double_up=double_up)
     moves = [move for move in plan.moves if evacuates(move)]
     staying = [guest for guest in plan.skipped if guest.node in nodes]
@@ -104,7 +114,7 @@ async def drain(
         return DrainResult(
             nodes=tuple(nodes), state="ordered", skipped=skipped, warnings=tuple(warnings), changed=order.changed
         )
-    result = await _DrainWait(client, tuple(nodes), earlier, notify).follow(wait_s)
+    result = await _DrainWait(client, tuple(nodes), earlier, notify, outwait_locks).follow(wait_s)
     later = [warning for warning in result.warnings if warning not in warnings]
     for warning in later:
         notify(DrainWarning(warning))
@@ -133,8 +143,15 @@ class _DrainWait:
     """Polls the leader. `earlier` is the history from before the order, which is no part of this drain."""
 
     def __init__(
-        self, client: Client, nodes: tuple[str, ...], earlier: Sequence[EndedMigration], notify: Listener
+        self,
+        client: Client,
+        nodes: tuple[str, ...],
+        earlier: Sequence[EndedMigration],
+        notify: Listener,
+        outwait_locks: bool,
     ) -> None:
+        self._outwait_locks = outwait_locks
+        self._awaited = set[str]()
         self._client = client
         self._nodes = nodes
         self._notify = notify
@@ -186,13 +203,22 @@ class _DrainWait:
             return "cancelled"
         if states == {"done"}:
             return "done"
-        if "running" in states:
+        if self._awaits_locks() or "running" in states:
             self._stuck_s = None
             return None
         # An agent that is being restarted looks like a node that is gone, but not for long.
         self._stuck_s = self._stuck_s or now_s
         may_return = now_s < self._stuck_s + Timing.of(self._client.settings).silence_s
         return None if may_return and not all(agent.live for agent in status.agents) else "stuck"
+
+    def _awaits_locks(self) -> bool:
+        left = (guest for progress in self._drains for guest in progress.left) if self._outwait_locks else ()
+        locked = [guest for guest in left if guest.code is Reason.LOCKED and ends_by_itself(guest.reason)]
+        for guest in locked:
+            if guest.sid not in self._awaited:
+                self._awaited.add(guest.sid)
+                self._notify(AwaitingLock(guest))
+        return bool(locked)
 
     def _is_ours(self, move: Move) -> bool:
         return move.source in self._nodes or (evacuates(move) and move.makes_room)

@@ -14,6 +14,7 @@ from crsd.model.times import iso_time
 from crsd.protocol.ledger import Record
 from crsd.protocol.operator import Member, Order, OrderedStatus, OrderInForce, Status, StrandedGuest
 from crsd.protocol.orders import OrderedState
+from crsd.protocol.roll import RollProgress
 from crsd.settings.schema import Settings
 
 if TYPE_CHECKING:
@@ -152,6 +153,7 @@ class StatusResult:
     candidates: tuple[Member, ...]
     stranded: tuple[StrandedGuest, ...] = ()
     errors: tuple[Finding, ...] = ()
+    roll: RollProgress | None = None
     pins: tuple[StandingOrder, ...] = ()
     in_force: tuple[StandingOrder, ...] = ()
     """All orders that stand, the pins among them."""

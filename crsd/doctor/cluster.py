@@ -24,6 +24,7 @@ _CHECK_OF_MATTER = {
     "rule_broken": "rules",
     "guest_parked": "guests",
     "outcome_unknown": "guests",
+    "roll_failed": "drains",
     "drain_stuck": "drains",
     "long_drain": "drains",
     "long_pause": "orders",

@@ -7,13 +7,15 @@ the agents follow it and no live candidate has a newer ledger. Only then does it
 import math
 import random
 from functools import partial
+from typing import cast
 
 from crsd.actions import Action, AskEtcd, EtcdGrant, Job, Notify, Outbox
 from crsd.leader.archive.questions import Archive
-from crsd.leader.balancer import Balancer
+from crsd.leader.balancer import Balancer, RoundInput
 from crsd.leader.cluster.receiver import ReportReceiver
 from crsd.leader.cluster.removals import Removals
 from crsd.leader.config.differences import OwnFile
+from crsd.leader.drains import drains_of
 from crsd.leader.election import Election, EtcdElection, MqttElection
 from crsd.leader.jobs import Jobs
 from crsd.leader.ledger.expiry import expire
@@ -26,12 +28,14 @@ from crsd.leader.matters.teller import Teller
 from crsd.leader.migrations.runner import MigrationRunner
 from crsd.leader.outside import OutsideMoves
 from crsd.leader.requests.server import Incoming, RequestServer
+from crsd.leader.roll.roller import Roller
+from crsd.leader.roll.surveys import Surveys
 from crsd.leader.status import status_of
 from crsd.leader.term import TermState
 from crsd.protocol.agent import HistoryPart, Info, Result, Stats
 from crsd.protocol.base import Message, Term, holder_of
 from crsd.protocol.ledger import Lease, Ledger, Presence, Version
-from crsd.protocol.operator import Request
+from crsd.protocol.operator import Drain, Request
 from crsd.protocol.timing import Timing, nonce
 from crsd.protocol.topics import Envelope
 from crsd.scheduler.state.history import History
@@ -97,13 +101,16 @@ class Leader:
             self._term_state = None
         elif self._term_state is None or self._term_state.term != term:
             runner = MigrationRunner(term, self._boot, self.balancer, self.replica, self._out)
-            requests = RequestServer(term, self.balancer, self.replica, self._jobs, self._rng, self._out)
+            surveys = Surveys(term, self._boot, Timing.of(self.settings), self._rng, self._out)
+            roller = Roller(self.balancer, self.receiver, self.replica, surveys, self._drains, self._rng, self._out)
+            requests = RequestServer(term, self.balancer, self.replica, self._jobs, roller, self._rng, self._out)
             self._term_state = TermState(
                 term,
                 self.balancer,
                 self.receiver,
                 self.replica,
                 runner,
+                roller,
                 requests,
                 self._out,
                 self._wants_history,
@@ -112,6 +119,9 @@ class Leader:
             )
             self.balancer.tracker.epoch = term.epoch
         return self._term_state
+
+    def _drains(self, round_input: RoundInput) -> tuple[Drain, ...]:
+        return drains_of(cast(TermState, self._term_state), round_input)
 
     def connected(self, now_s: float) -> list[Action]:
         """A broker is connected after none was. The silence until now says nothing about other leaders."""
@@ -131,6 +141,8 @@ class Leader:
         if state and not state.ready and state.is_warm(self.election.confirmed_s, now_s):
             state.begin_work(now_s)
             self._round_s = now_s
+        if state and state.ready:
+            state.roller.advance(now_s, wall_s)
         if now_s >= self._round_s and not self._jobs.waiting("round"):
             self._round_s = (
                 max(self._round_s, now_s - self.settings.balancer.interval / 2) + self.settings.balancer.interval
@@ -154,7 +166,8 @@ class Leader:
             case Result():
                 self._receive_term(sender, Term(message.epoch, message.holder), now_s)
                 if (state := self.term_state(now_s)) and state.ready:
-                    state.runner.receive_result(sender, message, now_s)
+                    receive = state.roller.receive if message.step == "errand" else state.runner.receive_result
+                    receive(sender, message, now_s)
             case HistoryPart():
                 self._receive_history(sender, message)
             case Lease():
@@ -214,6 +227,7 @@ class Leader:
         self._follow_ledger(now_s)
         if (state := self.term_state(now_s)) and state.ready:
             state.watch_orders(now_s)
+            state.roller.heed_doubts()
             state.runner.advance(now_s)
             self.courier.advance(now_s)
             self.replica.write(state.term, now_s)

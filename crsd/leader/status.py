@@ -65,6 +65,7 @@ def status_of(state: TermState, now_s: float, wall_s: float) -> Status:
         candidates=_candidates(LEADER_PREFIX + settings.node, state.replica, settings.leader.lease, now_s),
         stranded=tuple(replace(guest, name=names.of(guest.sid)) for guest in stranded),
         errors=errors,
+        roll=state.roller.progress(roll) if (roll := balancer.writer.ledger.roll) and roll.is_open else None,
         in_force=orders_in_force(balancer.writer.ledger, names, balancer.writer.clock(now_s), wall_s),
         ordered=ordered_moves(balancer.writer.ledger, decision.waiting, names),
     )

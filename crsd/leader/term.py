@@ -14,6 +14,7 @@ from crsd.leader.matters.teller import Teller
 from crsd.leader.migrations.runner import MigrationRunner
 from crsd.leader.migrations.takeover import take_over
 from crsd.leader.requests.server import RequestServer
+from crsd.leader.roll.roller import Roller
 from crsd.protocol.agent import MAX_REPORTED_ENTRIES, Entry
 from crsd.protocol.base import Term
 from crsd.protocol.ledger import Version
@@ -34,6 +35,7 @@ class TermState:
     receiver: ReportReceiver
     replica: Replica
     runner: MigrationRunner
+    roller: Roller
     requests: RequestServer
     _out: Outbox
     wants_history: bool

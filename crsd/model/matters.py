@@ -38,6 +38,7 @@ KINDS = {
     "twins": Kind("critical", 12, "no longer seen: {}"),
     "ledger_unstored": Kind("warning", 12, "{} no longer reports that it cannot store the ledger"),
     "guest_parked": Kind("warning", 0, "{} is released, and no longer parked"),
+    "roll_failed": Kind("warning", 0, "the roll no longer waits for a person at {}"),
     "drain_stuck": Kind("warning", 6, "the drain of {} is no longer stuck"),
     "outcome_unknown": Kind("warning", 30, "crsd no longer waits to learn how the migration of {} ended"),
     "rule_broken": Kind("warning", 30, "{} is no longer broken, or has been changed"),

@@ -88,6 +88,7 @@ class Reason(StrEnum):
     BLACKOUT = "blackout"
     MODE = "mode"
     PAUSED = "paused"
+    ROLLING = "rolling"
     OTHER_BALANCER = "other_balancer"
     # Orders
     PINNED = "pinned"

@@ -17,6 +17,7 @@ from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Chain, Move, Reason
 from crsd.protocol.base import Ceiling, Counter, Detail, Holder, Message, Nonce, Seconds, Term
 from crsd.protocol.orders import Displaced, Given, OrderedMoves, OrderRecord
+from crsd.protocol.roll import Roll
 from crsd.protocol.told import Notification, Told
 from crsd.protocol.unknown import attach, put_stand_ins, restore
 from crsd.protocol.work import from_wire, to_wire
@@ -174,6 +175,7 @@ class Ledger(Message):
     recent_orders: tuple[OrderRecord, ...] = ()
     outside: tuple[Record, ...] = ()
     """The latest migrations by others. Their `duration_s` is not known, and stands as 0."""
+    roll: Roll | None = None
     _unknown: dict[str, Any] | None = PrivateAttr(None)
     """Its own unknown fields; None if nothing in it is unknown, at any depth."""
 

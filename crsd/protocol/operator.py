@@ -18,6 +18,7 @@ from crsd.protocol.base import Ceiling, Counter, Detail, Message, Nonce
 from crsd.protocol.config import Configuration
 from crsd.protocol.ledger import FIRST_ORDERS, Record
 from crsd.protocol.orders import OrderedState
+from crsd.protocol.roll import RollOutlook, RollProgress, RollReport, RollRequest
 from crsd.protocol.work import from_wire, to_wire
 
 # Each verb has a row in `leader/requests/`. Readers ignore unknown fields, so an order whose meaning a new field would
@@ -36,6 +37,8 @@ Question = Literal[
     "report",
     "config",
     "weeks",
+    "plan_roll",
+    "follow_roll",
 ]
 Order = Literal[
     "drain",
@@ -54,6 +57,10 @@ Order = Literal[
     "set",
     "unset",
     "forget",
+    "roll",
+    "resume_roll",
+    "abort_roll",
+    "end_update",
 ]
 
 ORDERS: tuple[str, ...] = get_args(Order)
@@ -84,7 +91,7 @@ class Request(Message):
     balance: bool = True
     """For `plan`: false leaves the policy's moves out, which can take long."""
     after: Label = ""
-    """For `past`: the last id already received."""
+    """For `past` and `follow_roll`: the last id already received."""
     passages: Annotated[tuple[Passage, ...], Field(max_length=10_000)] = ()
     """For `weeks`: the migrations from and to its nodes."""
     maxcpu: Cores | None = None
@@ -106,6 +113,7 @@ class Request(Message):
     """For `set` and `unset`, as they were typed."""
     source: Label = ""
     """For `move`: where the operator has seen the guest."""
+    roll: RollRequest | None = None
     repeats: bool = False
     """The asker repeats this question, under the same id, for as long as it waits. The first release does not."""
 
@@ -217,6 +225,8 @@ class Status:
     """The warnings that need an operator, each with its fix."""
     matters: tuple[Matter, ...] | None = None
     """All that needs a person. None from the first release."""
+    roll: RollProgress | None = None
+    """The roll that is under way, or has stopped."""
     in_force: tuple[OrderInForce, ...] = ()
     ordered: tuple[OrderedStatus, ...] = ()
 
@@ -239,6 +249,8 @@ class Reply(Message):
     explanation: Explanation | None = None
     cluster: Cluster | None = None
     plan: Plan | None = None
+    outlook: RollOutlook | None = None
+    roll: RollReport | None = None
     capacity: CapacityResult | None = None
     series: tuple[Series, ...] = ()
     config: Configuration | None = None

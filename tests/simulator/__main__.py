@@ -7,12 +7,14 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from tests.simulator.checks.failover import UNAWARE, WAIVED
 from tests.simulator.run import Run, run_seed
 
 _ROUTINE = re.compile(
     r" (receives from \S+:|heartbeat #|presence \d|stats #|runs a job:|asks etcd|saves its|SwitchBroker|hold \d)"
+    r"| (errand survey|RunErrand|answer to errand|follow_roll|(request|reply) s-roll)"
 )
 
 
@@ -21,15 +23,15 @@ def _spare_the_collector() -> None:
     gc.set_threshold(20_000)
 
 
-def _timed(seed: int) -> tuple[Run, float]:
+def _timed(seed: int, *, rolls: bool) -> tuple[Run, float]:
     began_s = time.process_time()
-    return run_seed(seed), time.process_time() - began_s
+    return run_seed(seed, rolls=rolls), time.process_time() - began_s
 
 
-def _soak(seeds: range, jobs: int | None) -> int:
+def _soak(seeds: range, jobs: int | None, *, rolls: bool) -> int:
     tally, failed, virtual_s, cpu_s = Counter[str](), 0, 0.0, 0.0
     with ProcessPoolExecutor(jobs, initializer=_spare_the_collector) as pool:
-        for done, (run, took_s) in enumerate(pool.map(_timed, seeds, chunksize=10), 1):
+        for done, (run, took_s) in enumerate(pool.map(partial(_timed, rolls=rolls), seeds, chunksize=10), 1):
             tally.update(run.tally)
             failed, virtual_s, cpu_s = failed + bool(run.violations), virtual_s + run.virtual_s, cpu_s + took_s
             if run.violations:
@@ -57,13 +59,14 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0, help="the first of them (0)")
     parser.add_argument("--jobs", type=int, help="how many processes (one for each core)")
     parser.add_argument("--replay", type=int, metavar="SEED", help="run one seed, and print all that happens in it")
+    parser.add_argument("--rolls", action="store_true", help="run a rolling update through each seed's faults")
     parser.add_argument("--verbose", action="store_true", help="in a replay, also show each delivery and heartbeat")
     options = parser.parse_args()
     if options.seeds < 1 or (options.jobs is not None and options.jobs < 1):
         parser.error("--seeds and --jobs must be at least 1")
     if options.replay is None:
-        return _soak(range(options.first, options.first + options.seeds), options.jobs)
-    run = run_seed(options.replay, print if options.verbose else _print_unless_routine)
+        return _soak(range(options.first, options.first + options.seeds), options.jobs, rolls=options.rolls)
+    run = run_seed(options.replay, print if options.verbose else _print_unless_routine, rolls=options.rolls)
     print(run.failure() if run.violations else f"seed {run.seed} passes")
     return 1 if run.violations else 0
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tests.simulator.checks.progress import PATIENCE_S, Calm
 from tests.simulator.faults.kinds import Fault
 from tests.simulator.faults.storm import Storm
+from tests.simulator.rolls.night import Night, draw_roll_setup
 from tests.simulator.world.setup import Setup, draw_setup
 from tests.simulator.world.timeline import Timeline, Violation
 from tests.simulator.world.whole import World
@@ -21,22 +22,26 @@ class Run:
     tally: Counter[str]
     """How often each thing happened, and each check was made."""
     virtual_s: float
+    rolls: bool
 
     def failure(self) -> str:
         found = "".join(f"\n  {violation}" for violation in self.violations[:3])
-        return f"seed {self.seed} fails:{found}\n  replay it with: python -m tests.simulator --replay {self.seed}"
+        options = f"{'--rolls ' * self.rolls}--replay {self.seed}"
+        return f"seed {self.seed} fails:{found}\n  replay it with: python -m tests.simulator {options}"
 
 
-def run_seed(seed: int, trace: Callable[[str], object] | None = None, *, only: Sequence[Fault] = ()) -> Run:
+def run_seed(
+    seed: int, trace: Callable[[str], object] | None = None, *, only: Sequence[Fault] = (), rolls: bool = False
+) -> Run:
     """`only` names the kinds of fault, which the seed would otherwise pick."""
     rng, timeline = random.Random(seed), Timeline(trace)
-    setup = draw_setup(rng)
+    setup = draw_roll_setup(rng) if rolls else draw_setup(rng)
     _introduce(setup, timeline)
     try:
-        _play(World(setup, timeline, rng), only)
+        _play(World(setup, timeline, rng), only, rolls=rolls)
     except Exception:
         timeline.violated("no exception", traceback.format_exc(limit=-6))
-    return Run(seed, tuple(timeline.violations), timeline.tally, timeline.now_s)
+    return Run(seed, tuple(timeline.violations), timeline.tally, timeline.now_s, rolls)
 
 
 def _introduce(setup: Setup, timeline: Timeline) -> None:
@@ -50,13 +55,18 @@ def _introduce(setup: Setup, timeline: Timeline) -> None:
             timeline.say("world", str(item))
 
 
-def _play(world: World, only: Sequence[Fault]) -> None:
+def _play(world: World, only: Sequence[Fault], *, rolls: bool) -> None:
     timeline = world.timeline
-    Storm(world, only)
+    storm = (Night if rolls else Storm)(world, only)
     timeline.run_until(world.setup.storm_s)
+    if isinstance(storm, Night):
+        storm.see_out()
+        if world.rng.random() < 0.8:
+            return
+    calm_s = timeline.now_s
     calm = Calm(world)
     while lacking := calm.lacking():
-        if timeline.now_s > world.setup.storm_s + PATIENCE_S:
+        if timeline.now_s > calm_s + PATIENCE_S:
             timeline.violated("progress", f"{PATIENCE_S:g} s after the last fault, {lacking}")
             return
         timeline.run_until(timeline.now_s + 2)

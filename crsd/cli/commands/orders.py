@@ -72,6 +72,7 @@ def drain(
             double_up=double_up,
             reason=reason,
             wait_s=wait_s,
+            outwait_locks=timeout is not None,
             notify=view.show,
         )
     if as_json:

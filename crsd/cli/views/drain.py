@@ -12,6 +12,7 @@ from crsd.cli.views.plans import print_plan
 from crsd.cli.views.progress import note_event
 from crsd.cli.views.status import skipped_rows
 from crsd.client.drain import (
+    AwaitingLock,
     DrainEvent,
     DrainOrdered,
     DrainWarning,
@@ -20,7 +21,7 @@ from crsd.client.drain import (
 )
 from crsd.client.results import DrainResult, PlanResult
 from crsd.client.watch import LeaderLost
-from crsd.model.text import count
+from crsd.model.text import count, show_guest
 from crsd.model.units import show_duration
 
 
@@ -57,6 +58,8 @@ class DrainView:
                 self._is_ordered = True
                 besides = f", besides {under_way} under way" if under_way else ""
                 self._out.print(cell(f"Draining {', '.join(self._nodes)}: {count(planned, 'move')} planned{besides}."))
+            case AwaitingLock(guest):
+                self._out.print(cell(f"Waiting for {show_guest(guest.sid, guest.name)}: {guest.reason}.", "yellow"))
             case GuestsRemaining(number):
                 self._most = max(self._most, number)
                 self._bar.update(self._task, total=self._most or None, completed=self._most - number)

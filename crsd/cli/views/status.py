@@ -78,7 +78,9 @@ def status_view(status: StatusResult, *, plain: bool) -> Group:
         parts.append(cell("  `crsd advice` has the whole plan, and `crsd approve` says yes.", "dim"))
     for drain in status.drains:
         hindered = (guest for guest in drain.left if guest.code != Reason.MOVES_PER_NODE)
-        parts += _section(_drain_title(drain), skipped_rows(hindered, MOST_ROWS), always=True)
+        is_rolled = status.roll and status.roll.node == drain.node
+        title = f"{drain.node} is drained for the roll, with {count(drain.remaining, 'guest')} left"
+        parts += _section(title if is_rolled else _drain_title(drain), skipped_rows(hindered, MOST_ROWS), always=True)
     parts += _section("Held back", skipped_rows(_other_skipped(status), MOST_ROWS))
     parts += _section("Orders in force", standing_rows(status))
     parts += _section("Broken rules", ((cell(rule, "red"),) for rule in status.broken_rules))
@@ -134,6 +136,8 @@ def _facts(status: StatusResult) -> Rows:
         facts["Pressure"] = cell(listed(pressed), "red")
     if cooling := [show_guest(entry.sid, entry.name) for entry in status.resting if entry.code == Reason.COOLDOWN]:
         facts["Cooldown"] = cell(listed(cooling))
+    if roll := status.roll:
+        facts["Roll"] = cell(f"{roll.summary}; {roll.fix}", "bold red") if roll.fix else cell(roll.summary, "cyan")
     facts["Now"] = cell(status.summary, "bold")
     return Rows([(cell(name, "dim"), text) for name, text in facts.items()], indent=0)
 

@@ -50,6 +50,7 @@ def leader_state_of(
         pending=pending,
         moves_last_hour=len(spent_until_s),
         paused=ledger.paused,
+        rolling=bool(ledger.roll and ledger.roll.is_open),
         blackout=blackout,
         other_balancer=snapshot.other_balancer,
         pins=given.pins_of(ledger),

@@ -12,6 +12,7 @@ from typing import TypeVar
 from crsd.leader.ledger.given import PAUSE
 from crsd.model.text import listed
 from crsd.protocol.ledger import Ledger, OrderLog, Version, with_newest
+from crsd.protocol.roll import ROLL
 
 Value = TypeVar("Value")
 
@@ -45,7 +46,9 @@ def pruned(ledger: Ledger) -> OrderLog | None:
     log = ledger.orders
     if log is None or len(log.given) <= MAX_ENDED:
         return log
-    ended = [key for key in log.given if key != PAUSE and key not in ledger.given and key not in ledger.draining]
+    ended = [
+        key for key in log.given if key not in (PAUSE, ROLL) and key not in ledger.given and key not in ledger.draining
+    ]
     dropped = set(sorted(ended, key=log.given.__getitem__)[:-MAX_ENDED])
     return replace(log, given={key: version for key, version in log.given.items() if key not in dropped})
 
@@ -70,6 +73,8 @@ def joined(ledger: Ledger, other: Ledger) -> Ledger:
     paused = (other if PAUSE in later else ledger).paused or bool(log.missed)
     given = _by_later_order(ledger.given, other.given, later)
     update = {"orders": log, "paused": paused, "draining": draining, "drain_risks": risks, "given": given}
+    if ROLL in later and other.roll:
+        update["roll"] = other.roll.with_doubt("it comes from an earlier leader's ledger, which has turned up")
     return ledger.model_copy(update=update)
 
 
@@ -96,4 +101,6 @@ def _later_orders(ledger: Ledger, other: Ledger) -> dict[str, Version]:
 def _state(ledger: Ledger, subject: str) -> object:
     if (given := ledger.given.get(subject)) and given.value:
         return given.value
+    if subject == ROLL:
+        return ledger.roll
     return ledger.paused if subject == PAUSE else ledger.draining.get(subject, subject in ledger.given)

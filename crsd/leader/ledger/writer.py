@@ -11,6 +11,7 @@ from crsd.model.moves import Chain, Move, Refusal
 from crsd.protocol.base import MAX_COUNTER, Term
 from crsd.protocol.ledger import ChainLog, GuestLog, Ledger, Migration, Record, TargetLog, Version
 from crsd.protocol.orders import Displaced, Given, OrderedMoves, OrderedState
+from crsd.protocol.roll import ROLL, Roll
 from crsd.protocol.unknown import unknown_of, with_unknown_of
 from crsd.scheduler.constraints.work import WORK_TABLE
 from crsd.settings.schema import Limits
@@ -137,6 +138,11 @@ class LedgerWriter:
                 for sid, log in self.ledger.guests.items()
             },
         )
+
+    def set_roll(self, roll: Roll, *, is_order: bool) -> None:
+        if is_order:
+            self._enter_order(ROLL)
+        self.change(roll=roll)
 
     def _drain_risks_without(self, nodes: Collection[str]) -> dict[str, tuple[str, ...]]:
         return {node: risks for node, risks in self.ledger.drain_risks.items() if node not in nodes}

@@ -17,6 +17,7 @@ def matters_of(status: Status, lasted_s: Mapping[str, float], undelivered: Mappi
     found = [
         *_errors(status),
         *_guests(status),
+        *_roll(status),
         *_drains(status),
         *_rules(status),
         *_nodes(status),
@@ -58,9 +59,19 @@ def _guests(status: Status) -> Iterator[Matter]:
         yield _matter("outcome_unknown", move.sid, detail, fix, (move.sid,))
 
 
+def _roll(status: Status) -> Iterator[Matter]:
+    if status.roll and status.roll.state == "failed":
+        yield _matter("roll_failed", status.roll.node, status.roll.summary, status.roll.fix)
+
+
+def _rolled(status: Status) -> str:
+    """The node whose drain and silence are a roll's business."""
+    return status.roll.node if status.roll else ""
+
+
 def _drains(status: Status) -> Iterator[Matter]:
     for drain in status.drains:
-        if drain.state == "stuck" and drain.left:
+        if drain.state == "stuck" and drain.left and drain.node != _rolled(status):
             names = listed([show_guest(guest.sid, guest.name) for guest in drain.left])
             detail = f"the drain of {drain.node} is stuck, with {count(drain.remaining, 'guest')} left: {names}"
             fix = "`crsd status` says what holds each guest; `crsd undrain NODE` gives up"
@@ -79,7 +90,7 @@ def _nodes(status: Status) -> Iterator[Matter]:
     if status.ready and not status.agents:
         yield _matter("no_agents", "", "no agent has reported", "systemctl enable --now crsd-agent  # on each node")
     # A node is drained in order to be switched off.
-    emptied = {drain.node for drain in status.drains if not drain.remaining}
+    emptied = {drain.node for drain in status.drains if not drain.remaining or drain.node == _rolled(status)}
     for agent in status.agents:
         if not agent.live and agent.name not in emptied:
             detail = f"{agent.name} is silent, so no guest moves to or from it: {agent.trouble or 'no fresh stats'}"

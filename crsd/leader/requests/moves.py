@@ -6,6 +6,7 @@ from dataclasses import replace
 from crsd.leader.ledger import ordered
 from crsd.leader.ledger.given import in_force, subject_of
 from crsd.leader.requests.order_input import Applied, OrderInput
+from crsd.leader.requests.rolls import note_undrain
 from crsd.leader.restore import restore_nodes
 from crsd.model.errors import InputError
 from crsd.model.lookup import require_guest
@@ -122,6 +123,7 @@ def dismiss(order: OrderInput) -> Applied:
 def restore(order: OrderInput) -> Applied:
     nodes = order.nodes()
     before = order.writer.ledger
+    note_undrain(order)
     restoring = restore_nodes(order.writer, nodes, order.guests, order.given(), order.key)
     after = order.writer.ledger
     text = f"Back in service: {', '.join(nodes)}. "

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from crsd.leader.config.orders import set_value, unset_value
 from crsd.leader.ledger.given import PAUSE, in_force, subject_of
-from crsd.leader.requests import moves
+from crsd.leader.requests import moves, rolls
 from crsd.leader.requests.order_input import Applied, OrderInput
 from crsd.leader.requests.removal import forget
 from crsd.model.errors import InputError
@@ -81,6 +81,7 @@ def _has_setback(log: GuestLog) -> bool:
 def _drain(order: OrderInput) -> Applied:
     nodes = order.nodes()
     before = order.writer.ledger
+    rolls.note_drain(order)
     order.writer.drain(nodes, order.request.ceiling, order.request.risks, order.given())
     after = order.writer.ledger
     changed = (before.draining, before.drain_risks) != (after.draining, after.drain_risks)
@@ -90,6 +91,7 @@ def _drain(order: OrderInput) -> Applied:
 def _undrain(order: OrderInput) -> Applied:
     nodes = order.nodes()
     changed = not order.writer.ledger.draining.keys().isdisjoint(nodes)
+    rolls.note_undrain(order)
     order.writer.undrain(nodes)
     return Applied(f"Back in service: {', '.join(nodes)}.", changed, nodes=nodes)
 
@@ -152,5 +154,9 @@ ORDER_TABLE: Mapping[str, Callable[[OrderInput], Applied]] = {
     "set": set_value,
     "unset": unset_value,
     "forget": forget,
+    "roll": rolls.start,
+    "resume_roll": rolls.resume,
+    "abort_roll": rolls.abort,
+    "end_update": rolls.end_update,
 }
 """A row applies its order, or raises InputError before it has changed anything."""

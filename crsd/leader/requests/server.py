@@ -21,11 +21,15 @@ from crsd.leader.requests.latest_advice import LatestAdvice
 from crsd.leader.requests.order_input import OrderInput
 from crsd.leader.requests.orders import ORDER_TABLE, apply_order
 from crsd.leader.requests.questions import QUESTION_TABLE, QuestionInput
+from crsd.leader.roll.outlook import outlook_of
+from crsd.leader.roll.progress import migrations_of
+from crsd.leader.roll.roller import Roller
 from crsd.model.errors import InputError, UnavailableError
 from crsd.model.units import show_duration
 from crsd.protocol.base import Term
 from crsd.protocol.ledger import Version
 from crsd.protocol.operator import STILL_WAITING_S, TICKET_S, VERBS, Question, Reply, Request, Status
+from crsd.protocol.roll import RollRequest
 from crsd.protocol.timing import nonce
 from crsd.settings.schema import LEADER_PREFIX, VIEWER_PREFIX
 from crsd.version import VERSION
@@ -70,12 +74,20 @@ class RequestServer:
     """One server serves one term."""
 
     def __init__(
-        self, term: Term, balancer: Balancer, replica: Replica, jobs: Jobs, rng: random.Random, out: Outbox
+        self,
+        term: Term,
+        balancer: Balancer,
+        replica: Replica,
+        jobs: Jobs,
+        roller: Roller,
+        rng: random.Random,
+        out: Outbox,
     ) -> None:
         self._term = term
         self._balancer = balancer
         self._replica = replica
         self._jobs = jobs
+        self._roller = roller
         self._rng, self._out = rng, out
         self.advice = LatestAdvice()
         self._seen: dict[tuple[str, str], None] = {}
@@ -131,6 +143,21 @@ class RequestServer:
         job = self._jobs.start(ARCHIVE_JOB, partial(ARCHIVE_TABLE[question.verb], question, given), done)
         self._in_progress[incoming.operator, question.id] = _InProgress(job, incoming.now_s + PROGRESS_EVERY_S)
         return Reply(id=question.id, state="working")
+
+    def _follow_roll(self, incoming: Incoming) -> Reply:
+        request = incoming.request
+        report = self._roller.follow(request.roll or RollRequest(), incoming.now_s, incoming.wall_s)
+        return Reply(id=request.id, roll=report, records=migrations_of(self._balancer.writer.ledger, request.after))
+
+    def _plan_roll(self, incoming: Incoming) -> Reply:
+        request = incoming.request
+        try:
+            prospect = self._roller.inquiry.prospect(request, incoming.now_s, incoming.wall_s)
+        except InputError as error:
+            return _failure(request, error)
+        if prospect is None:
+            return Reply(id=request.id, state="later", text="the nodes are still being surveyed")
+        return self._question(incoming, lambda *_: Reply(id=request.id, outlook=outlook_of(request, prospect)))
 
     def _ticket(self, incoming: Incoming) -> Reply:
         request = incoming.request
@@ -208,7 +235,7 @@ class RequestServer:
             text = f"the order is in force, but a failover may lose it: {', '.join(lacking)} did not store it"
             self._reply(order.operator, Reply(id=order.reply.id, state="failed", text=text) if lacking else order.reply)
 
-    def _question(self, incoming: Incoming) -> Reply:
+    def _question(self, incoming: Incoming, row: Callable[[Request, QuestionInput], Reply] | None = None) -> Reply:
         operator = incoming.operator
         question = incoming.request
         if self._jobs.waiting("question") >= MAX_QUESTIONS:
@@ -230,7 +257,7 @@ class RequestServer:
         round_input = self._balancer.round_input(incoming.now_s, incoming.wall_s)
         given = QuestionInput(self._balancer, round_input, self._balancer.writer.ledger.records, self.advice.chains)
         job = self._jobs.start(
-            "question", partial(QUESTION_TABLE[question.verb], question, given), done, read_only=True
+            "question", partial(row or QUESTION_TABLE[question.verb], question, given), done, read_only=True
         )
         self._in_progress[operator, question.id] = _InProgress(job, incoming.now_s + PROGRESS_EVERY_S)
         self._want(job, incoming)
@@ -249,6 +276,8 @@ class RequestServer:
         "config": _config,
         "ticket": _ticket,
         **dict.fromkeys(ARCHIVE_TABLE, _history),
+        "plan_roll": _plan_roll,
+        "follow_roll": _follow_roll,
         **dict.fromkeys(QUESTION_TABLE, _question),
         **dict.fromkeys(ORDER_TABLE, _order),
     }

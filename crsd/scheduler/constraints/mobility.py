@@ -1,6 +1,7 @@
 """Checks on whether a guest may leave its node at all."""
 
 from crsd.model.cluster import Automation, Guest
+from crsd.model.locks import locked
 from crsd.model.moves import Reason, Refusal
 from crsd.model.text import listed
 from crsd.scheduler.constraints.context import Context
@@ -82,7 +83,7 @@ def _automation(context: Context, guest: Guest) -> tuple[Automation, str]:
 
 def _has_to_wait(context: Context, guest: Guest, overrides: Overrides) -> Refusal | None:
     if guest.lock:
-        return Refusal(Reason.LOCKED, f"it is locked ({guest.lock})")
+        return locked(guest.lock)
     wait = context.leader_state.waits.get(guest.sid) or (guest.resting and _STATED_WAITS[guest.resting])
     if not wait:
         return None

@@ -97,6 +97,8 @@ def forbidden(moves: Chain, settings: Settings, leader_state: LeaderState, spend
         return refusal
     if not WORK_TABLE[moves[0].work].automatic:
         return None
+    if leader_state.rolling:
+        return Refusal(Reason.ROLLING, "balancing rests until the roll has ended")
     if leader_state.other_balancer:
         return Refusal(Reason.OTHER_BALANCER, f"another balancer is on: {leader_state.other_balancer}")
     if leader_state.blackout:

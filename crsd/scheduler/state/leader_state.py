@@ -60,6 +60,8 @@ class LeaderState:
     """By chain id. These guests are not yet marked `migrating_to`."""
     moves_last_hour: int = 0
     paused: bool = False
+    rolling: bool = False
+    """A roll is under way, or has stopped."""
     blackout: str | None = None
     other_balancer: str = ""
     unannounced_risks: Mapping[str, frozenset[str]] = field(default_factory=dict)

@@ -48,7 +48,7 @@ def _acknowledged(world: "World") -> dict[str, tuple[bool, Version]]:
             state.pop(key, None)
             if verb == "pause_for":
                 continue
-            if order.reply and order.version:
+            if order.reply and order.version and key not in world.witness.rolled:
                 state[key] = verb in ("pause", "drain"), order.version
     return state
 

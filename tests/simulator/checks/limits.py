@@ -4,6 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 from crsd.model.moves import Work
+from crsd.model.needs import DOUBLE_UP
 from tests.simulator.checks.common import (
     BUDGET,
     COOLDOWN,
@@ -49,7 +50,7 @@ def keeps_rules(world: "World", attempt: Attempt) -> Findings:
     for sid in _partners(world, "apart", move.sid):
         transfer = hypervisors.moving.get(sid)
         there = move.target in (hypervisors.guests[sid].node, transfer and transfer.target)
-        if there and not _unforeseeable(world, sid, attempt):
+        if there and DOUBLE_UP not in move.risks and not _unforeseeable(world, sid, attempt):
             yield RULES, f"{attempt.id} brings {move.sid} to {sid} on {move.target}"
 
 

@@ -32,6 +32,9 @@ class Witness:
         self.ledger: Ledger | None = None
         """The last that a leader wrote."""
         self.latest_move: Move | None = None
+        self.rolled: set[str] = set()
+        """The nodes that a roll may drain and undrain, beside the operator."""
+        self.on_start: list[Callable[[MigrationSpec], object]] = []
         self._world, self._timeline = world, world.timeline
         self._elected: set[Term] = set()
         self._ancestry: dict[Term, dict[Term, int]] = {}
@@ -254,6 +257,8 @@ class Witness:
         self._check(limits.keeps_rules, attempt)
         self._check(limits.cooldown_is_over, attempt)
         self._check(limits.within_budget, attempt)
+        for listener in self.on_start:
+            listener(migration)
 
 
 def _note_versions(receipt: Receipt, message: Message, *, is_agent: bool) -> None:

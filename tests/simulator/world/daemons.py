@@ -3,7 +3,7 @@
 from collections import deque
 from typing import TYPE_CHECKING
 
-from crsd.actions import Action, AskEtcd, EtcdGrant, Job, Migrate, SwitchBroker
+from crsd.actions import Action, AskEtcd, EtcdGrant, Job, Migrate, RunErrand, SwitchBroker
 from crsd.agent.journal import Journal
 from crsd.agent.machine import Agent
 from crsd.leader.candidate import Leader
@@ -67,11 +67,16 @@ class AgentProcess(Process):
         links = self.seat.links
         if isinstance(action, Migrate):
             self._migrate(action.migration, recover=action.recover)
+        elif isinstance(action, RunErrand):
+            self.later(self.rng.choice((0.05, 0.05, 1)), self._run_errand, action)
         elif isinstance(action, SwitchBroker) and len(links) > 1:
             self.timeline.tally["agent switches broker"] += 1
             links[self._broker].attach(None)
             self._broker = (self._broker + 1) % len(links)
             links[self._broker].attach(self)
+
+    def _run_errand(self, errand: RunErrand) -> list[Action]:
+        return self._machine.surveyed(*self.world.run_errand(self.seat.node, errand), self.now_s)
 
     def _migrate(self, migration: MigrationSpec, *, recover: bool) -> None:
         def ended(outcome: Outcome) -> None:

@@ -3,7 +3,8 @@
 import random
 from collections.abc import Callable
 
-from crsd.actions import Action
+from crsd.actions import Action, RunErrand
+from crsd.model.survey import Survey
 from crsd.protocol.timing import Timing
 from crsd.settings.schema import LEADER_PREFIX
 from tests.simulator.checks.witness import Witness
@@ -18,6 +19,9 @@ from tests.simulator.world.timeline import Timeline
 
 
 class World:
+    run_errand: Callable[[str, RunErrand], tuple[Survey | None, str]]
+    """Set in a seed that has a roll."""
+
     def __init__(self, setup: Setup, timeline: Timeline, rng: random.Random) -> None:
         self.setup, self.timeline, self.rng = setup, timeline, rng
         self.timing = Timing.of(setup.settings)

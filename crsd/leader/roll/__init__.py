@@ -1,0 +1,1 @@
+"""A rolling update: one node after another is drained, updated and refilled."""

@@ -1,0 +1,1 @@
+"""Seeds in which a rolling update runs through the storm: `python -m tests.simulator --rolls`."""

@@ -1,5 +1,6 @@
 """Numbers given as options. A wrong one is an InputError that names its option."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -36,6 +37,14 @@ def parse_memory(text: str) -> int:
     """A size with its unit, or a number of bytes as in a cluster file."""
     is_bytes = text.isascii() and text.isdigit() and len(text) <= 20 and int(text) >= SURELY_BYTES
     return parse_size(f"{text}B" if is_bytes else text)
+
+
+def parse_scale(text: str) -> float:
+    """A factor, as a percentage. A bare 120 or 1.2 could mean either."""
+    with contextlib.suppress(ValueError):
+        if text.strip().endswith("%"):
+            return float(text.strip().removesuffix("%")) / 100
+    raise ValueError(f"{text[:40]!r} is not a percentage: write it like 120%")
 
 
 def parse_ceiling(text: str) -> float:

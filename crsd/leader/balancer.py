@@ -64,6 +64,7 @@ class Balancer:
         self.tracker = MigrationTracker(self.writer, self.reports, self.round_log, Timing.of(settings).silence_s, out)
         self.rules_error = ""
         """Why a rule cannot be applied."""
+        self.last_step: tuple[RoundInput, Decision] | None = None
         self._first_warning: tuple[str, ...] = ()
         self._pressure = RecentPressure()
         self._rng = rng
@@ -96,7 +97,8 @@ class Balancer:
         """One whole round. Gives the migrations to start."""
         self.tracker.settle(now_s)
         round_input = self.round_input(now_s, wall_s)
-        return self.act(round_input, self.decide(round_input), now_s)
+        self.last_step = round_input, self.decide(round_input)
+        return self.act(*self.last_step, now_s)
 
     def round_input(self, now_s: float, wall_s: float) -> RoundInput:
         """The cluster and the ledger now. Changes no ledger, so a standby may call it."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from crsd.replay.overloads import Spell
 from crsd.replay.run import Replay
 from crsd.replay.score import Score
 from crsd.replay.world import Transfer
@@ -18,6 +19,7 @@ class ReplayResult:
     config: str
     figures: Score
     moves: tuple[Transfer, ...]
+    overloads: tuple[Spell, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +34,9 @@ class SimulateResult(ReplayResult):
     def of(cls, replays: Mapping[str, Replay], main: str) -> Self:
         """`replays` are by label, and `main` and NO_BALANCER are among them."""
         compared = tuple(
-            ReplayResult(label, one.score, one.moves)
+            ReplayResult(label, one.score, one.moves, one.overloads)
             for label, one in replays.items()
             if label not in (main, NO_BALANCER)
         )
-        return cls(main, replays[main].score, replays[main].moves, replays[NO_BALANCER].score, compared)
+        own = replays[main]
+        return cls(main, own.score, own.moves, own.overloads, replays[NO_BALANCER].score, compared)

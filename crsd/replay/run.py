@@ -12,6 +12,7 @@ from crsd.files.scenario import Scenario
 from crsd.leader.balancer import Balancer
 from crsd.model.doubts import warn
 from crsd.model.hypervisor import Outcome
+from crsd.replay.overloads import OverloadLog, Spell
 from crsd.replay.score import Score, ScoreMeter
 from crsd.replay.world import ReplayWorld, Transfer
 from crsd.scheduler.state.history import History
@@ -30,6 +31,8 @@ class Replay:
     nodes: tuple[str, ...]
     peaks: NDArray[np.float32]
     """[point, node, resource] The highest share in each of equal parts of the replay."""
+    overloads: tuple[Spell, ...] = ()
+    """Empty with no balancer."""
 
 
 class _ReplayLeader:
@@ -40,7 +43,7 @@ class _ReplayLeader:
         self._world = world
         self._start_s = start_s
         self._notes = Outbox("simulate")
-        self._balancer = Balancer(settings, History(), random.Random(0), self._notes)
+        self.balancer = Balancer(settings, History(), random.Random(0), self._notes)
         self._report_s = settings.agent.interval
         self._round_s = settings.balancer.interval
         self._reports = self._rounds = 0
@@ -52,10 +55,10 @@ class _ReplayLeader:
         if self._reports * self._report_s <= now_s:
             self._reports += 1
             for sample in self._world.samples():
-                self._balancer.reports.observe(sample, now_s, self._report_s)
+                self.balancer.reports.observe(sample, now_s, self._report_s)
         if self._rounds * self._round_s <= now_s:
             self._rounds += 1
-            for migration in self._balancer.step(now_s, self._start_s + now_s):
+            for migration in self.balancer.step(now_s, self._start_s + now_s):
                 started[migration.id] = self._world.start(
                     migration.move.sid, migration.move.target, migration.move.reason, now_s
                 )
@@ -65,7 +68,7 @@ class _ReplayLeader:
 
     def ended(self, id: str, transfer: Transfer, now_s: float) -> None:
         outcome = Outcome("failed", "the scenario has it fail") if transfer.fails else Outcome("succeeded")
-        self._balancer.tracker.ended(id, outcome, now_s)
+        self.balancer.tracker.ended(id, outcome, now_s)
 
 
 def replay(scenario: Scenario, settings: Settings | None, progress: Callable[[float], None] | None = None) -> Replay:
@@ -75,6 +78,7 @@ def replay(scenario: Scenario, settings: Settings | None, progress: Callable[[fl
     world = ReplayWorld(scenario)
     duration_s = scenario.duration_s
     meter = ScoreMeter(len(world.names), duration_s)
+    log = OverloadLog(scenario.cluster, world.names)
     leader = _ReplayLeader(settings, world, scenario.start_s) if settings else None
     moves = list[Transfer]()
     running = dict[str, Transfer]()
@@ -98,6 +102,8 @@ def replay(scenario: Scenario, settings: Settings | None, progress: Callable[[fl
         else:
             continue
         meter.add(shares, now_s)
+        log.add(shares, now_s, leader.balancer.last_step if leader else None)
         shares = world.shares()
     meter.add(shares, duration_s)
-    return Replay(meter.score(moves), tuple(moves), world.names, meter.peaks)
+    log.add(shares, duration_s, leader.balancer.last_step if leader else None)
+    return Replay(meter.score(moves), tuple(moves), world.names, meter.peaks, log.spells())

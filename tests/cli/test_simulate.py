@@ -29,6 +29,14 @@ def test_json_holds_the_moves_and_every_configuration(folder):
     assert "empty.toml: 50% replayed" in done.stderr
 
 
+def test_what_if_says_where_the_overload_lay(folder):
+    done = simulate(folder, "--set", "limits.moves_per_hour=0", "--scale", "150%", "--without", "n3")
+    text = " ".join(done.stdout.split())
+    assert "at 150% of their load, without n3" in text
+    assert "Where the overload lay, under empty.toml and --set Node Short of From For Peak Overload Mostly n" in text
+    assert "would pass the limit of 0 (limits.moves_per_hour)" in text
+
+
 def test_the_table_and_the_plot_show_every_configuration(folder):
     done = simulate(folder, "--compare", "[red]$x$.toml", "--plot", "week.svg")
     assert done.returncode == 0
@@ -44,6 +52,7 @@ def test_the_table_and_the_plot_show_every_configuration(folder):
         ((), "trace.csv: line 2: the id 'vm:99' is not in the cluster file"),
         (("--plot", "week.doc"), "week.doc: a plot's name must end in .png"),
         (("--plot", "absent/week.png"), "its folder does not exist"),
+        (("--scale", "1.2"), "--scale: '1.2' is not a percentage"),
         (("--compare", "absent.toml"), "absent.toml"),
     ],
 )

@@ -14,18 +14,30 @@ def simulate(
     compare: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="A further configuration for the table; may be repeated.")
     ] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting of --config; may be repeated."),
+    ] = None,
+    scale: Annotated[
+        str | None, typer.Option(metavar="SHARE", help="Multiply the guests' CPU and memory, such as by 120%.")
+    ] = None,
+    without: Annotated[
+        list[str] | None, typer.Option(metavar="NODE", help="Let this node fail at the start; may be repeated.")
+    ] = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw each node's load and the moves, as PNG, SVG or PDF.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Replay recorded load against a configuration, in virtual time. Moves nothing."""
+    from crsd.cli.values import option_value, parse_scale
     from crsd.cli.views.layout import console
-    from crsd.cli.views.simulate import print_scores, replay_progress
+    from crsd.cli.views.simulate import print_overloads, print_scores, replay_progress
     from crsd.files.scenario import load_scenario
     from crsd.replay.plot import check_plot, draw
     from crsd.replay.result import NO_BALANCER, SimulateResult
     from crsd.replay.run import replay
+    from crsd.replay.what_if import WhatIf
     from crsd.settings.load import DEFAULT_PATH
 
     def label_of(file: Path) -> str:
@@ -34,10 +46,14 @@ def simulate(
     if plot:
         check_plot(plot)
     main = label_of(config) if config else str(DEFAULT_PATH) if DEFAULT_PATH.exists() else "defaults"
-    runs = {main: settings_from(config)} | {label_of(file): settings_from(file) for file in compare or ()}
+    factor = 1.0 if scale is None else option_value("--scale", parse_scale, scale)
+    what_if = WhatIf(tuple(changes or ()), factor, tuple(dict.fromkeys(without or ())))
+    main += " and --set" if what_if.set else ""
+    runs = {main: what_if.settings(settings_from(config))}
+    runs |= {label_of(file): settings_from(file) for file in compare or ()}
     errors = console(stderr=True)
     with errors.status("Reading the scenario"):
-        loaded = load_scenario(scenario)
+        loaded = what_if.scenario(load_scenario(scenario), runs[main])
         replays = {NO_BALANCER: replay(loaded, None)}
     for label, settings in runs.items():
         with replay_progress(errors, label) as show:
@@ -45,6 +61,7 @@ def simulate(
     if as_json:
         print_json(SimulateResult.of(replays, main))
     else:
-        print_scores(console(), loaded, replays)
+        print_scores(console(), loaded, replays, what_if)
+        print_overloads(console(), loaded, replays[main].overloads, main)
     if plot:
         draw(plot, replays, loaded.duration_s)

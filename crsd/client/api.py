@@ -5,11 +5,12 @@ client first, to `call`: `call(settings, Client.retry, "vm:100")`.
 """
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
-from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
-from crsd.client.config import SettingOrderResult, SettingsResult, as_settings
+from crsd.client.config import SettingOrderResult, SettingsResult, as_settings, completed
 from crsd.client.growth import with_growth
 from crsd.client.history import fetch_history
 from crsd.client.report import ReportResult
@@ -37,6 +38,9 @@ from crsd.protocol.operator import Order, Reply
 from crsd.settings.cluster.overrides import warn_if_doubtful
 from crsd.settings.schema import Settings
 from crsd.transport.mqtt import quiet_leftovers
+
+if TYPE_CHECKING:
+    from crsd.client.offline import PlaceResult
 
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
@@ -104,6 +108,21 @@ class Client:
         """The losses that are survived, and when room runs out. With `maxmem`, how many more such guests fit."""
         reply = await self._session.ask("capacity", maxcpu=maxcpu, maxmem=maxmem)
         return with_growth(_present(reply.capacity), await self.daily_totals(365 * DAY_S), time.time())
+
+    async def place(
+        self, maxcpu: float, maxmem: int, count: int | None = None, tags: Sequence[str] = ()
+    ) -> "PlaceResult":
+        """The nodes for so many new guests with these tags, by this client's settings and those that they lack."""
+        from crsd.client.offline import place
+
+        cluster = await self.snapshot()
+        settings = self.settings
+        # The first release does not tell its settings.
+        with contextlib.suppress(UnavailableError):
+            settings = completed(self.settings, _present((await self._session.ask("config")).config))
+        return await asyncio.to_thread(
+            place, cluster, maxcpu, maxmem, settings, (), 1 if count is None else count, tags
+        )
 
     async def snapshot(self) -> Cluster:
         """The cluster as the agents last reported it."""

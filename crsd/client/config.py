@@ -67,6 +67,13 @@ def as_settings(configuration: Configuration, own: Settings) -> Settings:
     return own.model_copy(update={table: getattr(leaders, table) for table in (*TABLES, "rules")})
 
 
+def completed(own: Settings, configuration: Configuration) -> Settings:
+    """These settings, with the leader's tables where they have none, and below what is set for the whole cluster."""
+    written = {table: getattr(own, table) for table in own.model_fields_set}
+    values = {each.key: json.dumps(each.value) for each in configuration.settings if each.source == "cluster"}
+    return overridden(as_settings(configuration, own).model_copy(update=written), values)[0]
+
+
 def _is_within(key: str, wanted: str) -> bool:
     key, wanted = (text.strip().replace('"', "") for text in (key, wanted))
     return f"{key}.".startswith(f"{wanted}.")

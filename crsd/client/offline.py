@@ -19,8 +19,6 @@ from crsd.model.units import show_duration
 from crsd.scheduler import placement, whole_plan
 from crsd.scheduler.capacity.peak import Recorded
 from crsd.scheduler.capacity.report import capacity
-from crsd.scheduler.state.assignment import Assignment
-from crsd.scheduler.state.index import ClusterIndex
 from crsd.settings.schema import Settings
 
 _DAY_S = 86400
@@ -39,6 +37,8 @@ class PlaceResult:
 
     nodes: tuple[RankedNode, ...]
     warnings: tuple[str, ...]
+    placements: tuple[str | None, ...]
+    """A node for each of the guests, or None where it has none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,20 +86,24 @@ def capacity_of(source: Path, settings: Settings, maxcpu: float = 1, maxmem: int
 
 
 def place(
-    cluster: Cluster, maxcpu: float, maxmem: int, settings: Settings, warnings: Sequence[str] = ()
+    cluster: Cluster,
+    maxcpu: float,
+    maxmem: int,
+    settings: Settings,
+    warnings: Sequence[str] = (),
+    count: int = 1,
+    tags: Sequence[str] = (),
 ) -> PlaceResult:
-    """Rank the nodes for a new guest of this size."""
-    index = ClusterIndex(cluster, settings)
-    present = Assignment.at_present(index)
+    """Rank the nodes for a new guest of this size, and place so many of them under the rules of these tags."""
+    placer = placement.Placer(cluster, settings, maxcpu, maxmem, count, tags)
+    index, present = placer.index, placer.present
     ranked = []
-    for one in placement.place(cluster, maxcpu, maxmem, settings):
+    for one in placer.ranking():
         number = index.number[one.name]
-        node = index.nodes[number]
-        cpu = float(present.cpu[number]) + (maxcpu or node.maxcpu)
+        cpu = float(present.cpu[number]) + (maxcpu or index.nodes[number].maxcpu)
         mem = float(present.mem[number]) + maxmem
-        load = index.measured_load(number, cpu, mem)
-        ranked.append(RankedNode(**asdict(one), measured=load))
-    return PlaceResult(tuple(ranked), (*warnings, *index.rulebook.warnings))
+        ranked.append(RankedNode(**asdict(one), measured=index.measured_load(number, cpu, mem)))
+    return PlaceResult(tuple(ranked), (*warnings, *index.rulebook.warnings), placer.placements())
 
 
 def save_scenario(folder: Path, cluster: Cluster, history: Iterable[Series], warnings: Sequence[str]) -> SavedScenario:

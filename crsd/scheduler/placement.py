@@ -1,22 +1,24 @@
-"""Ranks nodes for a new guest, as Proxmox VE does."""
+"""Ranks nodes for a new guest, by the scores of Proxmox VE, and places several together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from crsd.model.cluster import Cluster
+from crsd.model.cluster import Cluster, Guest
 from crsd.model.errors import InputError
 from crsd.model.moves import Work
 from crsd.model.resources import RESOURCES, Use
 from crsd.model.units import MAX_BYTES, show_size
-from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides
+from crsd.scheduler.newcomers import Newcomers
 from crsd.scheduler.policies.proxmox.topsis import TIE, Ranking, fill_costs
-from crsd.scheduler.state.assignment import Assignment
-from crsd.scheduler.state.index import ClusterIndex
-from crsd.scheduler.state.leader_state import LeaderState
+from crsd.scheduler.state.arrays import Floats
 from crsd.scheduler.state.usage import UsageModel
 from crsd.settings.schema import Settings
+
+MOST_GUESTS = 1000
+_OVERRIDES = Overrides(Work.EVENNESS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,24 +69,93 @@ def rank_nodes(usage: UsageModel, maxcpu: float, maxmem: int) -> dict[str, float
 
 
 def place(cluster: Cluster, maxcpu: float, maxmem: int, settings: Settings | None = None) -> tuple[Placement, ...]:
-    """The online nodes for a new guest, best first. Those that it does not fit come last."""
-    index = ClusterIndex(cluster, settings or Settings())
-    overrides = Overrides(Work.EVENNESS)
-    gate = Gate(index, LeaderState())
-    room = gate.room(Assignment.at_present(index), overrides)
-    shown = UsageModel.from_cluster(cluster) if index.usage.usage == "basic" else index.usage
-    placements = []
-    for name, score in rank_nodes(index.usage, maxcpu, maxmem).items():
-        number, reason = index.number[name], ""
-        if maxcpu > index.maxcpu[number]:
-            reason = f"has only {index.maxcpu[number]:g} cores"
-        elif maxmem > room[number]:
-            free = show_size(max(int(room[number]), 0))
-            reason = f"has {free} free below {100 * gate.ceiling(overrides):g}% (limits.memory_ceiling)"
-        shares = shown.shares(name)
-        added = _added(shown, name, maxcpu, maxmem)
-        placements.append(Placement(name, score, not reason, shares.cpu + added.cpu, shares.mem + added.mem, reason))
-    return tuple(sorted(placements, key=lambda placement: not placement.fits))
+    """The online nodes for a new guest, best first. Those that it does not fit come last.
+
+    Under `steady`, those that it would overload with all its cores busy come after those that it would not.
+    """
+    return Placer(cluster, settings or Settings(), maxcpu, maxmem).ranking()
+
+
+class Placer:
+    """Places some guests of one size, which all have the same tags."""
+
+    def __init__(
+        self, cluster: Cluster, settings: Settings, maxcpu: float, maxmem: int, count: int = 1, tags: Sequence[str] = ()
+    ) -> None:
+        if not 1 <= count <= MOST_GUESTS:
+            raise InputError(f"must be from 1 to {MOST_GUESTS}", place="--count")
+        self._newcomers = Newcomers(cluster, settings, count, tags)
+        self._gate = self._newcomers.gate
+        self.index = self._gate.index
+        self.present = self._newcomers.present
+        self._maxcpu, self._maxmem, self._count = maxcpu, maxmem, count
+        self._cores = np.full_like(self.index.maxcpu, maxcpu) if maxcpu else self.index.maxcpu
+        self._room = self._gate.room(self.present, _OVERRIDES)
+
+    def ranking(self) -> tuple[Placement, ...]:
+        """The online nodes for the first of them."""
+        index = self.index
+        shown = UsageModel.from_cluster(index.cluster) if index.usage.usage == "basic" else index.usage
+        placements = []
+        for name, score, reason in self._ranked(index.usage, np.zeros(len(index.names))):
+            shares = shown.shares(name)
+            added = _added(shown, name, self._maxcpu, self._maxmem)
+            placements.append(
+                Placement(name, score, not reason, shares.cpu + added.cpu, shares.mem + added.mem, reason)
+            )
+        return tuple(placements)
+
+    def placements(self) -> tuple[str | None, ...]:
+        """A node for each, or None. If they must stay together, the first goes where the most can follow."""
+        best: list[str] = []
+        slots = self._room.clip(0) // self._maxmem if self._maxmem else np.full_like(self._room, self._count)
+        for first in (own.name for own in self.ranking() if own.fits):
+            bound = self._newcomers.bound_to(self.index.number[first])
+            if bound is None or slots[bound].sum() > len(best):
+                best = max(best, self._following(first), key=len)
+            if bound is None or len(best) == self._count:
+                break
+        return (*best, *[None] * (self._count - len(best)))
+
+    def _following(self, first: str) -> list[str]:
+        """The nodes of as many as fit, each the best with those before it in place."""
+        usage = self.index.usage.copy()
+        placed = np.zeros(len(self.index.names))
+        names = [first]
+        while len(names) < self._count:
+            node = self.index.number[names[-1]]
+            guest = Guest(f"placed:{len(names)}", names[-1], float(self._cores[node]), self._maxmem)
+            usage.add_guest(guest, measured=False)
+            placed[node] += 1
+            name, _, reason = self._ranked(usage, placed)[0]
+            if reason:
+                break
+            names.append(name)
+        return names
+
+    def _ranked(self, usage: UsageModel, placed: Floats) -> list[tuple[str, float, str]]:
+        """Each online node with its score, and why the next guest does not fit there."""
+        index = self.index
+        scores = rank_nodes(usage, self._maxcpu, self._maxmem)
+        closed = self._newcomers.closed(placed)
+        reasons = {name: self._misfit(index.number[name], placed, closed) for name in scores}
+        criteria = self._newcomers.penalties(placed)
+        if index.settings.balancer.policy == "steady":
+            shares = self.present.shares((placed + 1) * self._cores, (placed + 1) * self._maxmem)
+            criteria.insert(0, index.node_thresholds.overloaded(*shares))
+
+        def key(name: str) -> tuple[float, ...]:
+            return (1,) if reasons[name] else (0, *(criterion[index.number[name]] for criterion in criteria))
+
+        return [(name, scores[name], reasons[name]) for name in sorted(scores, key=key)]
+
+    def _misfit(self, node: int, placed: Floats, closed: dict[int, str]) -> str:
+        if self._maxcpu > self.index.maxcpu[node]:
+            return f"has only {self.index.maxcpu[node]:g} cores"
+        if node in closed or self._maxmem <= (room := self._room[node] - placed[node] * self._maxmem):
+            return closed.get(node, "")
+        ceiling = self._gate.ceiling(_OVERRIDES)
+        return f"has {show_size(max(int(room), 0))} free below {100 * ceiling:g}% (limits.memory_ceiling)"
 
 
 def _added(usage: UsageModel, node: str, maxcpu: float, maxmem: int) -> Use:

@@ -84,6 +84,19 @@ def test_place(files):
     assert "fits on no node" in run("place", *files(cluster), "--maxcpu", 64, "--maxmem", GIB).stdout
 
 
+def test_place_several(files):
+    command = ("place", *files(lopsided()), "--maxcpu", 1, "--maxmem", "4GiB", "--tag", "crsd-apart-web", "--count")
+    done = run(*command, 2, "--json")
+    assert (done.exit_code, json.loads(done.stdout)["placements"]) == (0, ["pve2", "pve1"])
+    done = run(*command, 3)
+    assert done.exit_code == 3
+    assert done.stdout.endswith("1 guest on pve1\nNo node has room for 1 of the 3 under their rules.\n")
+    done = run("place", *files(lopsided()), "--maxcpu", 64, "--maxmem", "4GiB", "--json")
+    assert (done.exit_code, json.loads(done.stdout)["placements"]) == (0, [None])
+    with pytest.raises(InputError, match="--count"):
+        run(*command, 0)
+
+
 @pytest.mark.parametrize("usage", ["dynamic", "static"])
 def test_place_agrees_with_proxmox(files, usage):
     for vector in VECTORS:

@@ -7,9 +7,10 @@ from crsd.files.cluster_file import parse_cluster
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.errors import InputError
 from crsd.model.units import GIB
-from crsd.scheduler.placement import place, rank_nodes
+from crsd.scheduler.placement import Placer, place, rank_nodes
 from crsd.scheduler.state.usage import UsageModel
 from tests.scheduler.policies.proxmox.direct import VECTORS
+from tests.scheduler.world import cluster, node, vm
 from tests.support import settings
 
 GB = 10**9
@@ -27,8 +28,8 @@ def test_the_order_follows_guests_and_nodes_as_they_come_and_go():
     model = UsageModel("static")
     for number, name in enumerate("ABC", 1):
         model.add_node(Node(name, 10 * number, 100 * number * GB))
-    for sid, node in {"a1": "A", "a2": "A", "b1": "B", "b2": "B"}.items():
-        model.add_guest(Guest(sid, node, 4, 20 * GB))
+    for sid, name in {"a1": "A", "a2": "A", "b1": "B", "b2": "B"}.items():
+        model.add_guest(Guest(sid, name, 4, 20 * GB))
     model.begin_move("b2", "C")
     assert list(rank_nodes(model, 4, 20 * GB)) == ["C", "B", "A"]
     model.remove_guest("b1")
@@ -74,9 +75,9 @@ def test_nodes_that_do_not_fit_come_last_and_say_why():
 
 
 def test_the_measured_memory_decides_the_fit_in_every_view():
-    cluster = Cluster((Node("a", 8, 16 * GIB),), (Guest("vm:1", "a", 1, 64 * GIB, mem=GIB),))
+    given = Cluster((Node("a", 8, 16 * GIB),), (Guest("vm:1", "a", 1, 64 * GIB, mem=GIB),))
     for usage in ("basic", "static", "dynamic"):
-        assert place(cluster, 1, GIB, settings(balancer={"usage": usage}))[0].fits
+        assert place(given, 1, GIB, settings(balancer={"usage": usage}))[0].fits
 
 
 def test_no_online_node_gives_an_empty_ranking():
@@ -87,3 +88,46 @@ def test_no_online_node_gives_an_empty_ranking():
 def test_an_impossible_guest_is_refused(size):
     with pytest.raises(InputError, match="a guest cannot have"):
         place(Cluster((Node("a", 8, GIB),)), *size)
+
+
+def test_under_steady_a_node_that_would_be_overloaded_comes_later_with_its_score():
+    given = cluster("ab", vm(1, "a", 5, cpu=15.5), vm(2, "b", 75, cpu=1))
+    steady = place(given, 4, 8 * GIB)
+    proxmox = place(given, 4, 8 * GIB, settings(balancer={"policy": "proxmox"}))
+    assert [(own.name, round(own.cpu, 2)) for own in proxmox] == [("a", 1.22), ("b", 0.31)]
+    assert steady == proxmox[::-1]
+
+
+RACKS = [node(name, domains={"rack": rack}) for name, rack in zip("abc", "112", strict=True)]
+BY_RACK = [{"type": "apart", "tag": "db", "scope": "rack"}, {"type": "together", "tag": "app", "scope": "rack"}]
+
+
+@pytest.mark.parametrize(
+    ("guests", "count", "gib", "tags", "expected"),
+    [
+        ([vm(1, "a", 25)], 4, 20, [], "bcbc"),
+        ([vm(1, "a", 25)], 6, 40, [], "bcabc-"),
+        ([vm(1, "a", 60)], 4, 10, ["crsd-apart-x"], "bca-"),
+        ([vm(1, "a", 60)], 4, 10, ["crsd-soft-apart-x"], "bcab"),
+        ([vm(1, "b", tags=("crsd-apart-x",))], 3, 10, ["crsd-apart-x"], "ac-"),
+        ([vm(1, "b", 50, tags=("crsd-together-x",))], 3, 15, ["crsd-together-x"], "bb-"),
+        ([vm(1, "a", 40), vm(2, "b", 40), vm(3, "c", 25, cpu=14)], 3, 20, ["crsd-together-x"], "ccc"),
+        ([vm(1, "c", 50)], 2, 10, ["crsd-pin-c"], "cc"),
+        ([vm(1, "c", 50)], 3, 20, ["crsd-soft-pin-c"], "cca"),
+        ([], 2, 10, ["crsd-pin-z"], "--"),
+        ([], 2, 10, ["crsd-apart-x", "crsd-together-y"], "--"),
+        ([], 3, 10, ["db"], "ac-"),
+        ([vm(1, "a", 20), vm(2, "b", 20)], 4, 30, ["app"], "abab"),
+        ([vm(1, "a", 20), vm(2, "b", 20)], 2, 10, ["app", "crsd-apart-x"], "ab"),
+    ],
+)
+def test_several_guests_are_placed_together_under_the_rules_of_their_tags(guests, count, gib, tags, expected):
+    placer = Placer(cluster(RACKS, *guests), settings(rules=BY_RACK), 1, gib * GIB, count, tags)
+    assert "".join(name or "-" for name in placer.placements()) == expected
+
+
+def test_a_node_that_a_rule_closes_says_so():
+    given = cluster("ab", vm(1, "a", tags=("crsd-apart-x",)), vm(2, "b", 50))
+    best, closed = Placer(given, settings(), 1, GIB, tags=["crsd-apart-x"]).ranking()
+    assert (best.name, closed.fits) == ("b", False)
+    assert "crsd-apart-x" in closed.reason

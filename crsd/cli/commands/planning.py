@@ -64,10 +64,15 @@ def place(
     maxcpu: Annotated[str, typer.Option("--maxcpu", metavar="CORES", help="The guest's cores; 0 for no limit.")],
     maxmem: Annotated[str, typer.Option("--maxmem", metavar="SIZE", help="The guest's memory, such as 8GiB.")],
     file: ClusterArgument = None,
+    count: Annotated[int | None, typer.Option("--count", metavar="N", help="Place this many such guests.")] = None,
+    tags: Annotated[
+        list[str] | None,
+        typer.Option("--tag", metavar="TAG", help="A tag that they will have, for its rules; may be repeated."),
+    ] = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Rank the nodes for a new guest, best first."""
+    """Rank the nodes for a new guest, best first, or place several together."""
     from crsd.cli.values import option_value, parse_cores, parse_memory
     from crsd.cli.views.layout import console
     from crsd.cli.views.plans import print_placements
@@ -79,12 +84,13 @@ def place(
     if file is None:
         from crsd.client.api import Client, call
 
-        cluster = call(settings, Client.snapshot)
-        warnings = list[str]()
+        result = call(settings, Client.place, cores, size, count, tags or ())
     else:
         cluster, warnings = offline.read_cluster(file)
-    result = offline.place(cluster, cores, size, settings, warnings)
+        result = offline.place(cluster, cores, size, settings, warnings, 1 if count is None else count, tags or ())
     if as_json:
         print_json(result)
     else:
         print_placements(console(), result)
+    if count is not None and None in result.placements:
+        raise typer.Exit(INCOMPLETE)

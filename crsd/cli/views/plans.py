@@ -1,5 +1,6 @@
 """Plans and placements, for people."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from crsd.cli.views.layout import cell, guest_cell, route, table
 from crsd.cli.views.loads import bar, colour, load_table
 from crsd.cli.views.staying import staying
 from crsd.client.results import PlanResult
+from crsd.model.resources import RESOURCE_WORDS
 from crsd.model.text import count
 
 if TYPE_CHECKING:
@@ -63,10 +65,20 @@ def print_placements(out: Console, result: "PlaceResult") -> None:
     for node in ranked:
         if not node.fits:
             _line(out, f"{node.name} {node.reason}.")
-    if ranked[0].fits:
-        _line(out, f"Best: {ranked[0].name}", "bold")
+    if len(result.placements) > 1:
+        _print_several(out, result.placements)
+    elif ranked[0].fits:
+        short = " and ".join(RESOURCE_WORDS[one] for one in ranked[0].measured.overloaded)
+        _line(out, f"Best: {ranked[0].name}" + (f", which could be short of {short} with it" if short else ""), "bold")
     else:
         _line(out, "The guest fits on no node.", "red")
+
+
+def _print_several(out: Console, placements: Sequence[str | None]) -> None:
+    for name, number in Counter(filter(None, placements)).items():
+        _line(out, f"{count(number, 'guest')} on {name}", "bold")
+    if unplaced := placements.count(None):
+        _line(out, f"No node has room for {unplaced} of the {len(placements)} under their rules.", "red")
 
 
 def _line(out: Console, text: str = "", style: str = "") -> None:

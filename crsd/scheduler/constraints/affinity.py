@@ -70,7 +70,7 @@ def open_to_newcomer(context: Context, rule: Rule, members: Floats) -> Flags:
         largest: Flags = company == company.max(initial=0)
         return largest & (domains.known | (members > 0))
     free: Flags = company == 0
-    return domains.known & free if context.separates(rule) else domains.known
+    return domains.known & free
 
 
 def crowding(context: Context, rule: Rule, members: Floats) -> Floats:

@@ -161,3 +161,8 @@ def test_capacity_is_worked_out_by_the_leader_with_its_history(lopsided):
     assert data["history_s"] >= 5400
     assert [guest["sid"] for guest in data["losses"][0]["tied"]] == ["vm:110"]
     assert "A forecast needs 28 days of history, and has 0." in lopsided.crsd("capacity").stdout
+
+
+def test_several_guests_are_placed_on_the_live_cluster(lopsided):
+    data = lopsided.json("place", "--maxcpu", "1", "--maxmem", "1GiB", "--count", "3", "--tag", "crsd-apart-new")
+    assert sorted(data["placements"]) == ["n1", "n2", "n3"]

@@ -91,7 +91,7 @@ def test_every_query_finds_its_data_in_a_running_cluster(site, mosquitto):
     site.ask("drain", nodes=["n1"])
     wait_for(lambda: prometheus.query("crsd_parked_guests == 1"), "a parked guest")
     site.agents["n3"].kill()
-    expected = {"GuestParked", "RuleBroken", "LastingOverload", "NoHeadroom", "NodeSilent", "DaemonDown"}
+    expected = {"GuestParked", "DrainStuck", "RuleBroken", "LastingOverload", "NoHeadroom", "NodeSilent", "DaemonDown"}
     wait_for(lambda: set(prometheus.alerts()) == {f"Crsd{name}" for name in expected}, f"the alerts {expected}")
     assert prometheus.alerts()["CrsdNodeSilent"]["annotations"]["summary"].startswith("n3 sends no stats")
 

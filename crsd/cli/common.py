@@ -88,4 +88,4 @@ def print_json(result: object) -> None:
     data = to_jsonable_python(result, by_alias=False)
     if _warned and isinstance(data.setdefault("warnings", []), list):
         data["warnings"][:0] = _warned
-    print(json.dumps(data, allow_nan=False))
+    print(json.dumps(data, allow_nan=False), flush=True)

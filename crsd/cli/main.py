@@ -62,6 +62,7 @@ for command in (
     simulate.simulate,
     daemons.agent,
     daemons.leader,
+    daemons.web,
     daemons.check_config,
     doctor.doctor,
 ):

@@ -11,6 +11,8 @@ from crsd.protocol.archive import MAX_PAGE, Page, Query
 from crsd.protocol.ledger import Record
 from crsd.protocol.orders import OrderRecord
 
+PAGE = MAX_PAGE
+"""So many entries take one request."""
 _FIRST_RELEASE = "the leader's release keeps only its latest 500 migrations: upgrade crsd on the leader candidates"
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import secrets
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -10,7 +11,10 @@ from crsd.client.session import CONNECT_S
 from crsd.daemon.agent import AgentDaemon
 from crsd.daemon.leader import LeaderDaemon
 from crsd.daemon.shell import Daemon
+from crsd.demo.units import PretendUnits
 from crsd.drivers.sim.builtin import builtin_cluster
+from crsd.files.cluster_file import dump_cluster
+from crsd.model.cluster import Cluster
 from crsd.model.errors import UnavailableError
 from crsd.protocol.topics import CHANNELS, role_of
 from crsd.settings.schema import AgentSettings, BalancerSettings, LeaderSettings, Limits, MqttSettings, Settings
@@ -21,6 +25,7 @@ INTERVAL_S, HOLD_S = 0.5, 2.0
 LEASE = "3s"
 BACKOFF = "2s"
 MIGRATION_TIME = "1.5s"
+SHOWCASE_INTERVAL, SHOWCASE_LEASE, SHOWCASE_MIGRATION_TIME = "1s", "5s", "6s"
 _POLL_S = 0.05
 
 
@@ -40,9 +45,25 @@ def demo_settings(folder: Path, mqtt: MqttSettings, balancer: BalancerSettings) 
     )
 
 
+def showcase_settings(demo: Settings, cluster: Cluster) -> Settings:
+    """The demo's settings for this cluster, which advises, and is slow enough for a person to follow."""
+    file = demo.state_dir.parent / "cluster.json"
+    file.write_text(json.dumps(dump_cluster(cluster)), "utf-8")
+    sim = {"cluster_file": file, "world_dir": demo.agent.sim.world_dir, "migration_time": SHOWCASE_MIGRATION_TIME}
+    agent = AgentSettings.model_validate({"driver": "sim", "interval": SHOWCASE_INTERVAL, "listen": "", "sim": sim})
+    return demo.model_copy(
+        update={
+            "node": cluster.nodes[0].name,
+            "agent": agent,
+            "leader": LeaderSettings.model_validate({"lease": SHOWCASE_LEASE, "listen": ""}),
+            "balancer": demo.balancer.model_copy(update={"mode": "advise", "interval": agent.interval}),
+        }
+    )
+
+
 @contextlib.asynccontextmanager
-async def demo_cluster(settings: Settings) -> AsyncIterator[None]:
-    """Run a leader and an agent for each node of the built-in cluster."""
+async def demo_cluster(settings: Settings, cluster: Cluster) -> AsyncIterator[None]:
+    """Run a leader, and an agent for each node."""
     url = settings.mqtt.brokers[0]
     folder = settings.state_dir.parent
     try:
@@ -52,8 +73,10 @@ async def demo_cluster(settings: Settings) -> AsyncIterator[None]:
         raise UnavailableError(f"cannot reach the broker {url}: {error}") from None
     agents = [
         AgentDaemon(settings.model_copy(update={"node": node.name, "state_dir": folder / node.name}))
-        for node in builtin_cluster().nodes
+        for node in cluster.nodes
     ]
+    for agent in agents:
+        agent.units = PretendUnits()
     daemons = [LeaderDaemon(settings), *agents]
     stop = asyncio.Event()
     running = asyncio.gather(*(daemon.run(stop) for daemon in daemons))

@@ -39,6 +39,8 @@ class DemoState:
     cluster: str
     duration_s: float
     config_file: Path | None
+    address: str = ""
+    """That of its console, if it has one."""
     now_s: float = 0.0
     first: StatusResult | None = None
     status: StatusResult | None = None

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, tzinfo
 
 from crsd.client.report import ReportedPeriod, ReportResult
 from crsd.model.totals import DAY_S
@@ -13,11 +13,17 @@ BAR_SHARE = 0.8
 
 
 @dataclass(frozen=True, slots=True)
-class Layer:
-    """One quantity. `style` is its CSS class; `value` gives None where it is not known."""
+class Key:
+    """An entry of the legend. `style` is its CSS class."""
 
     label: str
     style: str
+
+
+@dataclass(frozen=True, slots=True)
+class Layer(Key):
+    """One quantity of a report. `value` gives None where it is not known."""
+
     value: Callable[[ReportedPeriod], float | None]
 
 
@@ -48,7 +54,7 @@ class Chart:
     """`boxes` ends with an unseen one over each period, whose title shows under the pointer."""
 
     title: str
-    layers: Sequence[Layer]
+    layers: Sequence[Key]
     times: Sequence[Tick]
     levels: Sequence[Tick]
     boxes: Sequence[Box]
@@ -58,7 +64,8 @@ class Chart:
 class TimeAxis:
     """From a report's first period to its end."""
 
-    def __init__(self, report: ReportResult) -> None:
+    def __init__(self, report: ReportResult, zone: tzinfo | None = None) -> None:
+        self._zone = zone
         self._step_s = report.step_s
         self._periods = [(datetime.fromisoformat(period.time).timestamp(), period) for period in report.periods]
         until = datetime.fromisoformat(report.until).timestamp()
@@ -70,7 +77,7 @@ class TimeAxis:
     def bars(self, title: str, layers: Sequence[Layer], show: Callable[[float], str], least: float) -> Chart:
         """The layers stacked. `least` is the smallest step between two levels."""
         highest = max(sum(layer.value(period) or 0 for layer in layers) for _, period in self._periods)
-        top, levels = _levels(highest, show, least)
+        top, levels = scale_for(highest, show, least)
         boxes = []
         for at, period in self._periods:
             y = 100.0
@@ -85,7 +92,7 @@ class TimeAxis:
     def shares(self, title: str, layers: Sequence[Layer]) -> Chart:
         """A line for each layer, up to 100% or more, which is level over each period and breaks at a gap."""
         highest = max(layer.value(period) or 0 for layer in layers for _, period in self._periods)
-        top, levels = _levels(max(highest, 1), "{:.0%}".format, 0.25)
+        top, levels = scale_for(max(highest, 1), "{:.0%}".format, 0.25)
         lines = [Line(self._path(layer, top), layer.style) for layer in layers]
         return Chart(title, layers, self._ticks(), levels, self._hints(layers, "{:.0%}".format), lines)
 
@@ -105,8 +112,8 @@ class TimeAxis:
     def _label(self, at: float) -> str:
         # A day is named by its middle, since summer time shifts its start.
         if self._step_s == DAY_S:
-            return f"{datetime.fromtimestamp(at + DAY_S / 2):%b %-d}"
-        return f"{datetime.fromtimestamp(at):%a %H:%M}"
+            return f"{datetime.fromtimestamp(at + DAY_S / 2, self._zone):%b %-d}"
+        return f"{datetime.fromtimestamp(at, self._zone):%a %H:%M}"
 
     def _ticks(self) -> list[Tick]:
         every = math.ceil(self._steps / MOST_TIME_TICKS)
@@ -122,7 +129,7 @@ class TimeAxis:
         return hints
 
 
-def _levels(highest: float, show: Callable[[float], str], least: float) -> tuple[float, list[Tick]]:
+def scale_for(highest: float, show: Callable[[float], str], least: float) -> tuple[float, list[Tick]]:
     """The top of a scale that holds this value, and up to six round levels on it."""
     power = 10 ** math.floor(math.log10(max(highest / 5, least)))
     step = max(next(power * factor for factor in (1, 2, 5, 10) if 5 * power * factor >= highest), least)

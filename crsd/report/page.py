@@ -1,7 +1,7 @@
 """Fills the report's page. It has no script and fetches nothing, so it can be mailed or printed."""
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, tzinfo
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -39,11 +39,11 @@ def report_page(report: ReportResult) -> str:
     )
 
 
-def charts_of(report: ReportResult) -> list[Chart]:
+def charts_of(report: ReportResult, zone: tzinfo | None = None) -> list[Chart]:
     """Moves, failures, overload and use, as far as they are on record."""
     if not report.periods:
         return []
-    axis = TimeAxis(report)
+    axis = TimeAxis(report, zone)
     step = "day" if report.step_s == DAY_S else "hour"
     moves = [
         Layer("succeeded", "first", lambda period: period.migrations - period.failed),

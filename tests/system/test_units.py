@@ -11,7 +11,7 @@ from tests.system.processes import require
 pytestmark = pytest.mark.system
 
 DAEMONS = ["crsd-agent.service", "crsd-leader.service"]
-CONFINED = [*DAEMONS, "crsd-broker.service", "crsd-etcd.service"]
+CONFINED = [*DAEMONS, "crsd-web.service", "crsd-broker.service", "crsd-etcd.service"]
 
 
 def analyze(*arguments):

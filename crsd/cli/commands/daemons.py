@@ -1,4 +1,4 @@
-"""`crsd agent`, `crsd leader` and `crsd check-config`."""
+"""`crsd agent`, `crsd leader`, `crsd web` and `crsd check-config`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -23,6 +23,13 @@ def leader(config: ConfigOption = None) -> None:
     from crsd.daemon.process import run_process
 
     run_process("leader", LeaderDaemon, config)
+
+
+def web(config: ConfigOption = None) -> None:
+    """Serve the console and the HTTP API."""
+    from crsd.web.server import run_web
+
+    run_web(config)
 
 
 def check_config(

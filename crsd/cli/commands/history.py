@@ -27,8 +27,8 @@ def history(
     as_json: JsonOption = False,
 ) -> None:
     """List a year's migrations, by anyone, with their reason, outcome and effect; and the orders given."""
-    from crsd.cli.values import option_value
     from crsd.client.api import Client, call
+    from crsd.model.options import option_value
     from crsd.model.text import count
     from crsd.report.since import parse_since
 
@@ -60,10 +60,10 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Sum a period up: migrations, failures, overload, and the guests that moved most."""
-    from crsd.cli.values import option_value
     from crsd.cli.views.layout import cell, report_console
     from crsd.cli.views.report import report_view
     from crsd.client.api import Client, call
+    from crsd.model.options import option_value
     from crsd.report.since import parse_since
 
     start = option_value("--since", parse_since, since)

@@ -40,13 +40,14 @@ def drain(
     as_json: JsonOption = False,
 ) -> None:
     """Empty a node, and keep it empty until `crsd undrain`."""
-    from crsd.cli.values import option_value, parse_ceiling, wait_of
+    from crsd.cli.values import wait_of
     from crsd.cli.views.drain import DrainView, print_dry_run
     from crsd.cli.views.layout import report_console
     from crsd.client.api import call
     from crsd.client.drain import drain as run_drain
     from crsd.client.drain import plan_drain
     from crsd.client.trial import noting_unused_settings
+    from crsd.model.options import option_value, parse_ceiling
 
     share = None if ceiling is None else option_value("--ceiling", parse_ceiling, ceiling)
     wait_s = wait_of(wait, timeout, dry_run=dry_run)

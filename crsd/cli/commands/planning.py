@@ -30,9 +30,9 @@ def plan(
     as_json: JsonOption = False,
 ) -> None:
     """Show the moves that crsd would make. Nothing is moved."""
-    from crsd.cli.values import option_value, parse_ceiling
     from crsd.cli.views.layout import console
     from crsd.cli.views.plans import print_plan
+    from crsd.model.options import option_value, parse_ceiling
 
     settings = settings_from(config)
     nodes = tuple(dict.fromkeys(drain or ()))
@@ -73,10 +73,10 @@ def place(
     as_json: JsonOption = False,
 ) -> None:
     """Rank the nodes for a new guest, best first, or place several together."""
-    from crsd.cli.values import option_value, parse_cores, parse_memory
     from crsd.cli.views.layout import console
     from crsd.cli.views.plans import print_placements
     from crsd.client import offline
+    from crsd.model.options import option_value, parse_cores, parse_memory
 
     cores = option_value("--maxcpu", parse_cores, maxcpu)
     size = option_value("--maxmem", parse_memory, maxmem)

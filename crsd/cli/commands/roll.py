@@ -43,12 +43,12 @@ def roll(
     as_json: JsonOption = False,
 ) -> None:
     """Update one node after another: drain it, update it, and bring its guests back."""
-    from crsd.cli.values import option_value, parse_ceiling
     from crsd.cli.views.layout import report_console
     from crsd.cli.views.roll import RollView
     from crsd.client.api import BlockingClient
     from crsd.client.roll import course
     from crsd.client.roll.follow import ShellCommand
+    from crsd.model.options import option_value, parse_ceiling
     from crsd.model.units import parse_duration
 
     share = None if ceiling is None else option_value("--ceiling", parse_ceiling, ceiling)

@@ -15,6 +15,8 @@ from crsd.cli.views.history import outcome_in_words
 from crsd.cli.views.layout import Rows, TextRow, cell, guest_cell, route, width_of
 from crsd.cli.views.loads import load_table
 from crsd.client.results import StatusResult
+from crsd.demo.run import ShowcaseResult
+from crsd.demo.showcase import FAILING, TIED
 from crsd.demo.state import ChartPoint, DemoState
 from crsd.drivers.sim.builtin import builtin_cluster
 from crsd.model.moves import Move, Reason
@@ -41,9 +43,7 @@ class DemoView:
         return Text.assemble(("crsd demo", "bold"), f": real agents and a real leader, on {nodes} with {guests}")
 
     def hint(self) -> str:
-        # After `make demo`, the command is not on the path.
-        program = "crsd" if shutil.which("crsd") or sys.argv[0].endswith(".py") else os.path.relpath(sys.argv[0])
-        return f"Try: {program} status --config {self._state.config_file}"
+        return f"Try: {_program()} status --config {self._state.config_file}"
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         state = self._state
@@ -53,6 +53,7 @@ class DemoView:
         if state.config_file:
             left = show_duration(max(round(state.duration_s - state.now_s), 0))
             bottom.append(cell(f"{left} left; Ctrl-C ends. {self.hint()}", "dim"))
+            bottom += [cell(f"Console: {state.address}")] if state.address else []
         if status is None or state.first is None:
             yield Group(*top, *bottom)
             return
@@ -157,7 +158,29 @@ def demo_display(out: Console, state: DemoState) -> Iterator[Callable[[], None]]
             out.print(line)
 
     out.print(view.introduction(), cell(view.hint()), sep="\n")
+    if state.address:
+        out.print(cell(f"Console: {state.address}"), soft_wrap=True)
     yield print_new_lines
+
+
+def print_showcase(result: ShowcaseResult) -> None:
+    print(
+        "crsd demo: real agents and a real leader, on simulated nodes with a made-up past. Open",
+        f"  {result.address}",
+        f"It advises until you say otherwise. {TIED} is tied to its node, and {FAILING} fails to migrate.",
+        f"Try: {_program()} status --config {result.config}\nCtrl-C ends.",
+        sep="\n\n",
+        flush=True,
+    )
+
+
+def what_next() -> Text:
+    return cell(f"`{_program()} demo --web` shows a larger cluster in the console, until you stop it.", "dim")
+
+
+def _program() -> str:
+    # After `make demo`, the command is not on the path.
+    return "crsd" if shutil.which("crsd") or sys.argv[0].endswith(".py") else os.path.relpath(sys.argv[0])
 
 
 def summary(state: DemoState) -> Text:

@@ -63,7 +63,7 @@ class SimDriver:
         return Sample(
             replace(node, cpu=min(max(cpu, 0), node.maxcpu), mem=max(mem, 0)),
             tuple(guests),
-            tuple(rule for rule in cluster.rules if not sids.isdisjoint(rule.guests)),
+            tuple(rule for rule in cluster.rules if rule.pool or rule.tag or not sids.isdisjoint(rule.guests)),
             arriving=arriving,
             leaving=leaving,
         )

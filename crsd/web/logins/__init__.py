@@ -1,0 +1,1 @@
+"""Who is asking: tokens, Proxmox VE accounts, and their sessions."""

@@ -1,0 +1,1 @@
+"""A module for each page. Each gathers answers from the leader, and hands them to its template."""

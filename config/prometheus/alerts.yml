@@ -69,7 +69,7 @@ groups:
           severity: warning
         annotations:
           summary: If {{ $labels.node }} failed, the other nodes could not take its guests.
-          action: "`crsd drain NODE --dry-run` shows which guests would be left. Add memory or a node, or shrink guests."
+          action: "`crsd capacity` shows which guests would have no place. Add memory or a node, or shrink guests."
 
       - alert: CrsdTooManyMigrations
         expr: >-

@@ -9,7 +9,7 @@ from crsd.drivers.proxmox.stats.resources import cluster_from_resources
 from crsd.files.cluster_file import is_resources_reply, parse_cluster
 from crsd.files.documents import read_document
 from crsd.files.plausible import doubt_cluster, doubt_resources
-from crsd.files.scenario import load_scenario, trace_ids, write_scenario
+from crsd.files.scenario import at_the_start, load_scenario, trace_ids, write_scenario
 from crsd.model.capacity import CapacityResult
 from crsd.model.cluster import Cluster
 from crsd.model.doubts import Doubts
@@ -79,7 +79,9 @@ def capacity_of(source: Path, settings: Settings, maxcpu: float = 1, maxmem: int
     """As `Client.capacity`, for a cluster file or a scenario. Neither has the months that a forecast needs."""
     if source.is_dir():
         scenario = load_scenario(source)
-        return capacity(scenario.cluster, settings, maxcpu, maxmem, Recorded.of_scenario(scenario))
+        has_stats = any(guest.mem is not None for guest in scenario.cluster.guests)
+        cluster = scenario.cluster if has_stats else at_the_start(scenario)
+        return capacity(cluster, settings, maxcpu, maxmem, Recorded.of_scenario(scenario))
     cluster, warnings = read_cluster(source)
     result = capacity(cluster, settings, maxcpu, maxmem)
     return replace(result, warnings=(*warnings, *result.warnings))

@@ -72,6 +72,23 @@ def trace_ids(cluster: Cluster) -> list[str]:
     return [guest.sid for guest in cluster.guests] + [NODE_PREFIX + node.name for node in cluster.nodes]
 
 
+def at_the_start(scenario: Scenario) -> Cluster:
+    """The cluster with the use in the trace's first rows."""
+    cluster, trace = scenario.cluster, scenario.trace
+    stats = np.zeros((len(cluster.guests) + len(cluster.nodes), 3))
+    first = trace.times <= 0
+    stats[trace.ids[first]] = trace.stats[first]
+    guests = tuple(
+        replace(guest, cpu=cpu, mem=round(mem), memhost=round(memhost), migrating_to=None)
+        for guest, (cpu, mem, memhost) in zip(cluster.guests, stats.tolist(), strict=False)
+    )
+    used = {node.name: own[:2] for node, own in zip(cluster.nodes, stats[len(guests) :], strict=True)}
+    for guest in guests:
+        used[guest.node] += guest.cpu_used, guest.footprint
+    nodes = (replace(own, cpu=float(used[own.name][0]), mem=int(used[own.name][1]), arcsize=0) for own in cluster.nodes)
+    return replace(cluster, nodes=tuple(nodes), guests=guests)
+
+
 def load_scenario(directory: Path) -> Scenario:
     """The scenario in a folder."""
     traces = [directory / name for name in TRACE_FILES if (directory / name).exists()]

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from crsd.files.scenario import Scenario
-from crsd.model.cluster import Cluster, Guest
+from crsd.files.scenario import Scenario, at_the_start
+from crsd.model.cluster import Guest
 from crsd.model.doubts import warn
 from crsd.model.errors import InputError
 from crsd.model.lookup import require_node
@@ -75,7 +75,7 @@ def _scaled(scenario: Scenario, factor: float) -> Scenario:
 
 def _without(scenario: Scenario, settings: Settings, names: tuple[str, ...]) -> Scenario:
     cluster = scenario.cluster
-    index = ClusterIndex(_at_the_start(scenario), settings)
+    index = ClusterIndex(at_the_start(scenario), settings)
     for name in names:
         require_node(name, index.number)
     if all(node.name in names or node.state != "online" for node in cluster.nodes):
@@ -94,23 +94,6 @@ def _without(scenario: Scenario, settings: Settings, names: tuple[str, ...]) -> 
         warn(Names(index.guests).sentence(f"{text}: {listed(down)}"))
     nodes = tuple(replace(node, state="offline") if node.name in names else node for node in cluster.nodes)
     return replace(scenario, cluster=replace(cluster, nodes=nodes, guests=tuple(map(restarted, cluster.guests))))
-
-
-def _at_the_start(scenario: Scenario) -> Cluster:
-    """The cluster with the use in the trace's first rows."""
-    cluster, trace = scenario.cluster, scenario.trace
-    stats = np.zeros((len(cluster.guests) + len(cluster.nodes), 3))
-    first = trace.times <= 0
-    stats[trace.ids[first]] = trace.stats[first]
-    guests = tuple(
-        replace(guest, cpu=cpu, mem=round(mem), memhost=round(memhost), migrating_to=None)
-        for guest, (cpu, mem, memhost) in zip(cluster.guests, stats.tolist(), strict=False)
-    )
-    used = {node.name: round(own) for node, own in zip(cluster.nodes, stats[len(guests) :, 1].tolist(), strict=True)}
-    for guest in guests:
-        used[guest.node] += guest.footprint
-    nodes = tuple(replace(node, cpu=None, mem=used[node.name], arcsize=0) for node in cluster.nodes)
-    return replace(cluster, nodes=nodes, guests=guests)
 
 
 def _restarted(index: ClusterIndex, lost: list[int]) -> dict[str, str]:

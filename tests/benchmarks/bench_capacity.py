@@ -65,7 +65,7 @@ def uneven(cluster):
 def main():
     heading = "200 x 10,000 with 1,000 rules and a week's history"
     print(row(heading, "Time", "Losses survived", "More with failover"), "|---" * 4 + "|", sep="\n")
-    for fullness in (0.7, 0.87, 0.89):
+    for fullness in (0.7, 0.82, 0.85):
         print(capacity_row(f"Memory {fullness:.0%} full", ruled_cluster(200, 10_000, 1_000, fullness)))
     print("", row("`keep_headroom`", "Plan, off", "On", "Six rounds, off", "On"), "|---" * 5 + "|", sep="\n")
     print(keeping_row("200 x 10,000, 1,000 rules", uneven(ruled_cluster(200, 10_000, 1_000))))

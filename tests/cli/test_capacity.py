@@ -43,6 +43,8 @@ def test_a_saved_week_gives_the_peak(tmp_path):
     (tmp_path / "crsd.toml").touch()
     done = run("capacity", save(bursty(hours=6), tmp_path / "week"), "--config", tmp_path / "crsd.toml")
     assert "CPU is at the peak of 6h" in done.stdout
+    # This cluster file has no stats, and at their configured size the guests would not fit.
+    assert "The loss of any one node is survived." in done.stdout
 
 
 @pytest.mark.parametrize(

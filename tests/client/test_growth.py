@@ -1,12 +1,17 @@
+import asyncio
 import random
+import time
 
 import pytest
 from rich.console import Console
 
 from crsd.cli.views.capacity import print_capacity
+from crsd.client.api import Client
 from crsd.client.growth import with_growth
 from crsd.model.totals import DAY_S, Totals
 from crsd.model.units import GIB
+from crsd.protocol.archive import Page
+from crsd.protocol.operator import Reply
 from crsd.scheduler.capacity.report import capacity
 from tests.scheduler.world import cluster
 from tests.support import settings
@@ -59,3 +64,15 @@ def test_a_rise_that_began_last_quarter_is_seen_after_a_flat_year():
 @pytest.mark.parametrize("history", [{"days": 27}, {"days": 60, "watched": 0.4}, {"days": 60, "newest": 9}])
 def test_nothing_is_said_without_enough_recent_history(history):
     assert forecast(lambda age: 151 - age, **history).growth == ()
+
+
+def test_the_client_adds_the_trend_to_the_leaders_answer():
+    class Leader:
+        async def ask(self, verb, **_):
+            now_s = time.time()
+            days = (Totals(now_s - age * DAY_S, DAY_S, 5, 9, 48, 0, (151 - age) * GIB, 0) for age in range(60, 0, -1))
+            return Reply(id="1", capacity=RESULT) if verb == "capacity" else Reply(id="2", page=Page(days=tuple(days)))
+
+    client = Client(settings())
+    client._session = Leader()
+    assert asyncio.run(client.capacity()).growth[0].days_with_failover == 30

@@ -11,7 +11,7 @@ from crsd.model.text import show_guest
 from crsd.model.units import show_size
 from crsd.report import capacity as words
 
-_MOST_LISTED = 10
+_MOST_LISTED, _MOST_LOSSES = 10, 5
 _LEVELS = {"good": "green", "warning": "yellow", "critical": "red"}
 _STYLES = {"yes": "green", "no": "red", "unknown": "yellow"}
 
@@ -29,9 +29,14 @@ def print_capacity(out: Console, result: CapacityResult, maxcpu: float, maxmem: 
         rows.add_row(*_row(loss))
     out.print(*[""] * bool(result.warnings), rows, sep="\n")
     level, sentence = words.verdict(result)
+    failing = [loss for loss in result.losses if loss.homeless]
     parts = [
         [cell(words.peak(result), "dim")],
-        *(_guests(f"Without {words.lost(loss)}, no place is left for", loss.homeless) for loss in result.losses),
+        *(
+            _guests(f"Without {words.lost(loss)}, no place is left for", loss.homeless)
+            for loss in failing[:_MOST_LOSSES]
+        ),
+        [cell(f"--json has the other {len(failing) - _MOST_LOSSES}.")] if len(failing) > _MOST_LOSSES else [],
         _guests("These can run nowhere else, and are not counted", words.tied(result)),
         [cell(line) for line in _more(result, maxcpu, maxmem)],
         [cell(line) for line in words.outlook(result)] if live else [],

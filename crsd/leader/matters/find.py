@@ -103,7 +103,7 @@ def _headroom(status: Status) -> Iterator[Matter]:
     if lacking and len(status.nodes) > 1:
         failing = lacking[0] if len(lacking) == 1 else f"one of {listed(lacking)}"
         detail = f"no headroom: if {failing} failed, the other nodes could not hold its guests"
-        fix = "`crsd drain NODE --dry-run` shows which would be left: add memory or a node, or shrink guests"
+        fix = "`crsd capacity` shows which would have no place: add memory or a node, or shrink guests"
         yield _matter("no_headroom", "", detail, fix)
 
 

@@ -3,6 +3,7 @@ from itertools import product
 
 import pytest
 
+from crsd.model.moves import Reason, Refusal
 from crsd.model.units import GIB
 from crsd.scheduler.planner import Planner
 from crsd.scheduler.state.history import History
@@ -78,3 +79,10 @@ def test_it_follows_the_figures_within_a_minute_and_a_nodes_state_at_once():
         (light, LeaderState({"b": None}), 130),
     ]
     assert [planner.round(*given).headroom["a"] for given in rounds] == [True, True, False, True, False]
+
+
+def test_pins_and_dismissals_do_not_hold_a_restart_back():
+    no = Refusal(Reason.DISMISSED, "an operator said so")
+    orders = {"dismissed": {"vm:1": {"b": no}}, "pins": {"vm:1": no}}
+    assert headroom(cluster("ab", vm(1, "a", 20), ballast("b", 70)), **orders)["a"] is True
+    assert headroom(cluster("ab", vm(1, "a", 21), ballast("b", 70)), **orders)["a"] is False

@@ -12,7 +12,7 @@ from tests.simulator.world.operator import OperatorRun
 if TYPE_CHECKING:
     from tests.simulator.world.whole import World
 
-OWN_IDEAS = (Work.REPAIR, Work.OVERLOAD, Work.EVENNESS)
+OWN_IDEAS = (Work.REPAIR, Work.OVERLOAD, Work.HEADROOM, Work.EVENNESS)
 
 
 def _runs(world: "World", *verbs: str) -> list[OperatorRun]:

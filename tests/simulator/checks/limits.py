@@ -24,7 +24,7 @@ from tests.simulator.world.hypervisors import Transfer
 if TYPE_CHECKING:
     from tests.simulator.world.whole import World
 
-_SHARE_OF_COOLDOWN = {Work.REPAIR: 0.25, Work.OVERLOAD: 0.25, Work.EVENNESS: 1}
+_SHARE_OF_COOLDOWN = {Work.REPAIR: 0.25, Work.OVERLOAD: 0.25, Work.EVENNESS: 1, Work.HEADROOM: 1}
 """crsd's own ideas. Neither a cooldown nor `moves_per_hour` binds any other work."""
 
 

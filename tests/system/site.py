@@ -160,7 +160,7 @@ class Site:
 
     def crsd(self, command, *arguments, **options):
         """Run an operator's command against this site."""
-        return crsd(command, "--config", self.config_file, *arguments, **options)
+        return crsd(*command.split(), "--config", self.config_file, *arguments, **options)
 
     def ask(self, verb, **fields):
         """The leader's reply to a question or an order, once there is a leader to give it."""

@@ -7,13 +7,17 @@ import json
 import queue
 import socket
 import ssl
+from functools import partial
 
 import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
 
 from crsd.certs.authority import Authority
+from crsd.daemon.archive import answers
+from crsd.daemon.archive.file import ArchiveFile
 from crsd.model.cluster import Node
 from crsd.protocol.agent import Command, Info, Stats
+from crsd.protocol.archive import Query
 from crsd.protocol.codec import encode
 from crsd.protocol.ledger import Lease, Ledger, Version
 from crsd.protocol.operator import ORDERS, Reply, Request
@@ -182,6 +186,9 @@ def test_a_cluster_works_under_the_list_and_no_forgery_has_an_effect(either, con
     wait_for(lambda: any(record.outcome == "succeeded" for record in either.ask("history").records), "a migration")
     assert either.crsd("pause").returncode == 0
     assert either.events("leader", "order", operator="operator-alice", verb="pause")
+    # Only the leader measures the load, so the standby has it from their exchange.
+    for archive in (ArchiveFile(candidate.state_dir / "archive.db") for candidate in either.leaders.values()):
+        wait_for(lambda own=archive: own.read(partial(answers.page, query=Query("totals"))).days, "the totals")
 
     # The forgeries were fit for their purpose: from a real candidate, the same lease is believed.
     lease = Envelope("leader-n2", Lease(epoch=before.epoch + 100, boot="f0", seq=1))

@@ -60,6 +60,11 @@ def migrations(site):
     return [(record.move.source, record.outcome) for record in records if record.outcome != "refused"]
 
 
+def archived(site, *arguments):
+    shown = json.loads(run(site, CRSD, "history", "--json", *arguments))["migrations"]
+    return [(each["source"], each["outcome"]) for each in shown if each["outcome"] != "refused"]
+
+
 def test_nodes_can_be_upgraded_one_at_a_time_and_taken_back(site, mosquitto, released):
     site.configure(agent={"sim": {"migration_time": "200ms"}}, limits={"moves_per_node": GUESTS, "backoff": "1s"})
     site.configure(leader={"lease": "3s"})
@@ -88,6 +93,8 @@ def test_nodes_can_be_upgraded_one_at_a_time_and_taken_back(site, mosquitto, rel
     run(site, released, "undrain", "n3")
     site.ask("drain", nodes=["n4"])
     assert json.loads(run(site, released, "status", "--json"))["leader"] == "n4"
+    assert "upgrade crsd on n3" in site.crsd("config set", "balancer.mode", "auto").stderr
+    assert not [warning for warning in site.status().warnings if "differ" in warning]
 
     # The release takes over again, and the guests go back.
     new.kill()
@@ -99,6 +106,7 @@ def test_nodes_can_be_upgraded_one_at_a_time_and_taken_back(site, mosquitto, rel
     site.ask("pause")
     made = migrations(site)
     assert made == [("n3", "succeeded")] * GUESTS + [("n4", "succeeded")] * GUESTS
+    assert len(archived(site, "--node", "n4", "--since", "1h")) == len(made)
     assert_no_daemon_stumbled(site)
 
     # Each side opens the other's files. No broker or second candidate has a copy of the ledger to help it.
@@ -112,7 +120,7 @@ def test_nodes_can_be_upgraded_one_at_a_time_and_taken_back(site, mosquitto, rel
         mosquitto.start()
         start(leader, code)
         assert orders(led_by(site, leader, standby=False)) == (True, ["n4"])
-        assert migrations(site) == made
+        assert migrations(site) == archived(site) == made
         leader.kill()
 
     for role in ("agent", "leader"):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import resource
 import sys
 import tempfile
 import time
@@ -27,11 +28,19 @@ COMMANDS = (
 )
 
 
-def seconds_of(site, command):
-    began = time.perf_counter()
+def cpu_seconds(leader):
+    """The leader's, and that of the commands that have ended."""
+    commands = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return leader.metric("process_cpu_seconds_total") + commands.ru_utime + commands.ru_stime
+
+
+def seconds_of(site, leader, command):
+    """CPU time, and time on the clock."""
+    used_s, began_s = cpu_seconds(leader), time.perf_counter()
     done = site.crsd(*command.split())
+    took_s = time.perf_counter() - began_s
     assert done.returncode == 0, done.stderr
-    return time.perf_counter() - began, done.stdout
+    return cpu_seconds(leader) - used_s, took_s
 
 
 def main(site):
@@ -43,12 +52,13 @@ def main(site):
     full.add(list(a_year(time.time(), MIGRATIONS)))
     first.start()
     site.status()
-    assert json.loads(seconds_of(site, "report --since 2y --json")[1])["migrations"] == MIGRATIONS
+    assert json.loads(site.crsd("report", "--since", "2y", "--json").stdout)["migrations"] == MIGRATIONS
 
-    print("| Command | Time until it ends |\n|---|---|")
+    print("| Command | CPU, with the leader's | Until it ends |\n|---|---|---|")
     for command in COMMANDS:
-        lowest = min(seconds_of(site, command)[0] for _ in range(1 if "--all" in command else 5))
-        print(f"| `crsd {command}` | {lowest:.2f} s |", flush=True)
+        runs = [seconds_of(site, first, command) for _ in range(1 if "--all" in command else 3)]
+        used_s, took_s = map(min, zip(*runs, strict=True))
+        print(f"| `crsd {command}` | {used_s:.2f} s | {took_s:.2f} s |", flush=True)
 
     oldest, digest = min(full.read(table.digests).items())
     began = time.perf_counter()

@@ -31,16 +31,18 @@ def restore_nodes(
     ledger = writer.ledger
     given = replace(given, until_s=given.at_s + GOOD_FOR_S)
     homes = {sid: node for node in nodes for sid in taken_from(ledger, node)}
-    away = [guests[sid] for sid in homes if sid in guests and _node_of(guests[sid]) != homes[sid]]
+    present = [guests[sid] for sid in homes if sid in guests]
     gone = Refusal(Reason.ABSENT, "no node reports it any more")
     skipped = [Skipped(sid, "", gone) for sid in homes if sid not in guests]
     keys = []
     entries = {}
     # If not all fit, the small ones are the easiest to do without.
-    for guest in sorted(away, key=lambda guest: -guest.arrival_size):
+    for guest in sorted(present, key=lambda guest: -guest.arrival_size):
         home = homes[guest.sid]
         if (known := ordered.bound_for(ledger, guest.sid, home)) is not None:
             keys.append(known)
+        elif _node_of(guest) == home:
+            continue
         elif refusal := _later_word(ledger, guest.sid, home):
             skipped.append(Skipped(guest.sid, guest.node, refusal, guest.name))
         else:

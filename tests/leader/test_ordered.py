@@ -229,6 +229,16 @@ def test_a_restore_brings_guests_home_despite_the_cooldown_and_keeps_others_off(
     rig.until(lambda: rig.where("vm:1") == "a", 60)
 
 
+def test_a_repeated_restore_follows_the_guests_that_are_on_their_way():
+    rig = Rig([vm(1, "a")], **ADVISE).ready()
+    rig.ask("drain", nodes=["a"])
+    rig.run(100)
+    first = rig.ask("restore", nodes=["a"])
+    rig.until(lambda: len(rig.started) == 2)
+    again = rig.ask("restore", nodes=["a"])
+    assert (again.keys, again.changed) == (first.keys, False)
+
+
 def test_a_guest_that_two_drains_have_moved_has_one_home():
     rig = Rig([vm(1, "a"), vm(2, "b"), vm(3, "c", gib=20)], **ADVISE).ready()
     for node in "ab":

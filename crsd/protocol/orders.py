@@ -52,6 +52,8 @@ class OrderedMoves:
     """The keys of the ordered moves that must be done first."""
     spares_nodes: bool = False
     """It waits while it would add to an overload."""
+    keeps_headroom: bool = False
+    """Likewise, while it would lose headroom that `keep_headroom` protects."""
     state: OrderedState = "ordered"
     refusal: Refusal | None = None
     ended_s: Seconds | None = None

@@ -23,7 +23,7 @@ from crsd.scheduler.start_queue import StartQueue
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.index import ClusterIndex
 from crsd.scheduler.state.leader_state import LeaderState, Ordered
-from crsd.scheduler.strategies.ordered import added_overload, admitted, make_ordered
+from crsd.scheduler.strategies.ordered import added_overload, admitted, lost_headroom, make_ordered
 from crsd.scheduler.whole_plan import WholePlanning, restart_warnings
 from crsd.settings.schema import Settings
 
@@ -72,10 +72,11 @@ def plan_move(cluster: Cluster, settings: Settings, state: LeaderState, word: st
     trial = draft.fork()
     trial.apply([step])
     chain = forecast.make(draft.chain([step], "ordered by hand"))
-    # A person may pass over soft rules, and may overload a node, but is told.
+    # A person may pass over soft rules, overload a node and use up headroom, but is told.
     doubts = (
         gate.refusal(draft.assignment, step.unit, step.target, Overrides(Work.MANUAL)),
         added_overload(draft.assignment, trial.assignment),
+        lost_headroom(draft, chain),
     )
     warnings = tuple(doubt.detail for doubt in doubts if doubt)
     after = forecast.loads(trial.assignment)
@@ -140,7 +141,8 @@ def _needed(base: Draft, earlier: list[AdvisedChain], part: AdvisedChain) -> lis
         for one in with_needs(earlier, (one.id for one in first)) if first else ():
             draft.assignment.make(one.moves)
         approved = tuple(replace(move, work=Work.APPROVED) for move in part.moves)
-        return not isinstance(admitted(draft, Ordered(approved, not part.adds_overload)), Refusal)
+        ordered = Ordered(approved, not part.adds_overload, WORK_TABLE[part.moves[0].work].keeps_headroom)
+        return not isinstance(admitted(draft, ordered), Refusal)
 
     if holds([]):
         return []

@@ -138,6 +138,21 @@ def test_an_approval_never_turns_into_another_move(event, end):
     assert (moved(rig), ends(rig)) == ([], [end])
 
 
+def test_an_approved_move_for_evenness_waits_while_it_would_use_up_headroom():
+    """Only c could take the big guest of a, once that has grown."""
+    guests = [vm(1, "a", gib=20, cpu=4.0, automation="never"), vm(2, "c", gib=10, cpu=0.1)]
+    rig = Rig([*guests, *(vm(number, "b", gib=8, cpu=3.0) for number in (3, 4, 5))], **ADVISE).ready()
+    chain = advice(rig)[0]
+    (move,) = chain.moves
+    assert (move.work, move.target) == (Work.EVENNESS, "c")
+    change(rig, "vm:1", mem=44 * GIB, maxmem=44 * GIB)
+    rig.run(20)
+    assert "would no longer fit" in rig.ask("plan_move", sid=move.sid, nodes=["c"]).proposed.warnings[0]
+    rig.ask("approve", ids=[chain.id])
+    rig.run(60)
+    assert (moved(rig), ends(rig)) == ([], [("ordered", Reason.HEADROOM)])
+
+
 def test_an_approval_brings_along_the_move_that_makes_its_room():
     """vm:1 must leave a, and b is the only node for it, once vm:2 has left that."""
     rules = [

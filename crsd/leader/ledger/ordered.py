@@ -36,7 +36,7 @@ def awaited(entry: OrderedMoves, table: Table) -> Iterator[OrderedMoves]:
 
 def whose_turn(ledger: Ledger) -> dict[str, Ordered]:
     return {
-        key: Ordered(entry.moves, entry.spares_nodes)
+        key: Ordered(entry.moves, entry.spares_nodes, entry.keeps_headroom)
         for key, entry in waiting(ledger).items()
         if WORK_TABLE[entry.moves[0].work].starts and not any(awaited(entry, ledger.ordered))
     }

@@ -15,7 +15,7 @@ from crsd.model.names import Names
 from crsd.model.text import count, listed
 from crsd.model.units import show_duration
 from crsd.protocol.orders import OrderedMoves
-from crsd.scheduler.constraints.work import PAUSED
+from crsd.scheduler.constraints.work import PAUSED, WORK_TABLE
 
 GOOD_FOR_S = 3600.0
 """How long a move that was ordered or approved may wait for its turn."""
@@ -75,6 +75,7 @@ def approve(order: OrderInput) -> Applied:
             given,
             needs=tuple(keys[name] for name in chain.needs),
             spares_nodes=not chain.adds_overload,
+            keeps_headroom=WORK_TABLE[chain.moves[0].work].keeps_headroom,
         )
         for chain in chains
         if chain.id not in entered

@@ -30,10 +30,12 @@ class Pending:
 
 @dataclass(frozen=True, slots=True)
 class Ordered:
-    """Moves that an operator has ordered and whose turn has come. With `spares_nodes` they add to no overload."""
+    """Moves that an operator has ordered and whose turn has come, and whether they may add no overload or lose no
+    headroom."""
 
     moves: Chain
     spares_nodes: bool = False
+    keeps_headroom: bool = False
 
 
 @dataclass(frozen=True, slots=True)

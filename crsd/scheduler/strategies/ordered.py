@@ -6,6 +6,7 @@ from itertools import dropwhile
 import numpy as np
 
 from crsd.model.moves import Chain, Move, Reason, Refusal, Skipped, Work, steps_of
+from crsd.scheduler.capacity.headroom import Headroom
 from crsd.scheduler.constraints.barrier import PREFERENCES, SOFT
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.search.draft import Draft, Step
@@ -24,6 +25,7 @@ PASSING = frozenset(
         Reason.TARGET_RESTING,
         Reason.RESTORING,
         Reason.OVERLOAD,
+        Reason.HEADROOM,
     }
 )
 """An ordered move waits for these to pass, until it expires. Any other refusal ends it."""
@@ -74,7 +76,15 @@ def admitted(draft: Draft, ordered: Ordered) -> Chain | Refusal:
         chain += (_as_ordered(move, moves) for move in trial.chain([step], ""))
     if ordered.spares_nodes and (refusal := added_overload(draft.assignment, trial.assignment)):
         return refusal
-    return tuple(chain)
+    keeps_headroom = ordered.keeps_headroom and draft.gate.limits.keep_headroom
+    return (keeps_headroom and lost_headroom(draft, tuple(chain))) or tuple(chain)
+
+
+def lost_headroom(draft: Draft, moves: Chain) -> Refusal | None:
+    """The node whose loss would no longer be survived after these moves."""
+    headroom = Headroom(draft.gate, draft.assignment)
+    legs = headroom.legs(moves)
+    return headroom.objection(legs, headroom.after(legs))
 
 
 def added_overload(before: Assignment, after: Assignment) -> Refusal | None:

@@ -29,6 +29,7 @@ _LAST_ROWID = 2**40
 def create(database: sqlite3.Connection) -> None:
     database.execute(f"CREATE TABLE entries ({COLUMNS})")
     database.execute("CREATE INDEX by_time ON entries (kind, at, key, sid, name, source, target)")
+    database.execute("CREATE INDEX by_guest ON entries (kind, sid, at, key, name)")
     database.execute("CREATE INDEX by_day ON entries (day, crc, size)")
     database.execute(f"PRAGMA user_version = {FORMAT}")
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from crsd.leader.config.in_force import overrides_of
 from crsd.leader.ledger.given import subject_of
+from crsd.leader.requests import rolls
 from crsd.leader.requests.order_input import Applied, OrderInput
 from crsd.model.errors import InputError
 from crsd.model.hypervisor import Outcome
@@ -30,6 +31,7 @@ def forget(order: OrderInput) -> Applied:
     migrations = [each for each in writer.ledger.flights.values() if node in (each.move.source, each.move.target)]
     if boot and migrations:
         raise InputError(f"{names.show(migrations[0].move.sid)} is migrating to or from {node}: wait until that ends")
+    rolls.note_undrain(order)
 
     for migration in migrations:
         tracker.close(migration, Outcome("unknown", f"{node} was removed"), order.now_s, blame=False)

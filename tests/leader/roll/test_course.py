@@ -178,6 +178,14 @@ def test_a_guest_does_not_return_to_a_node_that_cannot_run_its_machine_version()
     assert (away.sid, "machine version 10.0" in away.refusal.detail, night.on("a")) == ("vm:1", True, ["vm:2"])
 
 
+def test_its_node_cannot_be_removed():
+    night = three(candidates="c")
+    night.begin("a")
+    night.reach("a", "updating")
+    with pytest.raises(InputError, match="a is drained for a roll"):
+        night.ask("forget", nodes=("a",))
+
+
 def test_its_node_cannot_be_undrained_and_stays_drained_if_an_operator_has_drained_it_too():
     night = three(candidates="c")
     night.begin("a")

@@ -59,10 +59,8 @@ def _play(world: World, only: Sequence[Fault], *, rolls: bool) -> None:
     timeline = world.timeline
     storm = (Night if rolls else Storm)(world, only)
     timeline.run_until(world.setup.storm_s)
-    if isinstance(storm, Night):
-        storm.see_out()
-        if world.rng.random() < 0.8:
-            return
+    if isinstance(storm, Night) and not storm.see_out():
+        return
     calm_s = timeline.now_s
     calm = Calm(world)
     while lacking := calm.lacking():

@@ -154,7 +154,8 @@ class Roller:
         if roll.aborting and (back := turned_back(roll)) != roll:
             return back
         step = STEPS[roll.step]
-        answer = self._surveys.ask(roll.node.name, self._clocks.began_s, now_s, thorough=step.thorough)
+        ask = partial(self._surveys.ask, roll.node.name, self._clocks.began_s, now_s, thorough=step.thorough)
+        answer = ask() if step.surveyed else None
         verdict = step.judge(self._situation(roll, answer, now_s, wall_s))
         if step.lingers:
             verdict = self._lingered(verdict, answer)

@@ -211,6 +211,7 @@ class Step(NamedTuple):
     judge: Callable[[Situation], Verdict]
     patience_s: float
     """The roll fails if the step takes longer. A failover or a pause starts that time anew."""
+    surveyed: bool = True
     thorough: bool = False
     """Its surveys ask whether the node may stop."""
     drained: bool = True
@@ -233,7 +234,7 @@ STEPS: Mapping[str, Step] = {
     "returning": Step(_returning, 30 * MINUTE_S, noout=True, lingers=True, out=True),
     "recovering": Step(_recovering, 6 * HOUR_S, noout=True),
     "leaving": Step(_leaving, 10 * MINUTE_S),
-    "restoring": Step(_restoring, 6 * HOUR_S, drained=False),
+    "restoring": Step(_restoring, 6 * HOUR_S, surveyed=False, drained=False),
 }
 
 

@@ -9,7 +9,7 @@ from tests.simulator.checks.common import Findings
 from tests.simulator.faults.kinds import Fault
 from tests.simulator.faults.storm import Storm
 from tests.simulator.rolls import checks
-from tests.simulator.rolls.nodes import Update, Upkeep
+from tests.simulator.rolls.nodes import Odds, Update, Upkeep
 from tests.simulator.rolls.operator import RollOperator
 from tests.simulator.world.setup import Setup, draw_setup
 from tests.simulator.world.whole import World
@@ -29,7 +29,7 @@ def draw_roll_setup(rng: random.Random) -> Setup:
         if guest.sid not in ruled and rng.random() < 0.1:
             guests[number] = replace(guest, state="stopped", blockers=("hostpci0",))
     rules = tuple(rule for rule in setup.rules if len(rule.nodes) != 1)
-    return replace(setup, guests=tuple(guests), rules=rules, storm_s=rng.uniform(180, 330))
+    return replace(setup, guests=tuple(guests), rules=rules, storm_s=rng.uniform(180, 300))
 
 
 class Night(Storm):
@@ -46,15 +46,22 @@ class Night(Storm):
         self._seen = ""
         self._timeline.after(1, self._watch)
 
-    def see_out(self) -> None:
-        """Once the faults have stopped, the operator takes back pauses and releases guests, and the roll must end."""
+    def see_out(self) -> bool:
+        """Once the faults have stopped, the operator takes back pauses and releases guests, and the roll must end.
+
+        To save time, most seeds go no further than a second node's update, or a minute. True for the others.
+        """
+        is_brief = self._rng.random() < Odds.brief
         world, timeline = self._world, self._timeline
         world.hypervisors.failure_rate = world.hypervisors.misreport_rate = self._upkeep.failure_rate = 0
         world.hypervisors.doomed.clear()
         while not self._operator.is_done or self._upkeep.out():
             if timeline.now_s > world.setup.storm_s + PATIENCE_S:
                 timeline.violated("progress", f"{PATIENCE_S:g} s after the last fault, {self._operator.last}")
-                return
+                return False
+            has_two = len({update.node for update in self._upkeep.updates}) > 1
+            if is_brief and (has_two or timeline.now_s > world.setup.storm_s + 60):
+                return False
             if (ledger := world.witness.ledger) and world.operator.is_idle:
                 if ledger.paused and not self._upkeep.out():
                     world.operator.ask("resume")
@@ -64,6 +71,7 @@ class Night(Storm):
         if timeline.tally["roll done"] and self._upkeep.roll == "roll1":
             self._judge(checks.at_the_end(self._upkeep))
         self._abort_any()
+        return not is_brief
 
     def _abort_any(self) -> None:
         """A roll that was lost may turn up again."""
@@ -73,7 +81,14 @@ class Night(Storm):
         if roll and roll.is_open and self._operator.is_idle:
             self._operator.ask("abort_roll", roll=RollRequest(roll.id))
 
+    def _order(self) -> None:
+        """A pause or another drain holds a roll up, so they are rarer here."""
+        if self._rng.random() < Odds.other_orders:
+            super()._order()
+
     def _updating(self, update: Update) -> None:
+        if any(other.node != update.node for other in self._upkeep.updates):
+            self._timeline.happened("update after another node's")
         self._judge(checks.at_update(self._upkeep, update))
 
     def _watch(self) -> None:

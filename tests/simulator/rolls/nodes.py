@@ -25,12 +25,24 @@ class Update:
     end: UpdateEnd
 
 
+class Odds:
+    """How likely each thing is. A sabotage sets those that put its safeguard to the test."""
+
+    command = ceph = hasty_command = 0.5
+    slow_update = 0.15
+    long_recovery = 0.4
+    failing_updates = 0.3
+    interruption = 0.3
+    other_orders = 0.4
+    brief = 0.7
+
+
 class Upkeep:
     def __init__(self, world: World) -> None:
         self.world = world
         rng = world.rng
-        self.has_ceph, self.has_ha = rng.random() < 0.5, rng.random() < 0.5
-        self.failure_rate = rng.choice((0, 0, 0.3))
+        self.has_ceph, self.has_ha = rng.random() < Odds.ceph, rng.random() < 0.5
+        self.failure_rate = 0.5 if rng.random() < Odds.failing_updates else 0
         self.updates: list[Update] = []
         self.roll = ""
         """The last that the operator has ordered."""
@@ -51,10 +63,12 @@ class Upkeep:
         return [guest.sid for guest in hypervisors.guests_on(node) if guest.state == "running"] + arriving
 
     def update(self, node: str, ended: Callable[[UpdateEnd], object], *, by_command: bool) -> None:
-        """A command may end a moment before its node goes down, as `ssh NODE reboot` does."""
+        """A command may end up to three intervals before its node goes down."""
         rng, timeline = self.world.rng, self.world.timeline
         end: UpdateEnd = rng.choice(("failed", "unknown")) if rng.random() < self.failure_rate else "done"
-        down_s = timeline.now_s + rng.uniform(1, 12)
+        upgraded_s = timeline.now_s + rng.uniform(*((90, 180) if rng.random() < Odds.slow_update else (1, 8)))
+        is_hasty = by_command and end == "done" and rng.random() < Odds.hasty_command
+        down_s = upgraded_s + (rng.uniform(0.3, 0.95) * self.world.timing.silence_s if is_hasty else 0)
         back_s = down_s + (rng.uniform(3, 40) if end != "failed" and rng.random() < 0.8 else 0)
         update = Update(node, self.roll, by_command, timeline.now_s, back_s, end)
         timeline.happened(f"update by {'command' if by_command else 'unit'}", f"of {node}, {end} by {back_s:.3f}")
@@ -63,8 +77,7 @@ class Upkeep:
         self.updates.append(update)
         if back_s > down_s:
             timeline.at(down_s, self._reboot, node, back_s)
-        is_hasty = by_command and end == "done" and rng.random() < 0.5
-        timeline.at(max(timeline.now_s, down_s - rng.uniform(0, 10)) if is_hasty else back_s, ended, end)
+        timeline.at(upgraded_s if is_hasty else back_s, ended, end)
 
     def _reboot(self, node: str, back_s: float) -> None:
         world = self.world
@@ -75,8 +88,8 @@ class Upkeep:
         for broker in (broker for broker, host in self._brokers.items() if host == node):
             world.timeline.happened("reboot of a broker", broker.name)
             broker.crash(back_s, forget=world.rng.random() < 0.7)
-        if self.has_ceph:
-            self.recovered_s = back_s + world.rng.choice((0, 0, 0, 30, 120))
+        if self.has_ceph and world.rng.random() < Odds.long_recovery:
+            self.recovered_s = back_s + world.rng.uniform(30, 180)
 
     def _run_errand(self, node: str, action: RunErrand) -> tuple[Survey | None, str]:
         machine: Any = _Machine(self, node)

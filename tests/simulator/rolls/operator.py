@@ -9,7 +9,7 @@ from crsd.client.roll.runner import Runner
 from crsd.model.needs import DOUBLE_UP
 from crsd.protocol.operator import Reply
 from crsd.protocol.roll import RollProgress, RollReport, RollRequest, UpdateEnd
-from tests.simulator.rolls.nodes import Upkeep
+from tests.simulator.rolls.nodes import Odds, Upkeep
 from tests.simulator.world.operator import SESSION, Operator
 
 Script = Generator[float | dict[str, Any], Reply | None, Any]
@@ -23,10 +23,14 @@ class RollOperator(Operator):
         self.is_done = False
         self.last: RollProgress | None = None
         self._upkeep = upkeep
-        self._by_command = rng.random() < 0.5
+        self._by_command = rng.random() < Odds.command
         self._runner = Runner("")
-        self._abort_at = rng.choice(("draining", "starting", "starting", "updating", "returning", *[""] * 10))
-        self._killed_at = rng.choice(("draining", "starting", "updating", "updating", *[""] * 8))
+        self._abort_at, self._killed_at = (
+            rng.choice(("draining", "starting", "starting", "updating", "updating", "returning"))
+            if rng.random() < Odds.interruption
+            else ""
+            for _ in range(2)
+        )
         self._script = self._night()
         self._timeline.after(rng.uniform(25, 35), self._go_on, None)
 
@@ -42,7 +46,8 @@ class RollOperator(Operator):
 
     def _end(self, reply: Reply | None, text: str) -> None:
         super()._end(reply, text)
-        self._timeline.after(0, self._go_on, reply)
+        if not self.is_done:
+            self._timeline.after(0, self._go_on, reply)
 
     def _night(self) -> Script:
         """After an abort or a loss, it may try the next roll at once, so only crsd keeps a second node in."""

@@ -2,21 +2,22 @@
 
 from dataclasses import replace
 
-from crsd.client.roll.runner import Runner
 from crsd.leader import balancer
 from crsd.leader.roll import steps
 from crsd.leader.roll.roller import Roller
 from crsd.leader.roll.steps import STEPS
 from crsd.leader.roll.verdicts import after_update
-from tests.simulator.faults import kinds
 from tests.simulator.rolls import checks
 
 SABOTAGE = {}
+_CALM = {"interruption": 0, "other_orders": 0, "failing_updates": 0, "slow_update": 0, "long_recovery": 0}
 
 
-def caught_by(check, *only):
+def caught_by(check, **odds):
+    """The night is calm but for these odds, which shortens the search."""
+
     def register(sabotage):
-        SABOTAGE[sabotage] = check, only or (kinds.reload,)
+        SABOTAGE[sabotage] = check, _CALM | odds
         return sabotage
 
     return register
@@ -27,7 +28,7 @@ def _judge(patch, step, judge):
     patch("crsd.leader.roll.roller.STEPS", table)
 
 
-@caught_by(checks.EMPTY)
+@caught_by(checks.EMPTY, command=1)
 def a_node_passes_for_empty(patch):
     patch(Roller, "_holdup", lambda *_: None)
     situation = Roller._situation
@@ -39,24 +40,18 @@ def a_node_passes_for_empty(patch):
     patch(Roller, "_situation", blind)
 
 
-@caught_by(checks.EMPTY)
+@caught_by(checks.EMPTY, command=1, hasty_command=1)
 def a_node_that_answers_once_is_back(patch):
     patch(Roller, "_lingered", lambda self, verdict, answer: verdict)
 
 
-@caught_by(checks.ALONE)
+@caught_by(checks.ALONE, command=0, slow_update=1)
 def an_update_is_not_waited_for(patch):
     _judge(patch, "updating", lambda now: after_update(now.roll, "done", ""))
     patch(Roller, "_lingered", lambda self, verdict, answer: verdict)
-    patch(Runner, "begins", lambda self, report, took_s, begins=Runner.begins: begins(_idle(self), report, took_s))
 
 
-def _idle(runner):
-    runner.updating = ""
-    return runner
-
-
-@caught_by(checks.ONCE)
+@caught_by(checks.ONCE, failing_updates=1)
 def an_update_with_an_unknown_end_is_run_again(patch):
     def as_failed(roll, end, detail):
         return after_update(roll, "failed" if end == "unknown" else end, detail)
@@ -65,12 +60,12 @@ def an_update_with_an_unknown_end_is_run_again(patch):
     patch("crsd.leader.requests.rolls.after_update", as_failed)
 
 
-@caught_by(checks.STORAGE)
+@caught_by(checks.STORAGE, ceph=1, long_recovery=1)
 def ceph_is_not_waited_for(patch):
     patch(steps, "_ailment", lambda now: None if now.survey else steps.Wait(now.silence))
 
 
-@caught_by(checks.TIDY)
+@caught_by(checks.TIDY, ceph=1, brief=0)
 def noout_is_forgotten(patch):
     patch(Roller, "_clear_noout", lambda self, roll, now_s: replace(roll, noout=False))
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from tests.drivers.proxmox.fake import ceph  # noqa: F401
 from tests.drivers.proxmox.fake.certificates import certificate
 from tests.drivers.proxmox.fake.routes import answer
 from tests.drivers.proxmox.fake.schema import HttpError
@@ -189,7 +190,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         url, form = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-        if "Transfer-Encoding" in self.headers or (form and self.command != "POST") or "/api2/json/" not in url.path:
+        if (
+            "Transfer-Encoding" in self.headers
+            or (form and self.command not in ("POST", "PUT"))
+            or "/api2/json/" not in url.path
+        ):
             status, reason, body = 501, "Not Implemented", b""
         else:
             path, parameters = unquote(url.path.removeprefix("/api2/json")), dict(parse_qsl(url.query or form))
@@ -204,7 +209,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(body)
 
-    do_POST = do_DELETE = do_GET
+    do_POST = do_PUT = do_DELETE = do_GET
 
     def log_message(self, *arguments):
         pass

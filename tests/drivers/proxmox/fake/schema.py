@@ -11,6 +11,7 @@ TYPES = {"integer": r"[+-]?\d+", "number": r"[+-]?\d+(\.\d+)?", "boolean": "(?i:
 # The schemas at hand are excerpts. crsd sends these requests without parameters.
 NOT_IN_THE_EXCERPT = re.compile(
     r"/cluster/(backup|sdn/(vnets|zones)|qemu/custom-cpu-models)|/nodes/[^/]+/(capabilities/qemu/machines|\w+/\d+/snapshot)"
+    r"|/cluster/config/qdevice"
 )
 
 
@@ -30,7 +31,8 @@ class Schema:
         self.paths = paths
 
     def check(self, method, path, parameters, privileges):
-        if NOT_IN_THE_EXCERPT.fullmatch(path):
+        # `ceph.py` checks its own requests.
+        if NOT_IN_THE_EXCERPT.fullmatch(path) or "/ceph/" in path:
             return
         for template, methods in self.paths.items():
             if (in_path := match_path(template, path)) is not None and method in methods:

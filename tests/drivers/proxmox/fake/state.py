@@ -94,6 +94,7 @@ class State:
         self.ha_commands, self.disarm, self.crs = [], None, ""
         self.disarm_state, self.other_commands = "disarmed", ""
         self.backups, self.zones, self.vnets, self.cpu_models = [], [], [], []
+        self.ceph, self.qdevice, self.corosync = None, "", ""
         self.counter = itertools.count(1000)
 
     def add(self, sid, node, *, cpu=0.5, mem=2 * GIB, status="running", ha=None, **config):
@@ -158,6 +159,7 @@ class State:
             ".members": json.dumps({"nodename": own, "version": 7, "cluster": cluster, "nodelist": nodelist}),
             ".vmlist": json.dumps({"version": 1} | ({"ids": ids} if ids else {})),
             "datacenter.cfg": "keyboard: en-us\n" + (f"crs: {self.crs}\n" if self.crs else ""),
+            "corosync.conf": self.corosync,
             "ha/resources.cfg": _sections(resources, "id"),
             "ha/groups.cfg": _sections([{"type": "group"} | group for group in self.groups], "group"),
             "ha/rules.cfg": _sections(self.rules, "rule"),

@@ -45,6 +45,8 @@ if TYPE_CHECKING:
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 
+MOST_EXPLAINED = 500
+
 
 class Client:
     """Each method raises InputError for a wrong name, and UnavailableError if no leader answers.
@@ -94,7 +96,10 @@ class Client:
     async def explain(self, sid: str) -> ExplainResult:
         """Why a guest last moved, and why it stays or is about to move."""
         reply = await self._session.ask("explain", sid=sid)
-        return ExplainResult.of(_present(reply.explanation), reply.records)
+        explanation = _present(reply.explanation)
+        # The ledger has only crsd's own latest migrations. The first release has no archive, and gives no page.
+        page = (await self._session.ask("history", query=Query(guest=explanation.sid, limit=MOST_EXPLAINED))).page
+        return ExplainResult.of(explanation, page.migrations if page else reply.records)
 
     async def plan(
         self, drain: Sequence[str] = (), ceiling: float | None = None, balance: bool = True, double_up: bool = False

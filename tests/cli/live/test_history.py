@@ -57,6 +57,11 @@ def test_a_drain_shows_with_its_order_its_costs_and_the_load(stage):
     assert (day.maxcpu, day.maxmem, day.cpu_peak) == pytest.approx((24, 192 * GIB, 8.1), rel=0.07)
 
 
+def test_explain_has_the_migrations_that_have_left_the_ledger(stage):
+    archive_of(stage, 0).add(rows(record("old", time.time() - 100 * DAY_S, "vm:1")))
+    assert [each["id"] for each in stage.start(GUESTS).json("explain", "db01")["migrations"]] == ["old"]
+
+
 def test_a_new_candidate_catches_up_and_answers_the_same_after_a_failover(stage, monkeypatch):
     monkeypatch.setattr(table, "ANSWER_SIZE", 100_000)
     now = time.time()

@@ -7,6 +7,7 @@ from crsd.model.matters import KINDS, LEVELS, Matter
 from crsd.model.moves import Reason
 from crsd.model.text import count, listed, show_guest
 from crsd.protocol.operator import Status
+from crsd.scheduler.constraints.work import WORK_TABLE
 
 LONG_ORDER_S = 86400.0
 _KIND_OF_ERROR = {"orders": "orders_missed", "twins": "twins", "rules": "rule_unusable"}
@@ -126,9 +127,10 @@ def _endpoints(undelivered: Mapping[str, str]) -> Iterator[Matter]:
 
 
 def _advice(status: Status) -> Iterator[Matter]:
-    # In mode auto, advice only waits for a budget or for the end of a pause.
-    if status.advice and status.mode != "auto":
-        moves = listed([f"{show_guest(move.sid, move.name)} to {move.target}" for move in status.advice])
-        detail = f"crsd advises {count(len(status.advice), 'move')}: {moves}"
+    # In mode auto, advice only waits for a budget or for the end of a pause, as ordered moves do in any mode.
+    advice = [move for move in status.advice if WORK_TABLE[move.work].automatic]
+    if advice and status.mode != "auto":
+        moves = listed([f"{show_guest(move.sid, move.name)} to {move.target}" for move in advice])
+        detail = f"crsd advises {count(len(advice), 'move')}: {moves}"
         fix = "`crsd advice` gives the reasons, and `crsd approve` makes the moves"
-        yield _matter("advice", "", detail, fix, tuple(sorted({move.sid for move in status.advice})))
+        yield _matter("advice", "", detail, fix, tuple(sorted({move.sid for move in advice})))

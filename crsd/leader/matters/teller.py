@@ -99,10 +99,19 @@ class Teller:
     def _has_ended(self, key: str, now_s: float) -> bool:
         kind = KINDS.get(self._balancer.writer.ledger.told[key].kind)
         # This release cannot tell whether a later one's matter is over.
-        if kind is None:
+        if kind is None or self._is_parked_unseen(key, now_s):
             return False
         rounds = max(kind.hold_rounds or 0, SHORTEST_END_ROUNDS) * RETURN_FACTOR ** self._ends.get(key, _Ends()).count
         return bool(now_s >= self._sightings[key].last_s + min(rounds, LONGEST_END_ROUNDS) * self._round_s)
+
+    def _is_parked_unseen(self, key: str, now_s: float) -> bool:
+        """The status lacks a parked guest that is frozen as well, or whose node a new leader has yet to hear from."""
+        kind, _, sid = key.partition("/")
+        log = self._balancer.writer.log_of(sid)
+        if kind != "guest_parked" or not log.parked:
+            return False
+        reports = self._balancer.reports
+        return not reports.is_fresh(log.node, now_s) or bool(reports.sightings(sid, now_s))
 
     def _tell(self, begun: Mapping[str, Matter], ended: list[str], now_s: float, wall_s: float) -> None:
         settings = self._balancer.settings

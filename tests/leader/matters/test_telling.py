@@ -243,3 +243,21 @@ def test_the_manual_has_each_kind_with_its_level_and_its_wait():
         for name, kind in KINDS.items()
     }
     assert rows == [(name, kind.level, waits[name]) for name, kind in KINDS.items()]
+
+
+def test_a_drain_that_waits_for_a_pause_to_end_is_no_advice():
+    rig = TellingRig([small(1, "a")], balancer={"mode": "advise"})
+    rig.ask("pause")
+    rig.ask("drain", nodes=("a",))
+    rig.run(30)
+    assert rig.status().advice and "advice" not in rig.kinds()
+
+
+def test_a_parked_guest_is_not_told_to_be_released_while_a_new_leader_cannot_see_it():
+    rig = TellingRig([small(1, "a")], candidates="b")
+    rig.park("vm:1")
+    rig.run(30)
+    rig.kill("a")
+    rig.boot("leader-b")
+    rig.ready().run(120)
+    assert [title.split(" after")[0] for title in rig.titles()] == ["vm:1 on a is parked"]

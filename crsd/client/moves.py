@@ -184,11 +184,11 @@ def _as_planned(proposed: Proposed, node: str | None) -> MoveResult:
     sid, name, source = proposed.sid, proposed.name, proposed.source
     moves = AdviceResult.of(proposed).advice
     target = moves[0].target if moves else node
-    skipped = skipped_guests([Skipped(sid, source, proposed.refusal, name)] if proposed.refusal else [])
+    skipped = [Skipped(sid, source, proposed.refusal, name)] if proposed.refusal else []
     shown = show_guest(sid, name)
     state: MovesState
     if skipped:
-        state, message = "refused", f"{shown} stays on {source}: {skipped[0].reason}."
+        state, message = "refused", skipped[0].sentence()
     elif moves:
         state, message = "planned", f"{shown} would move from {source} to {target}."
     else:
@@ -198,7 +198,7 @@ def _as_planned(proposed: Proposed, node: str | None) -> MoveResult:
         message,
         changed=False,
         state=state,
-        skipped=skipped,
+        skipped=skipped_guests(skipped),
         warnings=proposed.warnings,
         sid=sid,
         name=name,

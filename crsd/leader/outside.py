@@ -1,5 +1,6 @@
 """Notices the migrations that others make, by where the reports show each guest from round to round."""
 
+import math
 import random
 from dataclasses import replace
 from operator import attrgetter
@@ -10,7 +11,7 @@ from crsd.leader.cluster.reports import Snapshot
 from crsd.leader.ledger import cooldowns
 from crsd.model.cluster import Guest
 from crsd.model.moves import Move, Work
-from crsd.protocol.ledger import Record
+from crsd.protocol.ledger import Ledger, Record
 from crsd.protocol.timing import Timing, nonce
 
 MAX_OUTSIDE = 500
@@ -28,6 +29,7 @@ class OutsideMoves:
         self._nodes: dict[str, str] = {}
         """By sid: where it was last known to be."""
         self._absent_s: dict[str, float] = {}
+        self._began_at = math.inf
         self._explained: tuple[list[str], list[str]] | None = None
         """The sids and their nodes, while they leave nothing to do. Lists are far quicker to compare than a table."""
 
@@ -42,6 +44,8 @@ class OutsideMoves:
             return
         self._forget_absent(nodes, now_s)
         ledger = self._balancer.writer.ledger
+        self._began_at = min(self._began_at, wall_s)
+        arrivals = _arrivals(ledger, self._began_at)
         ours = {migration.move.sid for migration in ledger.flights.values()}
         # Proxmox HA takes a bundle along with its first guest, and the balancer then records those moves.
         planned = {(move.sid, move.target) for chain in ledger.chains.values() for move in chain.todo}
@@ -50,7 +54,7 @@ class OutsideMoves:
             source = self._nodes.setdefault(sid, node)
             if source == node or sid in ours or (sid, node) in planned or not self._has_settled(guest, source, now_s):
                 continue
-            if self._balancer.writer.log_of(sid).node != node:
+            if node not in (self._balancer.writer.log_of(sid).node, arrivals.get(sid)):
                 if not leading:
                     continue
                 self._record(guest, source, now_s, wall_s)
@@ -87,3 +91,10 @@ class OutsideMoves:
         writer.set_log(guest.sid, replace(log, node=guest.node, run=reports.run_of(guest.node, guest.sid)))
         writer.change(outside=(*writer.ledger.outside, record)[-MAX_OUTSIDE:])
         self._out.log("info", "moved by others", sid=guest.sid, name=guest.name, source=source, target=guest.node)
+
+
+def _arrivals(ledger: Ledger, since: float) -> dict[str, str]:
+    """By sid: where its last recorded move took it. A standby may have been cut off until the guest's log was gone."""
+    records = (one for one in (*ledger.records, *ledger.outside) if one.started_at >= since)
+    in_order = sorted(records, key=attrgetter("started_at"))
+    return {one.move.sid: one.move.target if one.outcome == "succeeded" else "" for one in in_order}

@@ -5,13 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from crsd.leader.ledger import ordered
-from crsd.leader.ledger.displaced import taken_from
-from crsd.leader.ledger.given import pins_of, subject_of
+from crsd.leader.ledger.displaced import decided_since, taken_from
 from crsd.leader.ledger.writer import LedgerWriter
 from crsd.model.cluster import Guest
 from crsd.model.moves import Move, Reason, Refusal, Skipped, Work
 from crsd.protocol.ledger import Ledger
-from crsd.protocol.orders import Displaced, Given, OrderedMoves
+from crsd.protocol.orders import Given, OrderedMoves
 
 GOOD_FOR_S = 12 * 3600.0
 """How long a guest may wait for its turn to return. Its node takes no others meanwhile."""
@@ -34,6 +33,7 @@ def restore_nodes(
     present = [guests[sid] for sid in homes if sid in guests]
     gone = Refusal(Reason.ABSENT, "no node reports it any more")
     skipped = [Skipped(sid, "", gone) for sid in homes if sid not in guests]
+    decided = {node: decided_since(ledger, node) for node in nodes}
     keys = []
     entries = {}
     # If not all fit, the small ones are the easiest to do without.
@@ -43,7 +43,7 @@ def restore_nodes(
             keys.append(known)
         elif _node_of(guest) == home:
             continue
-        elif refusal := _later_word(ledger, guest.sid, home):
+        elif refusal := decided[home].get(guest.sid) or _ordered_elsewhere(ledger, guest.sid):
             skipped.append(Skipped(guest.sid, guest.node, refusal, guest.name))
         else:
             reason = f"returns to {home} after its drain"
@@ -59,16 +59,7 @@ def _node_of(guest: Guest) -> str:
     return guest.migrating_to or guest.node
 
 
-def _later_word(ledger: Ledger, sid: str, home: str) -> Refusal | None:
-    """What a person has decided for this guest since the drain began."""
-    began_s = ledger.displaced.get(home, Displaced()).began_s
-    pin = ledger.given.get(subject_of("pin", sid))
-    if pin and pin.at_s > began_s:
-        return pins_of(ledger)[sid]
-    log = ledger.guests.get(sid)
-    if log and log.placed_by and (log.moved_s or 0) > began_s:
-        who = "someone" if log.placed_by == "outside" else log.placed_by
-        return Refusal(Reason.COOLDOWN, f"{who} has moved it since the drain")
+def _ordered_elsewhere(ledger: Ledger, sid: str) -> Refusal | None:
     if any(move.sid == sid for entry in ledger.ordered.values() if entry.state == "ordered" for move in entry.moves):
         return Refusal(Reason.MIGRATING, "it has been ordered to another node")
     return None

@@ -11,7 +11,7 @@ from pydantic_core import CoreSchema, core_schema
 
 from crsd.model.cluster import Pressure
 from crsd.model.resources import Resource, Thresholds, shares
-from crsd.model.text import count, listed
+from crsd.model.text import count, listed, show_guest
 
 
 class Work(StrEnum):
@@ -214,6 +214,11 @@ class Skipped:
     node: str
     refusal: Refusal
     name: str = field(default="", compare=False)
+
+    def sentence(self) -> str:
+        """The answer to an order to move it."""
+        stays = "takes no order now" if self.refusal.reason is Reason.MIGRATING else f"stays on {self.node}"
+        return f"{show_guest(self.sid, self.name)} {stays}: {self.refusal}."
 
 
 def first_for_each(skipped: Iterable[Skipped]) -> tuple[Skipped, ...]:

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from crsd.model.moves import Chain, Move, Reason, Refusal, steps_of
 from crsd.model.text import count
+from crsd.scheduler.constraints.barrier import BarrierKind
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.constraints.work import PAUSED, budgeted, forbidden
@@ -122,6 +123,8 @@ class StartQueue:
         step = steps_of(moves)[0]
         ahead = self._members_on_target(step)
         overrides = replace(Overrides.of(step[0], step), begun=True)
+        if ahead:
+            overrides = overrides.waiving(frozenset({BarrierKind.DISMISSED}))
         if any(wait.refusal.reason is Reason.PARKED for sid in ahead if (wait := self.leader_state.waits.get(sid))):
             overrides = replace(overrides, returning=True, ceiling=gate.highest_ceiling)
 

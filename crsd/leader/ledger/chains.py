@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from crsd.model.moves import Chain, Reason
-from crsd.protocol.ledger import ChainLog
+from crsd.model.moves import Chain, Move, Reason
+from crsd.protocol.ledger import ChainLog, Ledger
 from crsd.scheduler.constraints.context import highest_ceiling
 from crsd.scheduler.constraints.work import WORK_TABLE
 
@@ -14,6 +14,19 @@ def gone_ahead(chain: ChainLog) -> Chain:
     """The moves already made by other members of the next move's bundle."""
     bundle = chain.todo[0].bundle
     return tuple(move for move in chain.done if bundle and move.bundle == bundle)
+
+
+def coming(ledger: Ledger, sid: str) -> Move | None:
+    """The guest's move in a chain that has begun."""
+    return next((move for chain in ledger.chains.values() for move in chain.todo if move.sid == sid), None)
+
+
+def under_way(ledger: Ledger) -> list[Move]:
+    """The migrations, and the moves that must follow them lest a bundle be split."""
+    migrating = [migration.move for migration in ledger.flights.values()]
+    begun = (chain for chain in ledger.chains.values() if gone_ahead(chain) or chain.todo[0] in migrating)
+    rest = (move for chain in begun for move in chain.todo if move.bundle and move.bundle == chain.todo[0].bundle)
+    return list(dict.fromkeys((*migrating, *rest)))
 
 
 def may_go_on(chain: ChainLog) -> bool:

@@ -83,8 +83,8 @@ def after_refusal(log: GuestLog, move: Move, refusal: Outcome, clock_s: float) -
 
 
 def released(log: GuestLog) -> GuestLog:
-    """The log without its failures. A cooldown stays."""
-    return GuestLog(moved_s=log.moved_s, streak=log.streak, placed_by=log.placed_by)
+    """The log without its failures. A cooldown stays, and where crsd has left the guest."""
+    return GuestLog(moved_s=log.moved_s, streak=log.streak, placed_by=log.placed_by, node=log.node)
 
 
 def target_after_failure(log: TargetLog, sid: str, clock_s: float) -> TargetLog:

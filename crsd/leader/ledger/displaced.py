@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from crsd.model.moves import Move
+from crsd.model.moves import Move, Reason, Refusal
 from crsd.protocol.ledger import Ledger
 from crsd.protocol.orders import Displaced
 from crsd.scheduler.constraints.work import WORK_TABLE
@@ -27,6 +27,20 @@ def taken_from(ledger: Ledger, node: str) -> list[str]:
     more += (own.move.sid for own in ledger.flights.values() if own.move.source == node and _takes_away(own.move))
     listed = ledger.displaced.get(node, Displaced()).sids
     return list(dict.fromkeys((*listed, *(sid for sid in more if _home_of(ledger, sid) not in ledger.draining))))
+
+
+def decided_since(ledger: Ledger, node: str) -> dict[str, Refusal]:
+    """The guests that a person has pinned or placed since the node's drain began, and that so do not return."""
+    began_s = ledger.displaced.get(node, Displaced()).began_s
+    decided = {}
+    for sid, log in ledger.guests.items():
+        if log.placed_by and (log.moved_s or 0) > began_s:
+            who = "someone" if log.placed_by == "outside" else log.placed_by
+            decided[sid] = Refusal(Reason.COOLDOWN, f"{who} has moved it since the drain")
+    for given in ledger.given.values():
+        if given.verb == "pin" and given.at_s > began_s:
+            decided[given.about[0]] = Refusal(Reason.PINNED, f"{given.by} has pinned it since the drain")
+    return decided
 
 
 def _takes_away(move: Move) -> bool:

@@ -53,7 +53,7 @@ def countermanded(ledger: Ledger, moves: Chain) -> Refusal | None:
         row = WORK_TABLE[move.work]
         if move.sid in pins and not row.passes_pins(move.makes_room):
             return pins[move.sid]
-        if row.automatic and move.target in dismissals.get(move.sid, ()):
+        if row.advised and move.target in dismissals.get(move.sid, ()):
             return dismissals[move.sid][move.target]
         if move.target in closed and not row.restores:
             return restoring(move.target)

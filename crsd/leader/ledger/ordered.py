@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
+from crsd.leader.ledger.displaced import decided_since
 from crsd.leader.migrations.blame import NODE_REASONS
 from crsd.model.hypervisor import Outcome
-from crsd.model.moves import Reason, Refusal
+from crsd.model.moves import Move, Reason, Refusal
 from crsd.protocol.ledger import Ledger
 from crsd.protocol.orders import OrderedMoves, OrderedState
 from crsd.scheduler.constraints.work import WORK_TABLE
@@ -35,8 +36,13 @@ def awaited(entry: OrderedMoves, table: Table) -> Iterator[OrderedMoves]:
 
 
 def whose_turn(ledger: Ledger) -> dict[str, Ordered]:
+    decided = {node: decided_since(ledger, node) for node in restoring(ledger)}
+
+    def staying(move: Move) -> Mapping[str, Refusal]:
+        return decided[move.target] if WORK_TABLE[move.work].restores else {}
+
     return {
-        key: Ordered(entry.moves, entry.spares_nodes, entry.keeps_headroom)
+        key: Ordered(entry.moves, entry.spares_nodes, entry.keeps_headroom, staying(entry.moves[0]))
         for key, entry in waiting(ledger).items()
         if WORK_TABLE[entry.moves[0].work].starts and not any(awaited(entry, ledger.ordered))
     }
@@ -81,6 +87,14 @@ def is_overdue(entry: OrderedMoves, clock_s: float, wall_s: float) -> bool:
     """The ledger's clock stands still while no candidate runs, and an order must not outlast that either."""
     given = entry.given
     return given.until_s is not None and max(clock_s - given.at_s, wall_s - given.at) >= given.until_s - given.at_s
+
+
+def has_stood_too_long(ledger: Ledger, key: str, clock_s: float, wall_s: float) -> bool:
+    """As `is_overdue`, for moves that have begun. The time that their own migrations took does not count."""
+    if (entry := ledger.ordered.get(key)) is None or not is_overdue(entry, clock_s, wall_s):
+        return False
+    ends = (record.started_at + record.duration_s for record in ledger.records if record.move.order == key)
+    return wall_s - max(ends, default=entry.given.at) >= (entry.given.until_s or 0) - entry.given.at_s
 
 
 def away_from(ledger: Ledger, nodes: Collection[str]) -> dict[str, tuple[str, ...]]:

@@ -18,6 +18,8 @@ from crsd.settings.schema import Limits
 
 MAX_RECORDS = 500
 HOUR_S = 3600.0
+SAME_END_S = 30.0
+"""A date reaches the leader as a length, so the same one comes out later by as much as its order was under way."""
 ABSENT_GUEST_S = 7 * 86400.0
 """How long the failures of a guest that no node lists are kept."""
 
@@ -29,6 +31,12 @@ def _with(table: Mapping[str, Value], key: str, value: Value | None) -> dict[str
     if value is None:
         return {name: entry for name, entry in table.items() if name != key}
     return {**table, key: with_unknown_of(table.get(key), value)}
+
+
+def _ends_alike(old: Given, new: Given) -> bool:
+    if old.until_s is None or new.until_s is None:
+        return old.until_s == new.until_s
+    return abs(old.until_s - new.until_s) <= min(SAME_END_S, (new.until_s - new.at_s) / 100)
 
 
 class LedgerWriter:
@@ -92,7 +100,7 @@ class LedgerWriter:
         new = {
             key: replace(given, verb=verb, about=about)
             for key, about in entries.items()
-            if key not in before or before[key].until_s != given.until_s
+            if key not in before or not _ends_alike(before[key], given)
         }
         self.change(given=before | new)
         return bool(new)

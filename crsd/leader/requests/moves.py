@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping
 from dataclasses import replace
 
-from crsd.leader.ledger import ordered
+from crsd.leader.ledger import chains, ordered
 from crsd.leader.ledger.given import in_force, subject_of
 from crsd.leader.requests.order_input import Applied, OrderInput
 from crsd.leader.requests.rolls import note_undrain
@@ -14,6 +14,7 @@ from crsd.model.moves import Move, Reason, Refusal, Skipped, Work, move_id, with
 from crsd.model.names import Names
 from crsd.model.text import count, listed
 from crsd.model.units import show_duration
+from crsd.protocol.ledger import Ledger
 from crsd.protocol.orders import OrderedMoves
 from crsd.scheduler.constraints.work import PAUSED, WORK_TABLE
 
@@ -32,19 +33,26 @@ def move(order: OrderInput) -> Applied:
         raise InputError("a guest moves to one node")
     shown = Names(guests).show(guest.sid)
     ledger = order.writer.ledger
-    if (key := ordered.bound_for(ledger, guest.sid, target)) is not None:
+    if (key := ordered.bound_for(ledger, guest.sid, target)) is not None and not _gives_way(ledger, key):
         return Applied(f"{shown} is already to move to {target}.", False, (guest.sid,), nodes, (key,))
-    if guest.node == target and not guest.migrating_to:
+    if guest.node == target and not (guest.migrating_to or chains.coming(ledger, guest.sid)):
         changed = _call_off(order, {guest.sid})
         return Applied(f"{shown} is already on {target}.", changed, (guest.sid,), nodes)
     if refusal := _against(order, guest.sid):
         skipped = Skipped(guest.sid, guest.node, refusal, guest.name)
-        return Applied(f"{shown} stays on {guest.node}: {refusal}.", False, (guest.sid,), nodes, skipped=(skipped,))
+        return Applied(skipped.sentence(), False, (guest.sid,), nodes, skipped=(skipped,))
     _call_off(order, {guest.sid})
     reason = order.request.reason or "ordered by hand"
     planned = Move(guest.sid, guest.node, target, Work.MANUAL, reason, name=guest.name)
     order.writer.order_moves({order.key: OrderedMoves((planned,), order.given(GOOD_FOR_S))})
     return Applied(f"Ordered {_route(planned, Names(guests))}.", True, (guest.sid,), (guest.node, target), (order.key,))
+
+
+def _gives_way(ledger: Ledger, key: str) -> bool:
+    """An approved move waits for more than a person's own does, and does not keep its guest there."""
+    entry = ordered.waiting(ledger).get(key)
+    is_needed = any(key in other.needs for other in ledger.ordered.values())
+    return entry is not None and len(entry.moves) == 1 and entry.moves[0].work is Work.APPROVED and not is_needed
 
 
 def _against(order: OrderInput, sid: str) -> Refusal | None:
@@ -53,6 +61,8 @@ def _against(order: OrderInput, sid: str) -> Refusal | None:
         return PAUSED
     if guest.migrating_to:
         return Refusal(Reason.MIGRATING, f"it is on its way to {guest.migrating_to}")
+    if coming := chains.coming(order.writer.ledger, sid):
+        return Refusal(Reason.MIGRATING, f"it is about to move to {coming.target}")
     if order.request.source not in ("", guest.node):
         return Refusal(Reason.ABSENT, f"it is no longer on {order.request.source}")
     return None
@@ -118,7 +128,10 @@ def dismiss(order: OrderInput) -> Applied:
     names = Names(order.guests)
     routes = listed([_route(own, names) for own in wanted.values()])
     text = f"Dismissed for {show_duration(round(for_s or DISMISSED_S))}" if changed else "Already dismissed"
-    return Applied(f"{text}: {routes}.", changed, *_about(list(wanted.values())))
+    text += f": {routes}."
+    if late := [names.show(own.sid) for own in chains.under_way(writer.ledger) if move_id(own) in wanted]:
+        text += f" The migration of {listed(late)} may already be too far on to stop."
+    return Applied(text, changed, *_about(list(wanted.values())))
 
 
 def restore(order: OrderInput) -> Applied:

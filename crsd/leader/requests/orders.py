@@ -12,7 +12,7 @@ from crsd.model.lookup import require_guest, require_sid
 from crsd.model.names import Names
 from crsd.model.text import count, listed
 from crsd.model.units import show_duration
-from crsd.protocol.ledger import GuestLog
+from crsd.protocol.ledger import GuestLog, Ledger
 from crsd.protocol.orders import OrderRecord
 
 MAX_RECENT_ORDERS = 200
@@ -36,8 +36,10 @@ def _pause(order: OrderInput) -> Applied:
     before = order.writer.ledger
     for_s = order.request.for_s
     order.writer.pause(order.given(for_s))
-    was_timed = PAUSE in before.given and before.given[PAUSE].until_s is not None
-    return Applied(f"Paused{_lasting(for_s)}: no new migration starts.", not before.paused or was_timed or bool(for_s))
+    # The first release does not enter who has paused.
+    is_new = order.writer.ledger.given[PAUSE] != before.given[PAUSE] if PAUSE in before.given else bool(for_s)
+    text = f"Paused{_lasting(for_s)}: no new migration starts.{_cut_short(order, before, 'pause', [PAUSE])}"
+    return Applied(text, not before.paused or is_new)
 
 
 def _resume(order: OrderInput) -> Applied:
@@ -100,8 +102,10 @@ def _pin(order: OrderInput) -> Applied:
     guests = order.guests
     sids = tuple(dict.fromkeys(require_guest(word, guests).sid for word in _words(order)))
     for_s = order.request.for_s
+    before = order.writer.ledger
     changed = order.writer.put_in_force("pin", [(sid,) for sid in sids], order.given(for_s))
     text = f"Pinned {_shown(order, sids)}{_lasting(for_s)}: only a drain moves {_them(sids)}."
+    text += _cut_short(order, before, "pin", [subject_of("pin", sid) for sid in sids])
     if migrating := tuple(sid for sid in sids if guests[sid].migrating_to):
         text += f" The migration of {_shown(order, migrating)} may already be too far on to stop."
     return Applied(text, changed, sids)
@@ -117,6 +121,16 @@ def _unpin(order: OrderInput) -> Applied:
     order.writer.lift("pin", [(sid,) for sid in sids])
     text = f"Unpinned {_shown(order, pinned)}." if pinned else f"There was no pin on {_shown(order, sids)}."
     return Applied(text, bool(pinned), sids)
+
+
+def _cut_short(order: OrderInput, before: Ledger, verb: str, subjects: list[str]) -> str:
+    """A sentence, if the order has brought forward the end of an earlier one, which may be a colleague's."""
+    after = order.writer.ledger.given
+    for old, new in ((before.given[key], after[key]) for key in subjects if key in before.given):
+        if new.until_s is not None and (old.until_s is None or new.until_s < old.until_s):
+            left = "no end" if old.until_s is None else f"{show_duration(old.until_s - new.at_s)} left"
+            return f" That replaces a {verb} of {old.by}, which had {left}."
+    return ""
 
 
 def _words(order: OrderInput) -> tuple[str, ...]:

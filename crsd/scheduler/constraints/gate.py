@@ -69,7 +69,7 @@ class Gate(Context):
         )
         risks = () if overrides.makes_room else overrides.risks
         waived = overrides.waived | {BarrierKind.PARTNER} if overrides.doubles_up else overrides.waived
-        if self.leader_state.dismissed and not WORK_TABLE[overrides.work].automatic:
+        if self.leader_state.dismissed and not WORK_TABLE[overrides.work].advised:
             waived |= {BarrierKind.DISMISSED}
         return (barrier for barrier in checks if barrier.kind not in waived and barrier.risk not in risks)
 

@@ -21,8 +21,10 @@ class WorkRow(NamedTuple):
     cooldown: Literal["ignored", "quarter", "binds"]
     """How much of a guest's cooldown it waits for."""
     automatic: bool = True
-    """It is crsd's own idea. Blackouts, `moves_per_hour`, a dismissal and another balancer stop it, and a guest that
-    it keeps moving gets a longer cooldown."""
+    """It is crsd's own idea. Blackouts, `moves_per_hour` and another balancer stop it, and a guest that it keeps moving
+    gets a longer cooldown."""
+    advised: bool = True
+    """The advice has its moves, or has had them, so a dismissal stops it."""
     by_policy: bool = False
     """The balancing policy judges its moves, and has them wait for a hold time."""
     urgent: bool = True
@@ -57,12 +59,12 @@ class _WorkTable(dict[Work, WorkRow]):
         return UNKNOWN_WORK
 
 
-_ORDERED = WorkRow(("advise", "rules", "auto"), "ignored", automatic=False)
+_ORDERED = WorkRow(("advise", "rules", "auto"), "ignored", automatic=False, advised=False)
 
 WORK_TABLE = _WorkTable(
     {
         Work.MANUAL: _ORDERED._replace(restarts=True, places=True),
-        Work.APPROVED: _ORDERED,
+        Work.APPROVED: _ORDERED._replace(advised=True),
         Work.RESTORE: _ORDERED._replace(insists=True, restarts=True, restores=True),
         Work.OUTSIDE: _ORDERED._replace(places=True, starts=False),
         Work.DRAIN: _ORDERED._replace(insists=True, restarts=True, evacuates=True, risks=DRAIN_RISKS),

@@ -36,6 +36,8 @@ class Ordered:
     moves: Chain
     spares_nodes: bool = False
     keeps_headroom: bool = False
+    staying: Mapping[str, Refusal] = field(default_factory=dict)
+    """By sid: the guests that it may neither move nor take along, whatever the gate says."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """The moves that operators have ordered or approved. Each is made as it stands or not at all."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import dropwhile
 
@@ -72,6 +73,8 @@ def admitted(draft: Draft, ordered: Ordered) -> Chain | Refusal:
         step = _step(trial, moves, draft.planned)
         if isinstance(step, Refusal):
             return step
+        if refusal := _stays(step, moves[0].sid, ordered.staying):
+            return refusal
         trial.apply([step])
         chain += (_as_ordered(move, moves) for move in trial.chain([step], ""))
     if ordered.spares_nodes and (refusal := added_overload(draft.assignment, trial.assignment)):
@@ -132,6 +135,13 @@ def _step(trial: Draft, moves: Chain, planned: set[str]) -> Step | Refusal:
         return refusal
     unit = tuple(index.guests[sid] for sid in sids)
     return Step(unit, index.number[first.source], index.number[first.target], overrides)
+
+
+def _stays(step: Step, sid: str, staying: Mapping[str, Refusal]) -> Refusal | None:
+    mate = next((guest.sid for guest in step.unit if guest.sid in staying), None)
+    if mate is None or sid in staying:
+        return staying.get(sid)
+    return replace(staying[mate], detail=f"it stays together with {mate}, which cannot move: {staying[mate].detail}")
 
 
 def _as_ordered(move: Move, ordered: Chain) -> Move:

@@ -39,7 +39,7 @@ def obeys_decisions(world: "World", attempt: Attempt) -> Findings:
     if not insists and _stands(world, pins, "pin", attempt):
         yield DECISIONS, f"{attempt.id} is committed while {move.sid} is pinned"
     dismissals = [run for run in _runs(world, "dismiss") if _dismisses(world, run, move)]
-    if move.work in OWN_IDEAS and _stands(world, dismissals, "dismiss", attempt):
+    if move.work in (*OWN_IDEAS, Work.APPROVED) and _stands(world, dismissals, "dismiss", attempt):
         yield DECISIONS, f"{attempt.id} is committed although that move was dismissed"
 
 

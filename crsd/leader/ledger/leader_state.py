@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 
 from crsd.leader.cluster.reports import Snapshot
 from crsd.leader.ledger import cooldowns, given, ordered
 from crsd.leader.ledger.writer import HOUR_S
+from crsd.model.durations import Durations, Timed
 from crsd.model.moves import Reason, Refusal
 from crsd.model.needs import DOUBLE_UP, DRAIN_RISKS
 from crsd.protocol.ledger import Ledger
@@ -57,9 +59,17 @@ def leader_state_of(
         dismissed=given.dismissals_of(ledger),
         ordered=ordered.whose_turn(ledger),
         restoring=ordered.restoring(ledger),
+        durations=Durations.learnt(_timed(ledger)),
     )
     ends_s = (changes_s, *nodes_until_s.values(), *spent_until_s)
     return leader_state, min(end_s for end_s in ends_s if end_s > clock_s)
+
+
+def _timed(ledger: Ledger) -> Iterator[Timed]:
+    for one in ledger.records:
+        if one.outcome == "succeeded" and one.size:
+            move = one.move
+            yield Timed(move.sid, move.source, move.target, one.duration_s, one.size, one.transferred, one.downtime_s)
 
 
 def _waits(ledger: Ledger, limits: Limits, clock_s: float, wall_s: float) -> tuple[dict[str, Wait], float]:

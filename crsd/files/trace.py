@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import repeat
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from crsd.model.errors import InputError, nearest
 
 COLUMNS = ("time", "id", "cpu", "mem", "memhost")
 MAX_CORES = 1e6
+KNOWN_TEXTS = 2**14
 EARLIEST_UNIX_TIME = 5e8
 """A trace whose seconds start above this counts from 1970, not from its own start."""
 LATEST_UNIX_TIME = 1e11
@@ -41,7 +43,7 @@ class _Column:
 
     def __init__(self, name: str, parse: Callable[[str], Cell], path: Path, style: NumberStyle) -> None:
         self._name = name
-        self._parse = parse
+        self._parse = lru_cache(KNOWN_TEXTS)(parse)
         self._path = path
         self._values: list[NDArray[np.float64]] = []
         self._doubts: list[NDArray[np.uint8]] = []
@@ -68,7 +70,8 @@ class _Column:
                 if cell.doubts not in self._first_doubt:
                     self._first_doubt[cell.doubts] = lines[texts.index(text)], text
         self._values.append(np.fromiter(map(values.__getitem__, texts), float, len(texts)))
-        self._doubts.append(np.fromiter(map(doubts.get, texts, repeat(0)), np.uint8, len(texts)))
+        marks = np.fromiter(map(doubts.get, texts, repeat(0)), np.uint8) if doubts else np.zeros(len(texts), np.uint8)
+        self._doubts.append(marks)
 
     def finish(self, delimiter: str) -> NDArray[np.float64]:
         values = np.concatenate(self._values)

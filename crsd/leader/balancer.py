@@ -26,7 +26,7 @@ from crsd.model.needs import DRAIN_RISKS
 from crsd.protocol.ledger import Migration
 from crsd.protocol.timing import Timing, nonce
 from crsd.scheduler.constraints.work import WORK_TABLE, withdrawn
-from crsd.scheduler.planner import Planner
+from crsd.scheduler.planner import Planner, Rest
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.index import ClusterIndex
 from crsd.scheduler.state.leader_state import Decision, LeaderState
@@ -99,6 +99,14 @@ class Balancer:
         round_input = self.round_input(now_s, wall_s)
         self.last_step = round_input, self.decide(round_input)
         return self.act(*self.last_step, now_s)
+
+    def rest(self, now_s: float, wall_s: float) -> Rest | None:
+        """After a `step`: until when no other will start a move, if no order is given and only the stats change."""
+        state = self._leader_state
+        is_busy = self.writer.ledger.flights or state.pending or state.draining or state.ordered or state.relieved
+        if is_busy or state.avoided_targets or not (rest := self.planner.rest(now_s, wall_s)):
+            return None
+        return rest._replace(until_s=min(rest.until_s, now_s + self._leader_state_until_s - self.writer.clock(now_s)))
 
     def round_input(self, now_s: float, wall_s: float) -> RoundInput:
         """The cluster and the ledger now. Changes no ledger, so a standby may call it."""

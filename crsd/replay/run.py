@@ -1,21 +1,17 @@
 """One replay: the leader's balancer gets reports from the simulated cluster, and its migrations are carried out."""
 
-import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from crsd.actions import Outbox
 from crsd.files.scenario import Scenario
-from crsd.leader.balancer import Balancer
 from crsd.model.doubts import warn
-from crsd.model.hypervisor import Outcome
+from crsd.replay.leader import ReplayLeader
 from crsd.replay.overloads import OverloadLog, Spell
 from crsd.replay.score import Score, ScoreMeter
 from crsd.replay.world import ReplayWorld, Transfer
-from crsd.scheduler.state.history import History
 from crsd.scheduler.state.index import ClusterIndex
 from crsd.settings.schema import Settings
 
@@ -35,42 +31,6 @@ class Replay:
     """Empty with no balancer."""
 
 
-class _ReplayLeader:
-    """The agents' reports and the leader's rounds, each at its own interval. It acts as in `auto` mode."""
-
-    def __init__(self, settings: Settings, world: ReplayWorld, start_s: float) -> None:
-        settings = settings.model_copy(update={"balancer": settings.balancer.model_copy(update={"mode": "auto"})})
-        self._world = world
-        self._start_s = start_s
-        self._notes = Outbox("simulate")
-        self.balancer = Balancer(settings, History(), random.Random(0), self._notes)
-        self._report_s = settings.agent.interval
-        self._round_s = settings.balancer.interval
-        self._reports = self._rounds = 0
-        self.next_s = 0.0
-
-    def tick(self) -> dict[str, Transfer]:
-        """Do what is due at `next_s`. Gives the migrations that were started, by id."""
-        now_s, started = self.next_s, {}
-        if self._reports * self._report_s <= now_s:
-            self._reports += 1
-            for sample in self._world.samples():
-                self.balancer.reports.observe(sample, now_s, self._report_s)
-        if self._rounds * self._round_s <= now_s:
-            self._rounds += 1
-            for migration in self.balancer.step(now_s, self._start_s + now_s):
-                started[migration.id] = self._world.start(
-                    migration.move.sid, migration.move.target, migration.move.reason, now_s
-                )
-            self._notes.take()
-        self.next_s = min(self._reports * self._report_s, self._rounds * self._round_s)
-        return started
-
-    def ended(self, id: str, transfer: Transfer, now_s: float) -> None:
-        outcome = Outcome("failed", "the scenario has it fail") if transfer.fails else Outcome("succeeded")
-        self.balancer.tracker.ended(id, outcome, now_s)
-
-
 def replay(scenario: Scenario, settings: Settings | None, progress: Callable[[float], None] | None = None) -> Replay:
     """Replay a scenario under these settings, or with no balancer. `progress` is told the share that is done."""
     for warning in ClusterIndex(scenario.cluster, settings).rulebook.warnings if settings else ():
@@ -79,7 +39,7 @@ def replay(scenario: Scenario, settings: Settings | None, progress: Callable[[fl
     duration_s = scenario.duration_s
     meter = ScoreMeter(len(world.names), duration_s)
     log = OverloadLog(scenario.cluster, world.names)
-    leader = _ReplayLeader(settings, world, scenario.start_s) if settings else None
+    leader = ReplayLeader(settings, world, scenario.start_s) if settings else None
     moves = list[Transfer]()
     running = dict[str, Transfer]()
     shares, tell_s = world.shares(), 0.0

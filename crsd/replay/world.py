@@ -1,14 +1,15 @@
 """The simulated cluster: guests that follow a trace, and migrations that take time and cost resources."""
 
 from bisect import insort
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from crsd.files.scenario import Scenario
+from crsd.files.scenario import Scenario, trace_ids
 from crsd.model.hypervisor import Sample
 from crsd.protocol.agent import with_stats
-from crsd.scheduler.state.arrays import Floats
+from crsd.scheduler.state.arrays import Floats, Indices
 
 SETUP_S = 5.0
 MIGRATION_CORES = 1.0
@@ -47,6 +48,9 @@ class ReplayWorld:
         self._size = np.array([(node.maxcpu, node.maxmem) for node in self._nodes], float)[self._online].clip(1e-9)
         self.names = tuple(node.name for node in self._nodes if node.state != "offline")
         """The nodes that `shares` tells of."""
+        self._by_name = [self._place[name] for name in sorted(self.names)]
+        self._rows = {id: row for row, id in enumerate(trace_ids(scenario.cluster))}
+        self._asked: tuple[Sequence[str], Indices] = (), np.zeros(0, np.intp)
         self._migrating: dict[int, int] = {}
         self._row = 0
         self.next_change_s = 0.0
@@ -99,6 +103,16 @@ class ReplayWorld:
         """[node, resource] The shares of CPU and memory in use, with what migrations cost."""
         shares: Floats = self._use()[self._online] / self._size
         return shares
+
+    def use_by_name(self) -> Floats:
+        """[node, resource] The cores and bytes in use, for `names` in their sorted order."""
+        return self._use()[self._by_name]
+
+    def use_of(self, ids: Sequence[str]) -> Floats:
+        """[resource, id] The cores and bytes that these guests, and nodes without their guests, use."""
+        if ids is not self._asked[0]:
+            self._asked = ids, np.array([self._rows[id] for id in ids], np.intp)
+        return self._stats.take(self._asked[1], 0)[:, [CPU, FOOTPRINT]].T
 
     def samples(self) -> list[Sample]:
         """What the nodes' agents would report. A node on which nothing changed gives the same object again."""

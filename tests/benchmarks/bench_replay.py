@@ -1,6 +1,7 @@
 """Replays of production load: the defaults beside the peers, the effect of each setting, and a longer trace.
 
-Name `peers`, `settings` or `growth` to print that table alone.
+Name `peers`, `lived-in`, `settings` or `growth` to print that table alone. `speed` runs the first release too, and
+is printed only if it is named.
 """
 
 import gzip
@@ -8,17 +9,22 @@ import json
 import multiprocessing
 import resource
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from crsd.files.scenario import load_scenario
 from crsd.replay.run import replay
-from tests.benchmarks.bench_proxmox import row
+from tests.benchmarks.bench_proxmox import children_time, row, timed
+from tests.release import RELEASE, codes_to_compare
 from tests.support import ROOT, settings
 
 TRACES = ROOT.parent / "shared" / "replay"
+LIVED_IN = TRACES.parent / "lived-in"
+TIMED = (TRACES / "small-3", LIVED_IN / "plain-10", LIVED_IN / "tied-8", LIVED_IN / "mixed-20")
 NOISE_ONLY = "dominant-vm"
 TUNED_ON = ("new-node-5", "diurnal-6")
 CHANGES = [*(("eagerness", level) for level in range(1, 6)), ("hold", "10m"), ("cpu_high", "75%"), ("cpu_high", "90%")]
@@ -62,6 +68,34 @@ def peers(pool):
         print(row(label, f"{sum(one['overload'] for one in none):,.0f}", *cells, imbalance, f"{seconds:.0f} s"))
 
 
+def lived_in(pool):
+    baselines = json.loads((LIVED_IN / "baselines.json").read_text())
+    heading("Scenario", "No balancer", "Proxmox, best", "crsd", "Out of memory")
+    scores = [result[0] for result in pool.starmap(measure, [(LIVED_IN / name, {}) for name in baselines], 1)]
+    rows = {}
+    for (name, own), score in zip(baselines.items(), scores, strict=True):
+        best = (own["proxmox_best"][key] for key in ("overload", "moves", "returns"))
+        ours = (score.overload, score.migrations, score.returns, score.out_of_memory_minutes)
+        rows[f"`{name}`"] = (own["no_balancer"]["overload"], *best, *ours)
+    rows["Total"] = tuple(map(sum, zip(*rows.values(), strict=True)))
+    for label, (*counts, minutes) in rows.items():
+        none, *cells = (f"{count:,.0f}" for count in counts)
+        print(row(label, none, " / ".join(cells[:3]), " / ".join(cells[3:]), f"{minutes:.1f} min"))
+
+
+def speed(_pool):
+    heading("Scenario", "CPU time", f"{RELEASE}: CPU time", "Times as fast")
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "crsd.toml")
+        config.touch()
+        codes = codes_to_compare(Path(folder), with_release=True).values()
+        for scenario in TIMED:
+            lines = ([*code, "simulate", scenario, "--config", config, "--json"] for code in codes)
+            runs = (partial(subprocess.run, line, capture_output=True, check=True) for line in lines)
+            ours, theirs = (timed(run, repeats=1, clock=children_time)[0] for run in runs)
+            print(row(f"`{scenario.name}`", f"{ours:.1f} s", f"{theirs:.1f} s", f"{theirs / ours:.1f}"), flush=True)
+
+
 def effects(pool):
     heading("Setting", "Overload", "Moves", "Returns", "Moved", "Imbalance")
     for key, value in CHANGES:
@@ -103,10 +137,10 @@ def main():
     if not TRACES.exists():
         print("The replays need ../shared/replay, which belongs to others and is not part of this repository.")
         return
-    tables = {"peers": peers, "settings": effects, "growth": growth}
+    tables = {"peers": peers, "lived-in": lived_in, "settings": effects, "growth": growth}
     with multiprocessing.get_context("spawn").Pool(2, maxtasksperchild=1) as pool:
         for name in sys.argv[1:] or tables:
-            tables[name](pool)
+            (tables | {"speed": speed})[name](pool)
             print(flush=True)
 
 

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from crsd.leader.balancer import Balancer
 from crsd.model.cluster import Cluster, Guest, Node, Rule
 from crsd.model.units import GIB
 from crsd.replay.run import replay
@@ -80,6 +81,38 @@ def test_changing_the_future_changes_no_earlier_move(seed):
     assert earlier[-1].time > HOUR
     assert earlier == [move for move in second if move.time < cut]
     assert first != second
+
+
+@pytest.mark.parametrize(
+    ("rough", "rules", "tables"),
+    [
+        (False, (), {}),
+        (True, (), {"balancer": {"interval": "30s"}}),
+        (False, ("apart", "together"), {"limits": {"moves_per_hour": 2}}),
+        (False, (), {"balancer": {"policy": "proxmox", "proxmox": {"threshold": "5%", "margin": "2%"}}}),
+    ],
+    ids=["defaults", "jitter", "rules and a budget", "proxmox"],
+)
+def test_leaving_out_rounds_changes_no_move(monkeypatch, rough, rules, tables):
+    scenario = jittered(bursty(1, hours=2)) if rough else bursty(1)
+    sids = [guest.sid for guest in scenario.cluster.guests]
+    stated = tuple(Rule(kind, tuple(sids[i : i + 4 : 2]), strict=not i) for i, kind in enumerate(rules))
+    scenario = replace(scenario, cluster=replace(scenario.cluster, rules=stated))
+    steps, step = [], Balancer.step
+    monkeypatch.setattr(Balancer, "step", lambda *given: steps.append(1) or step(*given))
+    quick, few = replay(scenario, settings(**tables)), len(steps)
+    monkeypatch.setattr(Balancer, "rest", lambda *_: None)
+    whole = replay(scenario, settings(**tables))
+    assert whole.moves
+    assert (quick.moves, quick.score) == (whole.moves, whole.score)
+    assert few < len(steps) - few
+
+
+def test_a_guest_that_has_ended_leaves_no_load_behind():
+    guests = [Guest(f"vm:{i}", "a", 8, GIB, 3, GIB) for i in (1, 2)] + [Guest("vm:3", "b", 8, GIB, 3, GIB)]
+    table = np.zeros((36, 5, 3))
+    table[:24, 0], table[24:, 1], table[:, 2] = (6, GIB, 0), (6, GIB, 0), (3, GIB, 0)
+    assert not replay(scenario_of(Cluster(PAIR, tuple(guests)), 300, table), settings()).moves
 
 
 def test_jitter_in_every_report_adds_no_more_than_a_quarter_to_the_moves():

@@ -153,12 +153,13 @@ class NodeReports:
         )
         samples = [self.latest[name].sample for name in sorted(self.latest)]
         # A silent node's rules still bind its guests' partners, unless a fresh node has newer word of the same rule.
-        current = {rule.name for sample in samples if sample.node.name in fresh for rule in sample.rules}
+        told = {(sample.node.name in fresh, id(sample.rules)): sample.rules for sample in samples}
+        current = {rule.name for (is_fresh, _), own in told.items() if is_fresh for rule in own}
         rules = dict.fromkeys(
             rule
-            for sample in samples
-            for rule in sample.rules
-            if sample.node.name in fresh or not rule.name or rule.name not in current
+            for (is_fresh, _), own in told.items()
+            for rule in own
+            if is_fresh or not rule.name or rule.name not in current
         )
         rivals = (sample.other_balancer for sample in samples if sample.node.name in fresh)
         cluster = Cluster(nodes, tuple(guests.values()), tuple(rules))

@@ -1,12 +1,13 @@
 """What the planner asks of a balancing policy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from crsd.model.moves import Move, Refusal, Verdict, Work
 from crsd.scheduler.capacity.headroom import Headroom
 from crsd.scheduler.policies.options import Options
+from crsd.scheduler.state.assignment import Assignment, Unit
 from crsd.scheduler.state.leader_state import LeaderState
 from crsd.scheduler.state.usage import UsageModel
 
@@ -35,6 +36,9 @@ class PolicyView(Protocol):
     def narrowed(self, narrow: Callable[[Options], Options]) -> "PolicyView":
         """The same cluster, with fewer options for the work that keeps headroom."""
 
+    def making_room(self, node: str) -> Iterator[list[tuple[Unit, str]]]:
+        """Ways to take a large unit off a node that is short of memory: units with their targets, that one last."""
+
     def overloaded(self) -> set[str]:
         """The nodes in service that are overloaded, by their measured load."""
 
@@ -50,6 +54,15 @@ class Proposal:
     """What the policy has to add to the words on what the move does for the nodes."""
     back: str = ""
     """For a swap: the first sid of a unit on the target that then goes to the source. Both make one chain."""
+    aside: tuple[tuple[str, str], ...] = ()
+    """Units on the target that leave it first, to make room: each one's first sid, and where it goes."""
+
+
+def legs_of(proposal: Proposal, assignment: Assignment) -> list[tuple[str, int]]:
+    """Each unit's first sid and the number of its target, in the order in which they move."""
+    number = assignment.index.number
+    legs = [(sid, number[target]) for sid, target in (*proposal.aside, (proposal.sid, proposal.target))]
+    return [*legs, (proposal.back, assignment.node_of(proposal.sid))] if proposal.back else legs
 
 
 PolicyDecision = tuple[Proposal, ...] | Refusal

@@ -31,9 +31,11 @@ class AvoidFailedTargets:
         if isinstance(decision, Refusal) or not view.leader_state.failed_targets:
             return decision
         taken = {node for own in decision for node in (own.target, view.usage.guests[own.sid].node)}
+        taken.update(node for own in decision for _, node in own.aside)
         steered = []
         for proposal in decision:
-            if not proposal.back and (target := self._untried(view, proposal, taken | view.leader_state.disturbed)):
+            is_alone = not (proposal.back or proposal.aside)
+            if is_alone and (target := self._untried(view, proposal, taken | view.leader_state.disturbed)):
                 taken.add(target)
                 reason = f"not to {proposal.target}, as a migration there has failed"
                 steered.append(replace(proposal, target=target, reason=reason))

@@ -9,7 +9,7 @@ import numpy as np
 from crsd.model.moves import Reason, Refusal, Verdict, Work
 from crsd.scheduler.capacity.headroom import Headroom, Leg
 from crsd.scheduler.constraints.work import WORK_TABLE
-from crsd.scheduler.policies.base import Policy, PolicyDecision, PolicyView, Proposal
+from crsd.scheduler.policies.base import Policy, PolicyDecision, PolicyView, Proposal, legs_of
 from crsd.scheduler.policies.options import Options
 from crsd.scheduler.state.assignment import arrival_size
 
@@ -131,7 +131,4 @@ def _kept(view: PolicyView, decision: PolicyDecision, closed: _Closed) -> Policy
 
 def _legs(headroom: Headroom, proposal: Proposal) -> list[Leg]:
     assignment = headroom.assignment
-    legs = [(guest, assignment.index.number[proposal.target]) for guest in assignment.unit(proposal.sid, soft=True)]
-    if proposal.back:
-        legs += [(guest, assignment.node_of(proposal.sid)) for guest in assignment.unit(proposal.back, soft=True)]
-    return legs
+    return [(guest, node) for sid, node in legs_of(proposal, assignment) for guest in assignment.unit(sid, soft=True)]

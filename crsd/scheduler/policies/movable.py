@@ -1,6 +1,7 @@
 """The units that a balancing policy may choose from."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from functools import cached_property
 from itertools import compress
 from operator import attrgetter, itemgetter
 
@@ -13,7 +14,7 @@ from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.constraints.work import WORK_TABLE
 from crsd.scheduler.policies.options import Options
 from crsd.scheduler.state.arrays import Flags, Floats, Indices
-from crsd.scheduler.state.assignment import Assignment, Unit, arrival_size, footprint
+from crsd.scheduler.state.assignment import LARGE_RULE, Assignment, Unit, arrival_size, footprint
 
 _OVERLOAD = Overrides(Work.OVERLOAD)
 _EVENNESS = Overrides(Work.EVENNESS)
@@ -36,8 +37,8 @@ class MovableUnits:
         self._units: list[Unit] = []
         self._immovable: list[Unit] = []
         self._place: dict[str, int] = {}
-        self._partnered: dict[Hashable, set[int]] = {}
-        """By a rule's id, or by what guests take: the rows that depend on where its guests are."""
+        self._firsts: list[Unit] = []
+        """[row, less one] The unit for which a mask was made."""
 
         tied, cooling = self._enter_units()
         self._masks, self._restriction = self._restrictions(tied)
@@ -50,8 +51,8 @@ class MovableUnits:
         """Fill the lists of units. Gives the places of those that may have ties, and of those in cooldown."""
         gate, assignment = self.gate, self.assignment
         index, units = gate.index, self._units
-        special = mobility.suspects(gate).union(assignment.moved, index.rulebook.of)
-        needy = gate.compatibility.suspects()
+        special = mobility.suspects(gate).union(assignment.moved, index.rulebook.companions)
+        needy = gate.compatibility.suspects().union(index.rulebook.of)
         tied, cooling = [], []
         seen = set(assignment.moved)
         for sid, guest in index.guests.items():
@@ -64,10 +65,10 @@ class MovableUnits:
                     units.append((guest,))
             # A bundle is entered once, under its first sid, which may be that of a stopped guest.
             elif sid not in seen and (unit := self._fresh_unit(sid, seen)):
+                if not gate.may_leave(assignment, unit, _OVERLOAD):
+                    self._immovable.append(unit)
+                    continue
                 if not gate.may_leave(assignment, unit, _EVENNESS):
-                    if not gate.may_leave(assignment, unit, _OVERLOAD):
-                        self._immovable.append(unit)
-                        continue
                     cooling.append(len(units))
                 tied.append(len(units))
                 units.append(unit)
@@ -94,19 +95,42 @@ class MovableUnits:
             if key not in rows:
                 rows[key] = len(masks)
                 masks.append(self._mask(unit))
-                for shared in self._shared(unit):
-                    self._partnered.setdefault(shared, set()).add(rows[key])
+                self._firsts.append(unit)
             tied_rows.append(rows[key])
         restriction = np.zeros(len(self._units), dtype=np.intp)
         restriction[tied] = tied_rows
         return np.array(masks), restriction
+
+    @cached_property
+    def _partnered(self) -> dict[Hashable, set[int]]:
+        """By a rule's id, or by what guests take: the rows that depend on where its guests are."""
+        partnered = dict[Hashable, set[int]]()
+        for row, unit in enumerate(self._firsts, 1):
+            for shared in self._shared(unit):
+                partnered.setdefault(shared, set()).add(row)
+        return partnered
 
     def _shared(self, unit: Unit) -> Iterator[Hashable]:
         yield from map(id, self.gate.index.rulebook.shared_by(unit))
         yield from (name for guest in unit for name in guest.takes or ())
 
     def _mask(self, unit: Unit) -> Flags:
-        return self.gate.untied(self.assignment, unit)[self.nodes]
+        known, sid = self.gate.index.known_masks, unit[0].sid
+        if (places := self._only_ties(unit)) is None:
+            return self.gate.untied(self.assignment, unit)[self.nodes]
+        if sid not in known or known[sid][0] != places:
+            known[sid] = places, self.gate.untied(self.assignment, unit)
+        return known[sid][1][self.nodes]
+
+    def _only_ties(self, unit: Unit) -> object:
+        """Where its partners are, for a lone guest that nothing else ties. Its mask then outlasts the round."""
+        gate, guest = self.gate, unit[0]
+        rules = gate.index.rulebook.of.get(guest.sid, ())
+        if len(unit) > 1 or guest.sid in gate.leader_state.dismissed or gate.compatibility.key(guest) is not None:
+            return None
+        if not all(gate.separates(rule) and len(rule.guests) <= LARGE_RULE for rule in rules):
+            return None
+        return [self.assignment.nodes_of(sid) for rule in rules for sid in rule.guests]
 
     def arrays(self, units: list[Unit]) -> tuple[Indices, Floats, Floats, Floats]:
         """These units' `source`, `footprint`, `arrival_size` and `cores`, as in `Options`."""

@@ -3,6 +3,7 @@
 One that is out of memory may fill its targets further, and one whose guests soft rules keep in place may break those.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import compress
 
@@ -13,8 +14,14 @@ from crsd.scheduler.constraints.barrier import SOFT
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.policies.movable import MovableUnits
 from crsd.scheduler.policies.options import Options
+from crsd.scheduler.search.draft import Draft, Step, moves_in
+from crsd.scheduler.search.room import steps_making_room
 from crsd.scheduler.state.arrays import Flags
-from crsd.scheduler.state.assignment import Assignment, Unit
+from crsd.scheduler.state.assignment import Assignment, Unit, footprint
+
+LARGE_UNITS = 2
+MOST_MOVES = 5
+"""Room is sought for so many units of a node, with chains of at most so many moves."""
 
 
 def eased_nodes(movable: MovableUnits) -> dict[int, Overrides]:
@@ -45,6 +52,18 @@ def eased_nodes(movable: MovableUnits) -> dict[int, Overrides]:
     }
 
 
+def room_for_large_units(movable: MovableUnits, node: int, within: Flags) -> Iterator[list[Step]]:
+    """Chains that clear one of these targets for a unit of this node that has none: for the smallest such units."""
+    gate = movable.gate
+    options = movable.options(Work.OVERLOAD, gate.index.flags([gate.index.names[node]]))
+    homeless = (unit for unit, has_target in zip(options.units, options.has_target(), strict=True) if not has_target)
+    roomiest = options.room.max()
+    for unit in sorted((unit for unit in homeless if footprint(unit) > roomiest), key=footprint)[:LARGE_UNITS]:
+        steps = steps_making_room(Draft(gate, movable.assignment.copy()), unit, Overrides(Work.OVERLOAD), within)
+        if steps and moves_in(steps) <= MOST_MOVES and all(footprint(step.unit) for step in steps):
+            yield steps
+
+
 def _bound_by_soft_rules(assignment: Assignment) -> Flags:
     """By node: whether it has a guest of a soft rule. A rule with failback is left out: it would undo the move."""
     soft = np.zeros(len(assignment.mem), dtype=bool)
@@ -72,13 +91,13 @@ def with_relief(movable: MovableUnits, usual: Options) -> Options:
     units = [*compress(usual.units, keep.tolist()), *eased_units]
     order = sorted(range(len(units)), key=lambda place: units[place][0].sid)
     units = [units[place] for place in order]
-    source, footprint, arrival_size, cores = movable.arrays(units)
+    source, sizes, arrival_size, cores = movable.arrays(units)
     return replace(
         usual,
         room=movable.room(max(eased.values(), key=movable.gate.ceiling)),
         units=tuple(units),
         source=source,
-        footprint=footprint,
+        footprint=sizes,
         arrival_size=arrival_size,
         cores=cores,
         restriction=np.concatenate([1 + row, 1 + len(masks) + np.arange(len(eased_units))])[order],

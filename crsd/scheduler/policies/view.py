@@ -10,13 +10,13 @@ from crsd.scheduler.capacity.headroom import Headroom
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.constraints.work import WORK_TABLE
-from crsd.scheduler.policies.base import Proposal
+from crsd.scheduler.policies.base import Proposal, legs_of
 from crsd.scheduler.policies.effect import effect
 from crsd.scheduler.policies.movable import MovableUnits
 from crsd.scheduler.policies.options import Options
-from crsd.scheduler.policies.relief import eased_nodes, with_relief
+from crsd.scheduler.policies.relief import eased_nodes, room_for_large_units, with_relief
 from crsd.scheduler.search.draft import Draft, Step
-from crsd.scheduler.state.assignment import Assignment
+from crsd.scheduler.state.assignment import Assignment, Unit
 from crsd.scheduler.state.leader_state import LeaderState
 from crsd.scheduler.state.usage import UsageModel
 
@@ -60,6 +60,15 @@ class GatedView:
         twin._options, twin._narrow = {}, narrow
         return twin
 
+    def making_room(self, node: str) -> Iterator[list[tuple[Unit, str]]]:
+        """Ways to take a large unit off a node that is short of memory: units with their targets, that one last."""
+        index = self.gate.index
+        for steps in room_for_large_units(self.movable, index.number[node], ~index.flags(self.leader_state.disturbed)):
+            *aside, (sid, target) = legs = [(step.unit[0].sid, index.names[step.target]) for step in steps]
+            if not isinstance(self.admit(Proposal(sid, target, Work.OVERLOAD, aside=tuple(aside))), Refusal):
+                running = (tuple(guest for guest in step.unit if guest.state == "running") for step in steps)
+                yield [(unit, target) for unit, (_, target) in zip(running, legs, strict=True)]
+
     def overloaded(self) -> set[str]:
         """The nodes in service that are overloaded."""
         flags = self.gate.overloaded(self.assignment).tolist()
@@ -74,12 +83,9 @@ class GatedView:
     def admit(self, proposal: Proposal) -> Chain | Refusal:
         """A policy's proposal as moves, if the gate lets all of it through."""
         draft = Draft(self.gate, self.assignment.copy())
-        legs = [(proposal.sid, self.gate.index.number[proposal.target])]
-        if proposal.back:
-            legs.append((proposal.back, self.assignment.node_of(proposal.sid)))
-        steps = []
-        for sid, target in legs:
-            step = self._step(draft.assignment, sid, target, proposal.work)
+        steps: list[Step] = []
+        for sid, target in legs_of(proposal, self.assignment):
+            step = self._step(draft.assignment, sid, target, proposal.work, len(steps) < len(proposal.aside))
             if isinstance(step, Refusal):
                 return step
             draft.apply([step])
@@ -95,9 +101,10 @@ class GatedView:
         self._headroom = self._headroom and self._headroom.after(self._headroom.legs(moves))
         self.movable.note_moves(move.sid for move in moves)
 
-    def _step(self, trial: Assignment, sid: str, target: int, work: Work) -> Step | Refusal:
+    def _step(self, trial: Assignment, sid: str, target: int, work: Work, makes_room: bool) -> Step | Refusal:
         refusals = []
-        for overrides in self.overrides(sid, work):
+        for usual in self.overrides(sid, work):
+            overrides = replace(usual, makes_room=True) if makes_room else usual
             unit = self.assignment.unit(sid, soft=not overrides.waived)
             refusal = self.gate.refusal(trial, unit, target, overrides)
             if not refusal and any(guest.sid in self.assignment.moved for guest in unit):

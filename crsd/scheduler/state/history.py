@@ -15,13 +15,15 @@ from crsd.model.errors import InputError
 from crsd.model.resources import reported_use
 from crsd.model.series import COARSE_S, FINE_S, NODE_PREFIX, Series
 from crsd.model.units import GIB
-from crsd.scheduler.state.arrays import Reals
+from crsd.scheduler.state.arrays import Floats, Reals
 from crsd.scheduler.state.averages import ROUND_S, SETTLED_ROUNDS, CpuNoise, SlotMean
 from crsd.scheduler.state.ring import EMPTY, Ring
 
 FORMAT = 1
 HOUR_S = 3600
 WEEK_S = 7 * 86400
+THINNING = 2.0
+"""The power by which the moments thin out towards the start of the week."""
 CHUNK_BYTES = 2**21
 _UNITS = np.array([[1.0], [GIB]])
 
@@ -57,6 +59,7 @@ class History:
     def __init__(self) -> None:
         self.version = 0
         """Rises whenever `moments` may answer differently, other than for a new cluster."""
+        self.backfills = 0
         self._fine = Ring(FINE_S, HOUR_S // FINE_S)
         self._coarse = Ring(COARSE_S, WEEK_S // COARSE_S)
         self._open = {self._fine: SlotMean(), self._coarse: SlotMean()}
@@ -70,37 +73,55 @@ class History:
         self._disturbed: frozenset[str] = frozenset()
         self._present = np.zeros(0, np.intp)
         self._present_ids: list[str] = []
+        self._are_admitted = False
+        self._unsure = np.zeros(0, bool)
+        self._is_guest = self._unsure
         self._stats = np.zeros((2, 0))
         self._repeats = self._rounds = 0
         self._smooth, self._read_s = CpuNoise(), 0.0
 
     def record(self, cluster: Cluster, wall_s: float, disturbed: frozenset[str] = frozenset()) -> None:
         """Take in one round's stats, except those that a migration distorts."""
-        if self._clock_s is None or wall_s // FINE_S != self._clock_s // FINE_S:
-            self._turn(wall_s)
-        if cluster is not self._cluster or disturbed != self._disturbed:
+        self._advance(wall_s)
+        if cluster is self._cluster and disturbed == self._disturbed:
+            self.repeat(1)
+        else:
             self._add_repeats()
             self._cluster, self._disturbed = cluster, disturbed
-            self._read(cluster, disturbed)
-            self._smooth.update(self._stats[0], max(self._rounds, (wall_s - self._read_s) / ROUND_S))
-            self._rounds, self._read_s = 0, wall_s
-        elif self._rounds == SETTLED_ROUNDS and self._smooth.noise.any():
-            self._smooth.noise[:] = 0
-            self.version += 1
-        self._repeats += 1
-        self._rounds += 1
+            self._take(self._read(cluster, disturbed), wall_s)
+
+    def record_again(self, wall_s: float, use: Floats | None) -> None:
+        """A round on the last cluster's guests and nodes. `use` is [resource, id] in the order of `present`, if new."""
+        self._advance(wall_s)
+        if use is None:
+            self.repeat(1)
+        else:
+            self._add_repeats()
+            self._cluster = None
+            self._take(use, wall_s)
 
     def repeat(self, rounds: int) -> None:
-        """Count the last round's stats for so many more rounds, all before `steady_until_s`."""
+        """Count the last round's stats for so many more rounds, all before `slot_ends_s`."""
+        if self._rounds <= SETTLED_ROUNDS < self._rounds + rounds and self._smooth.noise.any():
+            self._smooth.noise[:] = 0
+            self.version += 1
         self._repeats += rounds
         self._rounds += rounds
 
     @property
-    def steady_until_s(self) -> float:
-        """The Unix time before which the last round's stats, recorded again, change no answer."""
-        if self._clock_s is None or self._smooth.noise.any():
-            return -np.inf
-        return (self._clock_s // FINE_S + 1) * FINE_S
+    def present(self) -> Sequence[str]:
+        """The ids of the last cluster. It is the same object while they stay the same."""
+        return self._present_ids
+
+    @property
+    def slot_ends_s(self) -> float:
+        """The Unix time at which the open slot is closed."""
+        return (self._now_s // FINE_S + 1) * FINE_S
+
+    @property
+    def noise_ends_in_s(self) -> float:
+        """How long it takes until no part of the last round's stats counts as noise."""
+        return SETTLED_ROUNDS * ROUND_S if self._smooth.noise.any() else 0.0
 
     def backfill(self, series: Series) -> None:
         """Take in what a hypervisor remembers, for the slots in which nothing was recorded."""
@@ -115,6 +136,7 @@ class History:
                 means = np.array([np.bincount(slot, row[over]) for row in stats]) / np.bincount(slot)
                 ring.write(slots, int(self._admit([series.id])[0]), means.T)
                 self.version += 1
+                self.backfills += 1
 
     def ids(self) -> tuple[str, ...]:
         """The guests and nodes that it knows, in order."""
@@ -145,11 +167,13 @@ class History:
         return float(max(len(ring.rows(self._week_ago_s)) * ring.step_s for ring in self._open))
 
     def moments(self, ids: Sequence[str], most: int) -> Moments:
-        """These ids' stats in the last hour, and at no more than `most` moments spread over the week."""
+        """These ids' stats in the last hour, and at no more than `most` moments of the week, the closer the newer."""
         columns = np.array([self._columns.get(id, -1) for id in ids], np.intp)
         week = self._coarse.rows(self._week_ago_s)
         if len(week) > most:
-            week = week[np.linspace(0, len(week) - 1, most).round().astype(np.intp)]
+            newer = np.arange(most)[::-1]
+            left_out = (len(week) - most) * (newer / newer[0]) ** THINNING
+            week = week[-1 - newer - left_out.round().astype(np.intp)]
         hour = self._fine.rows(self._now_s - self._now_s % FINE_S - HOUR_S)
         noise = np.append(self._smooth.noise, 0).take(np.minimum(columns, len(self._smooth.noise)))
         return Moments(_gather(self._fine, hour, columns), _gather(self._coarse, week, columns), noise)
@@ -211,6 +235,10 @@ class History:
             size = max(1, CHUNK_BYTES // max(1, ring.values[0].nbytes))
             yield from ((ring, rows[start : start + size]) for start in range(0, len(rows), size))
 
+    def _advance(self, wall_s: float) -> None:
+        if self._clock_s is None or wall_s // FINE_S != self._clock_s // FINE_S:
+            self._turn(wall_s)
+
     def _turn(self, wall_s: float) -> None:
         """Close the slots that this time is outside of."""
         self._add_repeats()
@@ -231,14 +259,14 @@ class History:
                 mean.add(self._stats, self._repeats)
             self._absent[self._present] = self._repeats = 0
 
-    def _read(self, cluster: Cluster, disturbed: frozenset[str]) -> None:
+    def _read(self, cluster: Cluster, disturbed: frozenset[str]) -> Floats:
+        """[resource, id] What the cluster's guests and nodes use. Notes who is present, and whose stats mislead."""
         guests = cluster.guests
         nodes = cluster.nodes
         ids = [guest.sid for guest in guests] + [NODE_PREFIX + node.name for node in nodes]
-        if ids != self._present_ids:
-            self._present_ids = ids
+        if ids != self._present_ids or not self._are_admitted:
+            self._present_ids, self._are_admitted = ids, True
             self._present = self._admit(ids)
-        self._absent[self._present] = 0
         place = {node.name: index for index, node in enumerate(nodes)}
         where = np.array([place.get(guest.node, len(nodes)) for guest in guests], np.intp)
         used = np.array([[guest.cpu_used for guest in guests], [guest.footprint for guest in guests]], float)
@@ -246,14 +274,23 @@ class History:
         # None becomes NaN: a node without stats of its own is the sum of its guests.
         whole = np.array(list(map(reported_use, nodes)), float).reshape(-1, 2).T
         own = np.where(np.isnan(whole), 0, whole - summed)
-        own[:, np.array([node.state == "offline" or node.name in disturbed for node in nodes], bool)] = np.nan
         unsure = [
             guest.state != "running" or guest.cpu is None or guest.migrating_to is not None or guest.lock == "migrate"
             for guest in guests
         ]
-        used[:, np.array(unsure, bool)] = np.nan
+        self._unsure = np.array(unsure + [node.state == "offline" or node.name in disturbed for node in nodes], bool)
+        self._is_guest = np.arange(len(ids)) < len(guests)
+        return np.concatenate([used, own], axis=1)
+
+    def _take(self, use: Floats, wall_s: float) -> None:
+        # In a trace, a guest that uses nothing at all does not exist yet, or no longer.
+        unsure = self._unsure | (self._is_guest & ~use.any(axis=0))
+        self._absent[self._present] = 0
         self._stats = np.full((2, len(self._absent)), np.nan)
-        self._stats[:, self._present] = np.concatenate([used, own], axis=1) / _UNITS
+        self._stats[:, self._present] = np.where(unsure, np.nan, use / _UNITS)
+        self._smooth.update(self._stats[0], max(self._rounds, (wall_s - self._read_s) / ROUND_S))
+        self._repeats = self._rounds = 1
+        self._read_s = wall_s
 
     def _admit(self, ids: list[str]) -> NDArray[np.intp]:
         """The columns of these ids, new ones included."""
@@ -283,7 +320,7 @@ class History:
         surplus = len(columns) - self._most_present - max(1000, self._most_present // 8)
         if (number := max(surplus, int(np.count_nonzero(absent > WEEK_S // FINE_S)))) > 0:
             ids = list(self._columns)
-            self._present_ids = []
+            self._are_admitted = False
             gone = np.argsort(-absent, kind="stable")[:number]
             self._free += [self._columns.pop(ids[index]) for index in gone]
             for ring, mean in self._open.items():

@@ -41,6 +41,8 @@ class ClusterIndex:
         kept = previous if previous and previous.rulebook.applies_to(self.nodes, self.guests, cluster.rules) else None
         self.rulebook: Rulebook = kept.rulebook if kept else Rulebook(self.nodes, self.guests, cluster.rules, settings)
         self._ranks: dict[int, Floats] = kept._ranks if kept else {}
+        self.known_masks: dict[str, tuple[object, Flags]] = kept.known_masks if kept else {}
+        """By sid: where a guest's partners were, and the nodes that this left it."""
         self._flags: dict[tuple[str, ...], Flags] = {}
 
     @cached_property

@@ -187,7 +187,7 @@ def test_many_matters_make_few_and_short_messages():
         park(number)
         rig.run(10)
     rig.run(300)
-    assert (len(rig.titles()), len(writer.ledger.told)) == (12, 100)
+    assert (len(rig.titles()), sum(told.kind != "advice" for told in writer.ledger.told.values())) == (12, 100)
 
 
 def test_standing_advice_is_told_once_and_is_no_fault():

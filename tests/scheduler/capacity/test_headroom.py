@@ -78,7 +78,8 @@ def test_it_follows_the_figures_within_a_minute_and_a_nodes_state_at_once():
         (light, calm, 120),
         (light, LeaderState({"b": None}), 130),
     ]
-    assert [planner.round(*given).headroom["a"] for given in rounds] == [True, True, False, True, False]
+    shown = [planner.with_true_reason(planner.round(*given), given[2]) for given in rounds]
+    assert [decision.headroom["a"] for decision in shown] == [True, True, False, True, False]
 
 
 def test_pins_and_dismissals_do_not_hold_a_restart_back():

@@ -1,10 +1,12 @@
 """What each node is expected to cost, and how a guest that comes or goes would change that.
 
-A node's cost has three parts, each convex and weighted by the node's size:
+A node's cost has three parts, each convex:
 
 - strain, for CPU and for memory apart, which sets in just below `cpu_high` and `memory_high`;
 - a gentle square of each share, which spreads guests that peak together;
 - a square of how far its expected load lies outside a band around the cluster's, which fills an empty node.
+
+The last two are weighted by the node's size. Strain is not, since a point of it hurts a guest alike on any node.
 
 A move changes the cost of its two nodes only, and its reverse changes it back by as much. A guest that swells on
 arrival weighs more on the target than on the source, in either direction.
@@ -21,6 +23,7 @@ from crsd.model.moves import Move
 from crsd.model.resources import RESOURCES
 from crsd.model.series import NODE_PREFIX
 from crsd.model.units import GIB
+from crsd.scheduler.constraints.context import HIGHEST_CEILING
 from crsd.scheduler.policies.steady.moments import CPU, MEMORY, WEEK_MOMENTS, moments_of
 from crsd.scheduler.policies.steady.pressure import hidden_shares
 from crsd.scheduler.state.arrays import Flags, Floats, Indices, Reals
@@ -28,14 +31,13 @@ from crsd.scheduler.state.history import History
 from crsd.scheduler.state.usage import UsageModel
 from crsd.settings.schema import SteadySettings
 
-KNEE = 0.025
+KNEE = 0.02
 """How far below `cpu_high` and `memory_high` strain sets in."""
-SLOPE = 0.25
-CURVE = 20.0
-CURVE_END = 0.125
-"""Strain is SLOPE h + CURVE h^2 for a share h past the knee. From CURVE_END on it grows in a straight line, since
-load that goes from one overloaded node to another relieves nothing."""
-SQUARE, FEW_NODES = 0.1, 6.0
+CURVE = 15.0
+CURVE_END = np.array([[0.055], [0.12]], np.float32)
+"""Strain is CURVE h^2 for a share h past the knee. From CURVE_END on it grows in a straight line, since
+load that goes from one overloaded node to another relieves nothing. For memory that is so only once it has run out."""
+SQUARE, FEW_NODES = 0.04, 6.0
 """The gentle square counts 1 + FEW_NODES / (nodes - 1) times: among many nodes, some pair always differs by chance."""
 BAND = 0.1
 SWING = 0.5
@@ -86,6 +88,11 @@ class CostModel:
         self.over: Flags = np.column_stack(high.exceeded(*self.shares[:, :, 0].T))
         """[node, resource] Whether it is overloaded now, by the policy's own estimate: in the configured view, and with
         the noise taken off."""
+        self.out_of_memory: Flags = self.over[:, MEMORY] & (self._shown[:, MEMORY, 0] > HIGHEST_CEILING)
+        self.out_of_memory &= self._is_measured
+        lately = self.shares[:, :, : self._recent]
+        self.lasting: Reals = np.logical_or(*high.exceeded(lately[:, CPU], lately[:, MEMORY])).mean(axis=1)
+        """[node] For how much of the last hour its present guests would have overloaded it."""
         self._knees = np.array(high, np.float32)[:, None] - KNEE
         if self.nodes:
             self._weigh(self._evenness, high.cpu)
@@ -105,6 +112,7 @@ class CostModel:
         self._where = np.array([self.place[guest.node] for guest in guests], np.intp)
         self._arriving = [(self.place[g.migrating_to], self.row[g.sid]) for g in guests if g.migrating_to in self.place]
         earlier = history.moments([*self.row, *(NODE_PREFIX + name for name in self.nodes)], WEEK_MOMENTS)
+        self._recent = 1 + len(earlier.hour)
         self.noise = float(np.square(earlier.noise).sum() / max(np.square(size[:, CPU]).sum(), 1e-9)) ** 0.5
         """The share by which a node's CPU is off its mean of the last rounds, as a root mean square."""
         stats, self._chances = moments_of(np.vstack([now, used - self._by_node(now)]), earlier)
@@ -123,14 +131,16 @@ class CostModel:
         rank = int(LARGE_QUANTILE * (len(memory) - 1))
         large = float(np.partition(memory, rank)[rank]) if len(memory) else 0.0
         share = min(max(large / float(mean_size[MEMORY]), 1e-4), LARGE_GUEST)
-        self.large_gib = share * float(mean_size[MEMORY])
+        self.large: Reals = share * mean_size
+        """[resource] The size of a large guest."""
         self.full = float(chances @ (size[:, CPU] @ self.shares[:, CPU] > cpu_high * size[:, CPU].sum()))
         """The chance that the whole cluster is above `cpu_high`."""
 
         weight = size / mean_size / share
         self._scale = weight[:, :, None] * chances
         self._square = evenness * SQUARE * (1 + FEW_NODES / max(len(size) - 1, 1)) * self._evened[:, None]
-        self._costs = self._cost(self.shares)
+        self._strain = CURVE * mean_size[:, None] / self._size
+        self._costs = self._cost(self.shares, self._strain)
 
         loads = (self.shares * self._evened[:, None]).mean(axis=1)
         bulk = weight.mean(axis=1)
@@ -141,13 +151,9 @@ class CostModel:
         self._band = BAND * max(level, IDLE_LOAD) + SWING * swing**0.5
         self._outlier = evenness * bulk / max(level, IDLE_LOAD)
 
-        past = (self.shares - self._knees).clip(0, CURVE_END)
-        outside = self._outlier * np.copysign((abs(self._offset) - self._band).clip(0), self._offset)
-        slopes = (2 * self._square * self.shares + SLOPE * (past > 0) + 2 * CURVE * past) * self._scale
-        self._slopes = ((slopes + outside[:, None, None] * self._evened[:, None] * chances) / self._size).reshape(
-            len(size), -1
-        )
-        self._tangents = np.vstack([self._slopes.T, (self._square.T * weight / size**2).T])
+        self.slopes = self._slopes_at(slice(None), self.shares, self._offset)
+        """[node, resource and moment] How its cost rises with a core or a GiB more."""
+        self._tangents = np.vstack([self.slopes.T, (self._square.T * weight / size**2).T])
 
     def node_of(self, sid: str) -> int:
         """The place of a guest's node."""
@@ -155,7 +161,7 @@ class CostModel:
 
     def pressure(self, nodes: Indices) -> Reals:
         """How steeply each node's cost would rise with more of everything."""
-        pressure: Reals = (self._slopes[nodes].reshape(len(nodes), 2, -1) * self._size.mean(axis=0)).sum(axis=(1, 2))
+        pressure: Reals = (self.slopes[nodes].reshape(len(nodes), 2, -1) * self._size.mean(axis=0)).sum(axis=(1, 2))
         return pressure
 
     def demand(self, units: Sequence[Sequence[Guest]]) -> Reals:
@@ -185,12 +191,17 @@ class CostModel:
         # `take` is several times as quick as an index.
         size, shares, old, scale = (own.take(nodes, 0) for own in (self._size, self.shares, self._costs, self._scale))
         added = demand / size
-        costs = np.einsum("irm,irm->i", self._cost(shares + added) - old, scale)
+        costs = np.einsum("irm,irm->i", self._cost(shares + added, self._strain.take(nodes, 0)) - old, scale)
         before = self._offset[nodes]
-        after = before + np.einsum("irm,m->ir", added, self._chances) @ self._evened / 2
+        after = before + self._load(added)
         outside = np.maximum(abs(after) - self._band, 0) ** 2 - np.maximum(abs(before) - self._band, 0) ** 2
         change: Reals = costs + self._outlier[nodes] * outside
         return change
+
+    def slopes_with(self, nodes: Indices, demand: Reals) -> Reals:
+        """The `slopes` that each of these nodes would have with the demand beside it."""
+        added = demand / self._size.take(nodes, 0)
+        return self._slopes_at(nodes, self.shares.take(nodes, 0) + added, self._offset[nodes] + self._load(added))
 
     def least_change(self, demand: Reals) -> Reals:
         """[demand, node] A lower bound of `change` for every pair: a convex cost lies above its tangent."""
@@ -200,14 +211,27 @@ class CostModel:
 
     def least_change_anywhere(self, demand: Reals) -> Reals:
         """[demand] A cruder bound, which holds for all nodes at once."""
-        bound: Reals = np.einsum("ij,j->i", demand.reshape(len(demand), -1), self._slopes.min(axis=0))
+        bound: Reals = np.einsum("ij,j->i", demand.reshape(len(demand), -1), self.slopes.min(axis=0))
         return bound
 
-    def _cost(self, shares: Reals) -> Reals:
+    def _cost(self, shares: Reals, strain: Reals) -> Reals:
         past = np.maximum(shares - self._knees, 0)
         curved = np.minimum(past, CURVE_END)
-        cost: Reals = self._square * shares * shares + SLOPE * past + CURVE * curved * (2 * past - curved)
+        cost: Reals = self._square * shares * shares + strain * curved * (2 * past - curved)
         return cost
+
+    def _slopes_at(self, nodes: Indices | slice, shares: Reals, offset: Reals) -> Reals:
+        curved = np.minimum(np.maximum(shares - self._knees, 0), CURVE_END)
+        slopes = 2 * (self._square * shares + self._strain[nodes] * curved)
+        outside = self._outlier[nodes] * np.copysign(np.maximum(abs(offset) - self._band, 0), offset)
+        slopes = slopes * self._scale[nodes] + outside[:, None, None] * (self._evened[:, None] * self._chances)
+        flat: Reals = (slopes / self._size[nodes]).reshape(len(shares), -1)
+        return flat
+
+    def _load(self, shares: Reals) -> Reals:
+        """The expected load that these shares come to."""
+        load: Reals = np.einsum("irm,m->ir", shares, self._chances) @ self._evened / 2
+        return load
 
     def _by_node(self, stats: Reals) -> Reals:
         """The sum of the guests' stats on each node. One that is migrating counts on both."""

@@ -6,12 +6,15 @@ from crsd.scheduler.state.arrays import Reals
 from crsd.scheduler.state.history import Moments
 
 WEEK_MOMENTS = 48
-NOW_WEIGHT = 0.08
-HOUR_WEIGHT = 0.16
-WEEK_WEIGHT = 0.76
+NOW_WEIGHT = 0.09
+HOUR_WEIGHT = 0.22
+WEEK_WEIGHT = 0.69
 FEWEST = 4
 """A part with fewer moments than this counts for less, so that the first stats after a start decide little."""
 CPU, MEMORY = 0, 1
+MORE_MEMORY = 0.3
+"""The part of what a guest once used beyond today's memory that is expected again. Less is never expected, since a
+guest seldom gives memory back to its host."""
 
 
 def moments_of(now: Reals, earlier: Moments) -> tuple[Reals, Reals]:
@@ -25,8 +28,10 @@ def moments_of(now: Reals, earlier: Moments) -> tuple[Reals, Reals]:
     for part, weight in ((hour, HOUR_WEIGHT), (week, WEEK_WEIGHT)):
         weights += [weight / max(len(part), FEWEST)] * len(part)
     demand = np.ascontiguousarray(np.concatenate([now.T[None], hour, week]).transpose())
-    np.copyto(demand, now[:, :, None], where=np.isnan(demand))
-    # A guest seldom gives memory back to its host, so less than today's is not expected, and more only in part.
     memory = now[:, MEMORY, None]
-    demand[:, MEMORY] = (np.maximum(demand[:, MEMORY], memory) + memory) / 2
+    np.copyto(demand, now[:, :, None], where=np.isnan(demand))
+    # In a trace, a guest that uses no memory has ended, and its past with it.
+    ended = np.flatnonzero(memory == 0)
+    demand[ended] = now[ended, :, None]
+    demand[:, MEMORY] = memory + MORE_MEMORY * np.maximum(demand[:, MEMORY] - memory, 0)
     return demand, np.array(weights, np.float32) / sum(weights)

@@ -6,7 +6,7 @@ from crsd.model.moves import Reason, Refusal, Verdict, Work
 from crsd.model.units import show_duration
 from crsd.scheduler.policies.base import PolicyDecision, PolicyView
 from crsd.scheduler.policies.steady.cost import CostModel
-from crsd.scheduler.policies.steady.price import EAGERNESS, prices
+from crsd.scheduler.policies.steady.price import EAGERNESS, Prices
 from crsd.scheduler.policies.steady.profitable import Focus, ProfitableMoves, RoundFocus
 from crsd.scheduler.policies.steady.sweep import Sweep
 from crsd.scheduler.state.history import History
@@ -50,7 +50,8 @@ class SteadyPolicy:
         # A node keeps its place during a migration, so that it sheds one guest after another without a new hold.
         kept = {node: since_s for node, since_s in self._since_s.items() if node in view.leader_state.disturbed}
         self._since_s = kept | {node: self._since_s.get(node, now_s) for node in profitable.best}
-        ripe = [node for node in profitable.best if now_s - self._since_s[node] >= self._settings.hold]
+        hold_s = self._settings.hold
+        ripe = [node for node in profitable.best if now_s - self._since_s[node] >= hold_s or node in profitable.urgent]
         if self._decided is None or self._decided[0] != ripe:
             self._decided = ripe, self._decision(view, profitable, ripe[:MOST_AT_ONCE])
         return self._decided[1]
@@ -76,11 +77,13 @@ class SteadyPolicy:
         work = Work.OVERLOAD if cost_model.over[source].any() else Work.EVENNESS
         if work is Work.EVENNESS and eagerness == 1:
             return tuple(Verdict(target, _NO_OVERLOAD.detail, _NO_OVERLOAD) for target in targets)
-        price = prices([unit], demand, work, cost_model, view.leader_state, eagerness)
+        prices = Prices(cost_model, view.leader_state, work, eagerness)
+        nodes = np.arange(len(cost_model.nodes))
         growth = sum(guest.arrival_size - guest.footprint for guest in unit)
         arriving = cost_model.on_arrival(demand, np.array([growth], float))
         relief = -cost_model.change(np.array([source]), -demand)
-        added = cost_model.change(np.arange(len(cost_model.nodes)), arriving.repeat(len(cost_model.nodes), axis=0))
+        added = cost_model.change(nodes, arriving.repeat(len(nodes), axis=0))
+        price = prices.on_route(prices.off[source] * prices.of([unit], demand), arriving, source, nodes)
         worth = dict(zip(cost_model.nodes, (relief - added) / price, strict=True))
         return tuple(_verdict(target, worth.get(target, 0.0)) for target in targets)
 

@@ -39,7 +39,7 @@ deb:
 test-package: SYSTEM_PACKAGES += debootstrap python3-venv systemd-container
 test-package: $(VENV)/.dev system-packages
 	$(BIN)/pip install -q -e ".[libvirt]"
-	$(BIN)/pytest -x -v tests/package/check_package.py tests/package/check_setup.py $(PYTEST_FLAGS)
+	$(BIN)/pytest -x -v tests/package/check_package.py tests/package/check_setup.py tests/package/check_roll.py $(PYTEST_FLAGS)
 
 system-packages:
 	@dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || { $(SUDO) apt-get update -qq && $(APT_INSTALL) $(SYSTEM_PACKAGES); }

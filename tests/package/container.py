@@ -54,7 +54,7 @@ class Container:
         for inside, text in (files or {}).items():
             self.path(inside).parent.mkdir(parents=True, exist_ok=True)
             self.path(inside).write_text(text)
-        groups = list(_own_cgroups(f"crsd-package-{os.getpid()}-{folder.name}"))
+        groups = self._groups = list(_own_cgroups(f"crsd-package-{os.getpid()}-{folder.name}"))
         for group in groups:
             group.mkdir()
             stack.callback(_remove_cgroup, group)
@@ -62,8 +62,19 @@ class Container:
         options = "--register=no --keep-unit --link-journal=no --resolv-conf=off --console=pipe"
         boot = f"{prepare}; exec systemd-nspawn -D {self.root} -b {options}"
         self._nspawn = Process("nspawn", folder, ["nsenter", f"--net={network}", "unshare", "-m", "sh", "-ec", boot])
-        self._nspawn.start()
         stack.callback(self._nspawn.terminate)
+        self._boot()
+
+    def follow_reboot(self):
+        """Wait until it reboots itself, for which nspawn ends with a status of its own, and bring it up again."""
+        assert self._nspawn.popen.wait(600) == 133
+        for group in self._groups:
+            _remove_cgroup(group)
+            group.mkdir()
+        self._boot()
+
+    def _boot(self):
+        self._nspawn.start()
         self._init = wait_for(self._find_init, "systemd to start")
         booted = ("running", "degraded")
         wait_for(lambda: self.attempt("systemctl is-system-running").stdout.strip() in booted, "the boot to end")

@@ -30,21 +30,21 @@ class RootUnits:
         return (self._root / "run/systemd/shutdown/scheduled").exists()
 
     def latest_update(self) -> UpdateRun:
-        """From the record that `systemd/update` writes: its format, the run's mark, the boot, the state, and why."""
+        """From the record that `systemd/update` writes: its format, the run's mark, the state, and why."""
         file = self._root / f"var/lib/{UPDATE}/latest"
         try:
             lines = file.read_text(errors="replace").splitlines()
-            this_boot = (self._root / "proc/sys/kernel/random/boot_id").read_text().strip()
         except FileNotFoundError:
             return UpdateRun()
         except OSError as error:
             raise DriverError(f"cannot read {error.filename}: {error.strerror}") from None
-        if len(lines) < 5 or lines[0] != "1":
+        if len(lines) < 4 or lines[0] != "1":
             raise DriverError(f"{file} is damaged, or of a later release: upgrade crsd, or remove it")
-        mark, boot, state, detail = (printable(line)[:255] for line in lines[1:5])
+        mark, state, detail = (printable(line)[:255] for line in lines[1:4])
+        has_rebooted = not (self._root / "run" / UPDATE / mark).exists()
         if state == "rebooting":
-            return UpdateRun(mark, "running", "it reboots") if boot == this_boot else UpdateRun(mark, "done")
-        if state == "running" and boot != this_boot:
+            return UpdateRun(mark, "done") if has_rebooted else UpdateRun(mark, "running", "it reboots")
+        if state == "running" and has_rebooted:
             return UpdateRun(mark, "unknown", "a reboot cut it short")
         return UpdateRun(mark, state, detail)
 

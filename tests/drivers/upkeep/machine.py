@@ -7,13 +7,11 @@ import shutil
 import subprocess
 import threading
 import uuid
-from pathlib import Path
 
 from crsd.drivers.upkeep.units import MAINTENANCE, UPDATE, RootUnits
 from tests.support import ROOT
 
-BOOT_ID = "proc/sys/kernel/random/boot_id"
-_TOOLS = ("awk", "cat", "chmod", "mv", "rm", "sed", "touch", "tr", "true")
+_TOOLS = ("awk", "chmod", "mv", "rm", "sed", "touch", "tr", "true")
 
 
 class RootMachine:
@@ -27,10 +25,9 @@ class RootMachine:
             "run/crsd",
             f"var/lib/{UPDATE}",
             "etc/systemd/system/paths.target.wants",
-            Path(BOOT_ID).parent,
+            f"run/{UPDATE}",
         ):
             (root / folder).mkdir(parents=True)
-        (root / BOOT_ID).write_text(Path("/", BOOT_ID).read_text())
         (root / "calls").touch()
         for tool in _TOOLS:
             (self.bin / tool).symlink_to(shutil.which(tool))
@@ -68,8 +65,7 @@ class RootMachine:
         while not self._stop.wait(0.02):
             known = len(self.calls)
             if (request := requests / "update").exists():
-                runtime = self.root / (mark := uuid.uuid4().hex)
-                runtime.mkdir()
+                runtime, mark = self.root / "run" / UPDATE, uuid.uuid4().hex
                 folders = {"STATE_DIRECTORY": self.root / f"var/lib/{UPDATE}", "RUNTIME_DIRECTORY": runtime}
                 self._run("update", "run", request, self.script, INVOCATION_ID=mark, **folders)
                 self._run("update", "end", request, INVOCATION_ID=mark, **folders)

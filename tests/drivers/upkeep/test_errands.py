@@ -1,5 +1,6 @@
 """Errands, from the agent's request to what the root units' scripts do."""
 
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +9,7 @@ from crsd.actions import RunErrand
 from crsd.drivers.upkeep.errands import run_errand
 from crsd.drivers.upkeep.units import RootUnits
 from crsd.model.survey import Survey, UpdateRun
-from tests.drivers.upkeep.machine import BOOT_ID, RootMachine
+from tests.drivers.upkeep.machine import RootMachine
 from tests.support import wait_for
 
 QM_LIST = """echo '      VMID NAME   STATUS     MEM(MB)    BOOTDISK(GB) PID'
@@ -52,7 +53,7 @@ def test_a_reboot_is_part_of_the_update(machine):
     assert update(machine, 'touch "$CRSD_REBOOT"').detail == "it reboots"
     wait_for(lambda: "systemctl reboot" in machine.calls, "the reboot")
     assert machine.units.latest_update().state == "running"
-    (machine.root / BOOT_ID).write_text("another\n")
+    shutil.rmtree(machine.root / "run/crsd-update")
     assert machine.units.latest_update().state == "done"
 
 

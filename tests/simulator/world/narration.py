@@ -40,7 +40,7 @@ def _message(message: Message) -> str:
             return f"presence {_version(message.ledger)} {message.trouble}"
         case Ledger():
             migrations = [f"{key} {f.move.sid}" for key, f in message.flights.items()]
-            roll = f" {message.roll.state} roll: {message.roll.node} {message.roll.step}" if message.roll else ""
+            roll = f" {message.roll.state} roll: {message.roll.node.name} {message.roll.step}" if message.roll else ""
             orders = f"paused={message.paused} {list(message.draining)}{roll}"
             return f"ledger {_version(message.version)} {orders} {migrations}"
         case Command(errand=str(errand)):

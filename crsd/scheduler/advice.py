@@ -23,7 +23,9 @@ from crsd.scheduler.start_queue import StartQueue
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.index import ClusterIndex
 from crsd.scheduler.state.leader_state import LeaderState, Ordered
+from crsd.scheduler.strategies.order import STRATEGIES
 from crsd.scheduler.strategies.ordered import added_overload, admitted, lost_headroom, make_ordered
+from crsd.scheduler.strategies.repair import repair, repair_as_advised
 from crsd.scheduler.whole_plan import WholePlanning, restart_warnings
 from crsd.settings.schema import Settings
 
@@ -40,6 +42,7 @@ def advise(
     planning.policy = _Steadfast(make_policy(settings, history), planning, earlier)
     base = planning.draft.fork()
     before = planning.forecast.loads(base.assignment)
+    _keep_repairs(planning, earlier)
     planning.run()
     own = [chain for chain in planning.chains if WORK_TABLE[chain[0].work].automatic]
     for chain in planning.chains:
@@ -47,6 +50,15 @@ def advise(
             base.assignment.make(chain)
     after = planning.forecast.loads(planning.draft.assignment)
     return _proposed(gate, Proposed(_with_their_needs(base, own), before=before, after=after))
+
+
+def _keep_repairs(planning: WholePlanning, earlier: Sequence[AdvisedChain]) -> None:
+    """Between like guests or like nodes, noise would choose another repair each time that it is asked for."""
+    kept = [one for one in earlier if one.moves[0].work is Work.REPAIR and len(steps_of(one.moves)) == 1][:MOST_KEPT]
+    if kept:
+        for strategy in STRATEGIES[: STRATEGIES.index(repair)]:
+            strategy(planning)
+        planning.search(lambda draft: repair_as_advised(draft, kept))
 
 
 def plan_move(cluster: Cluster, settings: Settings, state: LeaderState, word: str, target: str | None) -> Proposed:

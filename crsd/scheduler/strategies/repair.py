@@ -3,21 +3,23 @@
 Each chain leaves its rule with fewer violations, and the gate lets no move add one, so repairs cannot go in circles.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 
 from crsd.model.cluster import Rule
-from crsd.model.moves import Reason, Refusal, Skipped, Work
+from crsd.model.moves import AdvisedChain, Reason, Refusal, Skipped, Work
 from crsd.scheduler.constraints.barrier import PREFERENCES, BarrierKind
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.rules.describe import describe
-from crsd.scheduler.search.draft import Draft
+from crsd.scheduler.search.draft import Draft, Step
 from crsd.scheduler.search.exhaustive import MOST_WANTED, Goal, search_exhaustively
 from crsd.scheduler.search.room import direct_steps, find_steps, steps_making_room
 from crsd.scheduler.search.target import possible_targets
 from crsd.scheduler.state.assignment import Unit
 from crsd.scheduler.strategies.base import Planning
 from crsd.scheduler.strategies.gather import gathering_steps
+from crsd.scheduler.strategies.ordered import added_overload
 from crsd.scheduler.strategies.spread import is_even, spread
 from crsd.scheduler.strategies.violations import (
     broken_rules,
@@ -43,6 +45,25 @@ def repair(planning: Planning) -> None:
     assignment = planning.draft.assignment
     if broken := broken_rules(assignment, planning.broken):
         planning.search(_repair, task=(broken, bool(assignment.in_transit)))
+
+
+def repair_as_advised(draft: Draft, earlier: Iterable[AdvisedChain]) -> Draft:
+    """Make those of these single steps that still repair a rule, and harm no more than they did."""
+    index = draft.index
+    for chain in earlier:
+        move = chain.moves[0]
+        if draft.gate.step_refusal(draft.assignment, chain.moves, _CAREFUL):
+            continue
+        unit = draft.assignment.unit(move.sid, soft=True)
+        step = Step(unit, index.number[move.source], index.number[move.target], _CAREFUL)
+        trial = draft.fork()
+        trial.apply([step])
+        rules = broken_rules(draft.assignment, index.rulebook.of.get(move.sid, ()))
+        mended = [rule for rule in rules if violations(trial.assignment, rule) < violations(draft.assignment, rule)]
+        is_whole = {guest.sid for guest in unit} == {own.sid for own in chain.moves}
+        if mended and is_whole and (chain.adds_overload or not added_overload(draft.assignment, trial.assignment)):
+            draft.commit([step], _reason(mended[0]))
+    return draft
 
 
 def _repair(start: Draft) -> Draft:

@@ -31,7 +31,10 @@ def require_sid(word: str, names: Mapping[str, str]) -> str:
     sids = _matches(word, names)
     if not sids:
         known = {*names, *filter(None, names.values())}
-        raise InputError(f"there is no guest {word!r}{nearest(word, known)}")
+        parts = split_list(word)
+        is_list = len(parts) > 1 and all(_matches(part, names) for part in parts)
+        hint = "; give each guest as an argument of its own" if is_list else nearest(word, known)
+        raise InputError(f"there is no guest {word!r}{hint}")
     if len(sids) > 1:
         shown = listed([show_guest(sid, names[sid]) for sid in sids], _MOST_MATCHES)
         raise InputError(f"{word!r} could mean {shown}; give the sid, such as {sids[0]}")

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from crsd.model.cluster import Guest
-from crsd.model.moves import Explanation, Move, Plan, Refusal, Skipped
+from crsd.model.moves import Explanation, Move, Plan, Refusal, Skipped, Work
 from crsd.model.text import show_guest
 
 # A command in backquotes, a quoted word and a setting's key are meant to be copied, so they stay as they are.
-_QUOTED_OR_SID = re.compile(r"""`[^`]*`|(?<![\w'".:/=-])(?P<sid>(?:vm|ct):[\w.+-]*\w)""")
+# So does an operator's reason, which stands in brackets and quotes.
+_QUOTED_OR_SID = re.compile(r"""`[^`]*`|\(".*?"\)|(?<![\w'".:/=-])(?P<sid>(?:vm|ct):[\w.+-]*\w)""", re.DOTALL)
 
 
 class Names:
@@ -53,9 +54,10 @@ class Names:
         return refusal if detail == refusal.detail else replace(refusal, detail=detail)
 
     def moves(self, moves: Iterable[Move]) -> tuple[Move, ...]:
-        return tuple(
-            replace(move, name=move.name or self.of(move.sid), reason=self.sentence(move.reason)) for move in moves
-        )
+        return tuple(replace(move, name=move.name or self.of(move.sid), reason=self._reason(move)) for move in moves)
+
+    def _reason(self, move: Move) -> str:
+        return move.reason if move.work is Work.MANUAL else self.sentence(move.reason)
 
     def skipped(self, entries: Iterable[Skipped]) -> tuple[Skipped, ...]:
         return tuple(replace(one, name=self.of(one.sid), refusal=self.refusal(one.refusal)) for one in entries)

@@ -1,5 +1,6 @@
 """Points in time, as sentences and options give them."""
 
+import re
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -8,6 +9,7 @@ from crsd.model.units import parse_duration
 LONGEST_ORDER_S = 3650 * 86400.0
 _HALF_YEAR_S = 180 * 86400
 _LAST_S = 2e11
+_LONG_UNITS = re.compile(r"(?<![0-9.])([0-9]{1,4})\s*(?:(y|yrs?|years?)|mo|months?)\b", re.IGNORECASE)
 
 
 def show_time(at: float, now: float, timezone: str | None = None) -> str:
@@ -25,9 +27,16 @@ def iso_time(at: float, timespec: str = "seconds") -> str:
     return _date(at).isoformat(timespec=timespec)
 
 
+def in_days(text: str) -> str:
+    """A span with its years and months as days. Raises ValueError for a capital M, which could be either unit."""
+    if found := re.fullmatch(r"\s*([0-9]{1,4})\s*M\s*", text):
+        raise ValueError(f'write "{found[1]}mo" for months or "{found[1]}m" for minutes')
+    return _LONG_UNITS.sub(lambda found: f"{int(found[1]) * (365 if found[2] else 30)}d", text)
+
+
 def parse_length(text: str) -> float:
     """How long an order is to last."""
-    if not (length_s := parse_duration(text)):
+    if not (length_s := parse_duration(in_days(text))):
         raise ValueError("must be longer than 0s")
     return length_s
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from crsd.model.errors import InputError
-from crsd.model.moves import Reason, Work
+from crsd.model.moves import Reason, Work, move_id
 from crsd.model.units import GIB
 from tests.leader.rig import Rig, vm
 
@@ -175,6 +175,39 @@ def test_advice_stays_the_same_while_the_load_wavers():
         change(rig, f"vm:{number}", cpu=3.0 + 0.02 * (number * 5 % 7))
     rig.run(30)
     assert [chain.id for chain in advice(rig)] == [chain.id for chain in first]
+
+
+def test_a_repair_stays_advised_while_another_would_be_just_as_good():
+    rig = Rig(
+        [vm(1, "a"), vm(2, "a"), vm(3, "b"), vm(4, "c")],
+        rules=[{"type": "apart", "guests": ["vm:1", "vm:2"]}],
+        **ADVISE,
+    )
+    ((move,),) = (chain.moves for chain in advice(rig.ready()))
+    change(rig, move.sid, mem=12 * GIB + 1, maxmem=13 * GIB)
+    change(rig, rig.on(move.target)[0], cpu=3.1)
+    rig.run(30)
+    assert [chain.id for chain in advice(rig)] == [move_id(move)]
+    change(rig, rig.on(move.target)[0], maxcpu=16, cpu=12.0)
+    rig.run(30)
+    assert advice(rig)[0].moves[0].target != move.target
+
+
+def test_a_guest_given_for_an_id_is_answered_with_the_id():
+    rig = crowded()
+    chain = advice(rig)[0]
+    with pytest.raises(InputError, match=f"that of {chain.moves[0].sid} from a to . has the id {chain.id}"):
+        rig.ask("approve", ids=[chain.moves[0].sid.removeprefix("vm:")])
+
+
+def test_a_reason_is_shown_as_it_was_written():
+    rig = crowded()
+    change(rig, "vm:1", name="db")
+    rig.run(20)
+    rig.ask("pin", guests=["vm:2"], reason="beside vm:1")
+    rig.ask("move", sid="vm:3", nodes=["b"], reason="away from vm:1")
+    assert '"beside vm:1"' in rig.ask("explain", sid="vm:2").explanation.summary
+    assert rig.status().ordered[0].moves[0].reason == "away from vm:1"
 
 
 def test_old_advice_cannot_be_approved():

@@ -44,6 +44,7 @@ def test_a_guest_is_found_by_sid_vmid_or_name(word, sid):
         ("101", "'101' could mean vm:101 (db01), vm:106 (101); give the sid, such as vm:101"),
         ("db1", "there is no guest 'db1'; did you mean 'db01'?"),
         ("vm:102", "there is no guest 'vm:102'; did you mean 'ct:102'?"),
+        ("web,db01", "there is no guest 'web,db01'; give each guest as an argument of its own"),
         ("", "there is no guest ''"),
     ],
 )

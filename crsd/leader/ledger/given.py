@@ -61,4 +61,4 @@ def countermanded(ledger: Ledger, moves: Chain) -> Refusal | None:
 
 
 def _who(given: Given, what: str) -> str:
-    return f"{given.by} has {what} ({given.reason})" if given.reason else f"{given.by} has {what}"
+    return f'{given.by} has {what} ("{given.reason}")' if given.reason else f"{given.by} has {what}"

@@ -1,5 +1,6 @@
 """The orders about single moves. They only enter moves in the ledger: the gate judges each when its turn comes."""
 
+import contextlib
 from collections.abc import Container, Mapping
 from dataclasses import replace
 
@@ -173,8 +174,17 @@ def _wanted(order: OrderInput, entered: Mapping[str, str]) -> dict[str, Move]:
         raise InputError(f"{order.request.verb} needs the id of a move: see `crsd advice`")
     for word in order.request.ids:
         if word.strip().lower() not in known:
-            raise InputError(f"no advised move has the id {word!r}: see `crsd advice`")
+            raise InputError(f"no advised move has the id {word!r}: {_id_hint(order, word)}")
     return {name: known[name] for name in (word.strip().lower() for word in order.request.ids)}
+
+
+def _id_hint(order: OrderInput, word: str) -> str:
+    """People also give the guest. That is never taken for its move, which need not be the one that they have read."""
+    with contextlib.suppress(InputError):
+        sid = require_guest(word, order.guests).sid
+        for own in (own for chain in order.advice.fresh(order.now_s) for own in chain.moves if own.sid == sid):
+            return f"that of {_route(own, Names(order.guests))} has the id {move_id(own)}"
+    return "see `crsd advice`"
 
 
 def _call_off(order: OrderInput, sids: set[str], sparing: Container[str] = ()) -> bool:

@@ -7,6 +7,7 @@ from itertools import dropwhile
 import numpy as np
 
 from crsd.model.moves import Chain, Move, Reason, Refusal, Skipped, Work, steps_of
+from crsd.model.text import show_guest
 from crsd.scheduler.capacity.headroom import Headroom
 from crsd.scheduler.constraints.barrier import PREFERENCES, SOFT
 from crsd.scheduler.constraints.overrides import Overrides
@@ -147,5 +148,5 @@ def _stays(step: Step, sid: str, staying: Mapping[str, Refusal]) -> Refusal | No
 def _as_ordered(move: Move, ordered: Chain) -> Move:
     """A move as the gate has just admitted it, with the words and the author of its order."""
     own = next((own for own in ordered if own.sid == move.sid), None)
-    reason = own.reason if own else f"stays together with {ordered[0].sid}"
+    reason = own.reason if own else f"stays together with {show_guest(ordered[0].sid, ordered[0].name)}"
     return replace(move, reason=reason, by=ordered[0].by, order=ordered[0].order)

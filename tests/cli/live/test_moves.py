@@ -74,7 +74,7 @@ def test_a_guest_is_moved_by_name_but_not_against_a_rule_or_a_pin(stage):
     assert (failed["state"], [one["outcome"] for one in failed["migrations"]]) == ("failed", ["failed"])
     assert [stage.json("retry", "--all")["sids"] for _ in range(2)] == [["vm:7"], []]
 
-    assert stage.json("pause", "--for", "2h")["message"].startswith("Paused for 2h")
+    assert stage.json("pause", "--for", "1 month")["message"].startswith("Paused for 30d")
     assert "paused until `crsd resume`" not in stage.crsd("status").stdout
     assert stage.json("move", "web3", status=3)["refusal"]["code"] == "paused"
 
@@ -99,6 +99,8 @@ def test_a_restore_brings_back_what_can_return_and_names_the_rest(stage):
         (["retry", "vm:1", "--all"], "either a GUEST or --all"),
         (["pause", "--for", "0s"], "--for: must be longer"),
         (["pause", "--for", "2"], "--for:"),
+        (["pin", "vm:1", "--for", "3M"], '"3mo" for months or "3m" for minutes'),
+        (["history", "--since", "6M"], '"6mo" for months or "6m" for minutes'),
         (["pin", "vm:1", "--until", "1.3.2030"], "--until: '1.3.2030' is not a date"),
         (["pin", "vm:1", "--until", "2020-01-01"], "is in the past"),
         (["pin", "vm:1", "--until", "2030-01-01", "--for", "1d"], "leave out one"),

@@ -6,6 +6,7 @@ the agents follow it and no live candidate has a newer ledger. Only then does it
 
 import math
 import random
+from collections.abc import Mapping
 from functools import partial
 from typing import cast
 
@@ -32,6 +33,7 @@ from crsd.leader.roll.roller import Roller
 from crsd.leader.roll.surveys import Surveys
 from crsd.leader.status import status_of
 from crsd.leader.term import TermState
+from crsd.model.moves import Refusal
 from crsd.protocol.agent import HistoryPart, Info, Result, Stats
 from crsd.protocol.base import Message, Term, holder_of
 from crsd.protocol.ledger import Lease, Ledger, Presence, Version
@@ -102,7 +104,9 @@ class Leader:
         elif self._term_state is None or self._term_state.term != term:
             runner = MigrationRunner(term, self._boot, self.balancer, self.replica, self._out)
             surveys = Surveys(term, self._boot, Timing.of(self.settings), self._rng, self._out)
-            roller = Roller(self.balancer, self.receiver, self.replica, surveys, self._drains, self._rng, self._out)
+            roller = Roller(
+                self.balancer, self.receiver, self.replica, surveys, self._drains, self._waiting, self._rng, self._out
+            )
             requests = RequestServer(term, self.balancer, self.replica, self._jobs, roller, self._rng, self._out)
             self._term_state = TermState(
                 term,
@@ -122,6 +126,9 @@ class Leader:
 
     def _drains(self, round_input: RoundInput) -> tuple[Drain, ...]:
         return drains_of(cast(TermState, self._term_state), round_input)
+
+    def _waiting(self) -> Mapping[str, Refusal]:
+        return cast(TermState, self._term_state).decision.waiting
 
     def connected(self, now_s: float) -> list[Action]:
         """A broker is connected after none was. The silence until now says nothing about other leaders."""

@@ -1,6 +1,6 @@
 """Ends drains, and orders back the guests that they took away."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,7 +24,12 @@ class Restoring(NamedTuple):
 
 
 def restore_nodes(
-    writer: LedgerWriter, nodes: Collection[str], guests: Mapping[str, Guest], given: Given, key: str
+    writer: LedgerWriter,
+    nodes: Collection[str],
+    guests: Mapping[str, Guest],
+    given: Given,
+    key: str,
+    ceiling: float | None = None,
 ) -> Restoring:
     """New entries are named after `key`. Doing it again orders back only those that are neither home nor coming."""
     ledger = writer.ledger
@@ -36,8 +41,7 @@ def restore_nodes(
     decided = {node: decided_since(ledger, node) for node in nodes}
     keys = []
     entries = {}
-    # If not all fit, the small ones are the easiest to do without.
-    for guest in sorted(present, key=lambda guest: -guest.arrival_size):
+    for guest in largest_first(present):
         home = homes[guest.sid]
         if (known := ordered.bound_for(ledger, guest.sid, home)) is not None:
             keys.append(known)
@@ -46,13 +50,21 @@ def restore_nodes(
         elif refusal := decided[home].get(guest.sid) or _ordered_elsewhere(ledger, guest.sid):
             skipped.append(Skipped(guest.sid, guest.node, refusal, guest.name))
         else:
-            reason = f"returns to {home} after its drain"
-            move = Move(guest.sid, _node_of(guest), home, Work.RESTORE, reason, name=guest.name)
             keys.append(f"{key}.{len(keys)}")
-            entries[keys[-1]] = OrderedMoves((move,), given)
+            entries[keys[-1]] = OrderedMoves((way_home(guest, home, ceiling),), given)
     writer.undrain(nodes)
     writer.order_moves(entries)
     return Restoring(tuple(keys), tuple(skipped))
+
+
+def largest_first(guests: Iterable[Guest]) -> list[Guest]:
+    """The order of their return. If not all fit, the small ones are the easiest to do without."""
+    return sorted(guests, key=lambda guest: -guest.arrival_size)
+
+
+def way_home(guest: Guest, home: str, ceiling: float | None) -> Move:
+    reason = f"returns to {home} after its drain"
+    return Move(guest.sid, _node_of(guest), home, Work.RESTORE, reason, name=guest.name, ceiling=ceiling)
 
 
 def _node_of(guest: Guest) -> str:

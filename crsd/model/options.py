@@ -38,9 +38,9 @@ def parse_memory(text: str) -> int:
 
 
 def parse_scale(text: str) -> float:
-    """A factor, as a percentage. A bare 120 or 1.2 could mean either."""
+    """A factor, as a percentage. A bare 120 or 1.2 could mean either, and +20% is not a fifth."""
     with contextlib.suppress(ValueError):
-        if text.strip().endswith("%"):
+        if text.strip().endswith("%") and not text.strip().startswith("+"):
             return float(text.strip().removesuffix("%")) / 100
     raise ValueError(f"{text[:40]!r} is not a percentage: write it like 120%")
 

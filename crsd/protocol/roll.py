@@ -43,7 +43,7 @@ class Claim:
     after_run: Label = ""
     """The mark of the unit's latest run before it."""
     forsaken: bool = False
-    """An operator has resumed the roll without that command, so its silence means that the update is over."""
+    """An operator has resumed the stopped roll without that command, so its silence means that the update is over."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +57,8 @@ class Roll:
     nodes: Annotated[tuple[RollNode, ...], Field(min_length=1)]
     after: Label = ""
     """The id of the last migration before it."""
+    last: Label | None = None
+    """Once it has ended: the id of the last migration until then."""
     peers: tuple[Name, ...] = ()
     """The nodes that were up at its start. All must be up before one is updated."""
     runner: Label = ""
@@ -176,6 +178,8 @@ class NodeOutlook:
     """Running guests that cannot leave."""
     objections: tuple[str, ...] = ()
     duration_s: float = 0.0
+    away: tuple[Skipped, ...] = ()
+    """Guests that can leave, and not return."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,6 +14,10 @@ def lost(loss: Loss) -> str:
     return loss.name if loss.scope == NODE_SCOPE else f"{loss.scope} {loss.name}"
 
 
+def survived(loss: Loss) -> str:
+    return f"all but {len(loss.tied)}" if loss.verdict == "yes" and loss.tied else loss.verdict
+
+
 def peak(result: CapacityResult, zone: tzinfo | None = None) -> str:
     if not result.history_s:
         return "CPU is as at present, since there is no history."

@@ -8,7 +8,7 @@ from crsd.files.cluster_file import dump_cluster
 from crsd.model.errors import InputError
 from tests.cli.test_planning import run
 from tests.replay.made import bursty, save
-from tests.scheduler.world import cluster, vm
+from tests.scheduler.world import cluster, node, vm
 
 TIGHT = cluster("ab", vm(1, "a", 50, name="[red]db"), vm(2, "b", 45), vm(3, "b", blockers=("hostpci0",)))
 
@@ -30,6 +30,13 @@ def test_for_people(capacity):
     assert "vm:3 on b: it is tied to its node by hostpci0" in lines
     assert "10 fit, limited by memory" in lines
     assert lines[-1] == "Not survived: the loss of a, b."
+
+
+def test_a_loss_that_leaves_guests_down_is_no_plain_yes(capacity):
+    tied = vm(1, "a", blockers=("hostpci0",))
+    assert "a all but 1 1 0 B" in " ".join(capacity(cluster("ab", tied)).split())
+    for given in (cluster("a", tied), cluster([node("a"), node("b", state="offline")], tied)):
+        assert json.loads(capacity(given, "--json"))["survives"] == {"a": False}
 
 
 def test_json_follows_the_configuration(capacity):

@@ -7,6 +7,7 @@ import pytest
 
 from crsd.model.doubts import warnings_to
 from crsd.model.errors import InputError
+from crsd.model.options import parse_scale
 from crsd.model.units import GIB
 from crsd.replay.run import replay
 from crsd.replay.what_if import WhatIf
@@ -103,3 +104,9 @@ def test_set_lies_above_the_file():
 def test_a_change_that_cannot_be_made_is_refused(change, message):
     with pytest.raises(InputError, match=message):
         replace(WhatIf(), **change).apply(busy_hour(PAIR, []), settings())
+
+
+def test_a_rise_is_not_read_as_a_share():
+    assert parse_scale("20 %") == 0.2
+    with pytest.raises(ValueError, match="write it like 120%"):
+        parse_scale("+20%")

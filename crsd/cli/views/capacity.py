@@ -52,7 +52,7 @@ def _row(loss: Loss) -> list[Text]:
     sizes = map(cell, (loss.guests, show_size(loss.memory), show_size(loss.room)))
     return [
         cell(words.lost(loss)),
-        cell(loss.verdict, _STYLES[loss.verdict]),
+        cell(words.survived(loss), _STYLES[loss.verdict]),
         *sizes,
         *(cell(own, style) for own in cpu),
     ]

@@ -84,6 +84,7 @@ class RollView:
             self._out.print(Rows([_row(node) for node in result.nodes], headings, right=headings[1:3], indent=0))
         self._print_guests("running and cannot leave", [guest for node in result.nodes for guest in node.blockers])
         self._print_guests("stopped and will stay", [guest for node in result.nodes for guest in node.stays])
+        self._print_guests("to leave, and cannot return", [guest for node in result.nodes for guest in node.away])
         restarting = {move.sid: move for node in result.nodes for move in node.moves if move.sid in node.restarts}
         names = ", ".join(show_guest(move.sid, move.name) for move in restarting.values())
         restarts = [f"a running container restarts when it leaves, and when it returns: {names}"] if names else []
@@ -92,7 +93,7 @@ class RollView:
         for objection in result.objections:
             self._out.print(cell(_sentence(objection, capital=False), "red"))
         if result.state == "planned":
-            moves = count(2 * sum(len(node.moves) for node in result.nodes), "migration")
+            moves = count(sum(node.migrations for node in result.nodes), "migration")
             each = f"if each update takes {_roughly(result.update_s)}"
             self._out.print(cell(f"{moves} there and back, and about {_roughly(result.duration_s)} in all, {each}."))
 

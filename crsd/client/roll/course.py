@@ -8,7 +8,7 @@ from crsd.client.api import Client
 from crsd.client.roll.follow import Follower, Listener, ShellCommand
 from crsd.client.roll.kept import KeptCommand
 from crsd.client.roll.results import RollResult
-from crsd.client.roll.runner import Runner
+from crsd.client.roll.runner import Runner, unfit_name
 from crsd.model.errors import UnavailableError
 from crsd.model.needs import DOUBLE_UP
 from crsd.protocol.roll import RollProgress, RollRequest
@@ -30,7 +30,8 @@ async def plan_roll(
     reply = await client.ask("plan_roll", nodes=tuple(nodes), ceiling=ceiling, risks=_risks(double_up), roll=asked)
     if reply.outlook is None:
         raise UnavailableError("the leader's reply lacks what was asked for")
-    result = RollResult.of(reply.outlook)
+    unfit = [f"{node.name!r}: {why}" for node in reply.outlook.nodes if run and (why := unfit_name(node.name))]
+    result = RollResult.of(replace(reply.outlook, objections=(*reply.outlook.objections, *unfit)))
     own = client.settings.node
     if run and any(node.name == own for node in result.nodes):
         warning = f"this machine is {own}: if the command reboots it, the roll stops there until `crsd roll --resume`"

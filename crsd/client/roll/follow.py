@@ -108,8 +108,11 @@ class Follower:
         if self._process is None or (status := self._process.poll()) is None:
             return
         self._process = None
-        how = f"was ended by signal {-status}" if status < 0 else f"ended with status {status}"
-        self._runner.ended(otherwise if status else "done", f"the command {how}")
+        if status < 0:
+            # What it has started on the node may go on.
+            self._runner.ended("unknown", f"the command was ended by signal {-status}")
+        else:
+            self._runner.ended(otherwise if status else "done", f"the command ended with status {status}")
 
     async def _take_leave(self) -> None:
         """Ctrl-C reaches the command too, but what that has started on the node may go on."""

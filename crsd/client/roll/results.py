@@ -26,6 +26,13 @@ class RolledNode:
     """Running guests that cannot leave."""
     objections: tuple[str, ...] = ()
     duration_s: float = 0.0
+    away: tuple[SkippedGuest, ...] = ()
+    """Guests that can leave, and not return."""
+
+    @property
+    def migrations(self) -> int:
+        """There and back. A guest that only makes room does not go back."""
+        return len(self.moves) + sum(move.source == self.name for move in self.moves) - len(self.away)
 
     @classmethod
     def of(cls, node: NodeOutlook) -> Self:
@@ -38,6 +45,7 @@ class RolledNode:
             blockers=skipped_guests(node.blockers),
             objections=node.objections,
             duration_s=node.duration_s,
+            away=skipped_guests(node.away),
         )
 
 

@@ -1,8 +1,17 @@
 """Decides when the operator's own command may run. It uses each claim once, and repeats how that has ended."""
 
+import re
+
 from crsd.protocol.base import MAX_DETAIL
 from crsd.protocol.roll import RollReport, RollRequest, UpdateEnd
 from crsd.protocol.timing import MAX_TOKEN_S
+
+
+def unfit_name(node: str) -> str:
+    """Why a name from the broker may not be given to a command, which could take it for an option or for code."""
+    if re.fullmatch(r"\w[\w.-]*", node):
+        return ""
+    return "--run takes only a node's name of letters, digits, dots, dashes and underscores"
 
 
 class Runner:
@@ -26,6 +35,8 @@ class Runner:
             self._ends[report.claim] = "done", ""
         elif progress.aborting or progress.state != "running":
             self.decline(report)
+        elif why := unfit_name(progress.node):
+            self._ends[report.claim] = "failed", why
         elif report.may_begin and took_s < MAX_TOKEN_S:
             self._claim, self.updating = report.claim, progress.node
         return bool(self.updating)

@@ -14,6 +14,8 @@ from crsd.model.text import printable
 UPDATE = "crsd-update"
 MAINTENANCE = "crsd-maintenance"
 TAKEN_WITHIN_S = 10.0
+SWITCHED_WITHIN_S = 70.0
+"""A little over the time that crsd-maintenance.service is given."""
 
 
 class RootUnits:
@@ -57,11 +59,18 @@ class RootUnits:
             file.touch()
         except OSError as error:
             raise DriverError(f"cannot create {file}: {error.strerror}; is crsd-agent.service up to date?") from None
-        until_s = time.monotonic() + self._patience_s
-        while file.exists() and time.monotonic() < until_s:
-            time.sleep(0.05)
+        _await_removal(file, self._patience_s)
         try:
             file.unlink()
         except FileNotFoundError:
+            # A survey that found the switch still off would let an abort believe that there is nothing to undo.
+            if unit == MAINTENANCE:
+                _await_removal(self._root / "run" / unit, SWITCHED_WITHIN_S)
             return
         raise DriverError(f"{unit}.service did not start: see `systemctl status {unit}.path`")
+
+
+def _await_removal(path: Path, within_s: float) -> None:
+    until_s = time.monotonic() + within_s
+    while path.exists() and time.monotonic() < until_s:
+        time.sleep(0.05)

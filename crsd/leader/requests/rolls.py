@@ -52,7 +52,8 @@ def resume(order: OrderInput) -> Applied:
     if roll.runner and not asked.runner and any(node.update in ("", "failed") for node in roll.nodes):
         raise InputError("the roll was begun with --run, and its command is not kept in the cluster: give --run again")
     claim = roll.claim
-    if claim and roll.open_claim and claim.runner not in ("", asked.runner):
+    # Only a roll that has stopped has told its operator to make sure that the update is over.
+    if claim and roll.open_claim and roll.state == "failed" and claim.runner not in ("", asked.runner):
         claim = replace(claim, forsaken=True)
     onward = replace(
         roll,

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from crsd.leader.balancer import Balancer
 from crsd.leader.restore import restore_nodes
+from crsd.leader.roll.homecoming import return_ceiling
 from crsd.leader.roll.steps import holds_drain
 from crsd.protocol.orders import Given
 from crsd.protocol.roll import Roll
@@ -22,8 +23,11 @@ def enter(balancer: Balancer, roll: Roll, now_s: float, wall_s: float, *, is_ord
         writer.drain([node], roll.ceiling or before.draining.get(node), risks, given)
     elif holds_drain(old) and not holds_drain(roll) and not roll.keeps_drain:
         guests = balancer.round_input(now_s, wall_s).snapshot.guests
-        restoring = restore_nodes(writer, [node], guests, given, f"roll-{roll.id}-{roll.position}")
+        ceiling = return_ceiling(roll.ceiling, balancer.settings)
+        restoring = restore_nodes(writer, [node], guests, given, f"roll-{roll.id}-{roll.position}", ceiling)
         roll = replace(roll.with_node(replace(roll.node, away=restoring.skipped)), homeward=restoring.keys)
+    if old.is_open and not roll.is_open:
+        roll = replace(roll, last=before.records[-1].id if before.records else "")
     has_switched_on = roll.maintenance > old.maintenance or roll.noout > old.noout
     is_order |= has_switched_on or holds_drain(roll) != holds_drain(old) or roll.claim != old.claim
     writer.set_roll(roll, is_order=is_order)

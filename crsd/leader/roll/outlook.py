@@ -1,6 +1,7 @@
 """The checks before a roll: for every node, whether it can be emptied and whether the cluster can do without it.
 
-Guests come home before the next node's turn, so each drain is planned on the cluster as it is now.
+Guests come home before the next node's turn, so each drain is planned on the cluster as it is now, except
+for the guests that an earlier drain leaves elsewhere.
 """
 
 import math
@@ -10,10 +11,12 @@ from statistics import median
 
 from crsd.leader.balancer import RoundInput
 from crsd.leader.roll.holdups import is_stopped
+from crsd.leader.roll.homecoming import homecoming
 from crsd.leader.roll.steps import ALLOW_UPDATES
 from crsd.model.cluster import Cluster
 from crsd.model.locks import PASSING_LOCKS
 from crsd.model.moves import Move, Reason, cpu_warnings
+from crsd.model.names import Names
 from crsd.model.needs import DOUBLE_UP
 from crsd.model.risks import explained_risks
 from crsd.model.survey import Survey
@@ -48,12 +51,17 @@ def outlook_of(question: Request, prospect: Prospect) -> RollOutlook:
     update_s = median(shown) if shown else GUESSED_UPDATE_S
     cluster, state = _undisturbed(snapshot.cluster, prospect.round_input.leader_state)
     nodes = []
-    warnings = list(_lock_warnings(snapshot.cluster, prospect.surveys))
+    warnings = [
+        *_lock_warnings(snapshot.cluster, prospect.surveys),
+        *_maintenance_warnings(cluster, state, prospect.surveys),
+    ]
     for name, survey in prospect.surveys.items():
         if isinstance(survey, str):
             nodes.append(NodeOutlook(name, objections=(survey,)))
             continue
         node, of_cpu = _drained(name, survey, question, cluster, state, prospect.settings)
+        away, cluster = homecoming(name, node.moves, cluster, state, prospect.settings, question.ceiling)
+        node = replace(node, away=Names(snapshot.guests).skipped(away))
         duration_s = update_s + _moving_s(node.moves, prospect)
         nodes.append(replace(node, objections=tuple(_objections(survey, question)), duration_s=duration_s))
         warnings += (f"{name}: {warning}" for warning in of_cpu)
@@ -124,6 +132,14 @@ def _lock_warnings(cluster: Cluster, nodes: Mapping[str, object]) -> Iterator[st
     ]
     if locked:
         yield f"the roll will wait for any of these locks that is still there: {listed(locked)}"
+
+
+def _maintenance_warnings(cluster: Cluster, state: LeaderState, nodes: Mapping[str, object]) -> Iterator[str]:
+    for node in cluster.nodes:
+        if node.state == "maintenance" and node.name in nodes and node.name not in state.draining:
+            way_out = f"`crsd drain {node.name}` beforehand leaves it empty"
+            effect = "the roll will wait for you to end that before its guests return"
+            yield f"{node.name} is in maintenance, and {effect}: {way_out}"
 
 
 def _survey_warnings(surveys: Mapping[str, Survey]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Says how far a roll has come, and what a person has to do about it."""
 
 from collections.abc import Container, Iterator
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
 from crsd.leader.roll.steps import holds_drain
 from crsd.model.text import count, listed
@@ -35,8 +35,9 @@ def migrations_of(ledger: Ledger, after: str) -> tuple[Record, ...]:
     """The latest roll's migrations that have ended since the one with this id."""
     if ledger.roll is None:
         return ()
-    marks = (after, ledger.roll.after)
-    later = list(takewhile(lambda record: record.id not in marks, reversed(ledger.records)))[::-1]
+    marks, last = (after, ledger.roll.after), ledger.roll.last
+    newest_first = dropwhile(lambda record: last not in (None, record.id), reversed(ledger.records))
+    later = list(takewhile(lambda record: record.id not in marks, newest_first))[::-1]
     rows = ((record, WORK_TABLE[record.move.work]) for record in later)
     return tuple(record for record, row in rows if row.evacuates or row.restores)
 

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
@@ -14,7 +14,7 @@ from crsd.leader.ledger.given import subject_of
 from crsd.leader.ledger.order_log import log_of
 from crsd.leader.ledger.replica import Replica
 from crsd.leader.roll.entry import enter
-from crsd.leader.roll.holdups import drain_holdup
+from crsd.leader.roll.holdups import drain_holdup, return_holdup
 from crsd.leader.roll.inquiry import Inquiry
 from crsd.leader.roll.progress import progress_of
 from crsd.leader.roll.steps import STEPS, Situation, Step
@@ -51,6 +51,7 @@ class Roller:
         replica: Replica,
         surveys: Surveys,
         drains: Callable[[RoundInput], tuple[Drain, ...]],
+        waiting: Callable[[], Mapping[str, Refusal]],
         rng: random.Random,
         out: Outbox,
     ) -> None:
@@ -60,6 +61,7 @@ class Roller:
         self._receiver = receiver
         self._replica = replica
         self._drains = drains
+        self._waiting = waiting
         self._rng = rng
         self._out = out
         self._clocks = _Clocks((), math.inf)
@@ -216,7 +218,7 @@ class Roller:
         stats = (agent.stats for name, agent in self._receiver.agents.items() if name in roll.peers)
         told = (each.orders for each in stats if each and each.orders is not None)
         peers = (peer for peer in roll.peers if subject_of("forget", peer) not in ledger.given)
-        homeward = [ledger.ordered[key] for key in roll.homeward if key in ledger.ordered]
+        homeward = {key: ledger.ordered[key] for key in roll.homeward if key in ledger.ordered}
         claim = roll.open_claim
         return Situation(
             roll=roll,
@@ -225,8 +227,8 @@ class Roller:
             absent=tuple(peer for peer in peers if not balancer.reports.is_fresh(peer, now_s)),
             holdup=partial(self._holdup, node, now_s, wall_s),
             is_moving=any(node in (move.source, move.target) for move in moves),
-            coming=sum(entry.state == "ordered" for entry in homeward),
-            away=tuple(_kept_away(entry.moves[0], entry.refusal) for entry in homeward if entry.refusal),
+            coming=return_holdup(homeward, self._waiting()),
+            away=tuple(_kept_away(entry.moves[0], entry.refusal) for entry in homeward.values() if entry.refusal),
             is_stored=is_stored,
             is_known=is_stored and all(any(own.includes(newest) for own in orders) for orders in told),
             runner=self._runner_wait(_runner_of(roll), now_s),

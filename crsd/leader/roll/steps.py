@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 from crsd.leader.roll.verdicts import Verdict, Wait, after_update
 from crsd.model.moves import Skipped, first_for_each
 from crsd.model.survey import Survey
-from crsd.model.text import count, listed
+from crsd.model.text import listed
 from crsd.protocol.roll import Claim, Roll, UpdateEnd
 
 MINUTE_S = 60.0
@@ -34,9 +34,9 @@ class Situation:
     """What its drain waits for, if these guests are left to HA."""
     is_moving: bool
     """Whether a migration leaves the node or goes to it."""
-    coming: int
+    coming: Wait | None
     away: tuple[Skipped, ...]
-    """Of the guests that have been ordered back: how many are still to come, and which will not."""
+    """Of the guests that have been ordered back: what those still to come wait for, and which will not come."""
     is_stored: bool
     """Whether every live candidate has stored the roll's last order."""
     is_known: bool
@@ -158,7 +158,7 @@ def _restoring(now: Situation) -> Verdict:
     if now.coming and roll.node.name in now.absent:
         return Wait("there are no fresh stats from it", is_hopeless=roll.aborting)
     if now.coming and not now.is_paused:
-        return Wait(f"{count(now.coming, 'guest')} to come back")
+        return now.coming
     if roll.aborting:
         return replace(roll, state="aborted")
     if roll.position + 1 >= len(roll.nodes):

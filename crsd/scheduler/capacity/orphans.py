@@ -3,6 +3,7 @@
 They start afresh, so any CPU will do, and no lock, automation level or soft rule counts. No other guest is moved aside.
 A guest that a device, its storage or a strict rule leaves no other node is *tied*, and is not counted: no spare
 capacity would help it, and a lasting "no" on its account would hide the day when the others do run out of room.
+Where no other node is in service, none is tied: that loss takes every guest down.
 """
 
 from collections import Counter
@@ -140,7 +141,7 @@ class Restarts:
                 if id(rule) not in by_rule:
                     by_rule[id(rule)] = self._beside_survivors(assignment, rule, others)
                 homes = homes & by_rule[id(rule)]
-            if homes is self._anywhere or np.count_nonzero(homes & others):
+            if homes is self._anywhere or np.count_nonzero(homes & others) or not serving.any():
                 counted.append((unit, homes, rules))
             else:
                 orphans.tied.extend(guest for guest in unit if guest.state == "running")

@@ -51,6 +51,11 @@ def test_ctrl_c_leaves_the_roll_to_be_aborted(stage):
     assert (states(aborted), aborted["changed"], stage.places()) == (["aborted", "aborted", "waiting"], True, HOME)
 
 
+def test_a_command_that_was_killed_may_have_left_its_update_running(stage):
+    stage.start([], ("n1", "n2"))
+    assert stage.json("roll", "n2", "--run", "kill -KILL $$", status=3)["nodes"][0]["update"] == "unknown"
+
+
 @pytest.mark.parametrize(
     "words",
     [["--abort", "--resume"], ["--resume", "n1"], ["--abort", "--dry-run"], ["--run", " "], ["--timeout", "0s"]],

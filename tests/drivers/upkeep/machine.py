@@ -11,7 +11,7 @@ import uuid
 from crsd.drivers.upkeep.units import MAINTENANCE, UPDATE, RootUnits
 from tests.support import ROOT
 
-_TOOLS = ("awk", "chmod", "mv", "rm", "sed", "touch", "tr", "true")
+_TOOLS = ("awk", "cat", "chmod", "mv", "rm", "sed", "sleep", "touch", "tr", "true")
 
 
 class RootMachine:
@@ -70,7 +70,9 @@ class RootMachine:
                 self._run("update", "run", request, self.script, INVOCATION_ID=mark, **folders)
                 self._run("update", "end", request, INVOCATION_ID=mark, **folders)
             elif any(requests.iterdir()):
+                (runtime := self.root / "run" / MAINTENANCE).mkdir()
                 self._run("maintenance", requests, self.node)
+                runtime.rmdir()
             if made := self.calls[known:]:
                 self._then(made)
 

@@ -78,7 +78,13 @@ def test_neither_the_agent_nor_root_updates_or_reboots_under_a_guest(machine):
 def test_on_proxmox_root_asks_qm_and_pct(machine):
     machine.stand_in("qm", QM_LIST)
     machine.stand_in(
-        "pct", "echo 'VMID       Status     Lock         Name'; echo '101        running                 dns'"
+        "pct", "echo 'VMID       Status     Lock         Name'; echo '101        running                 stopped'"
     )
     assert update(machine, "touch ran").detail == "nothing was done, since it runs 101"
     assert not (machine.root / "ran").exists()
+
+
+def test_the_survey_after_a_switch_waits_until_root_has_made_it(machine):
+    machine.stand_in("ceph", "sleep 0.3; touch switched")
+    assert errand(machine.units, "set-noout")[1] == ""
+    assert (machine.root / "switched").exists()

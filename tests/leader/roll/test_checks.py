@@ -89,3 +89,19 @@ def test_they_warn_of_what_the_nodes_do_not_allow_and_leave_to_ha_what_only_it_c
     )
     night.say("abc", may_maintain=True)
     assert (night.check().state, night.check().warnings) == ("planned", ())
+
+
+def test_a_guest_that_cannot_return_is_foreseen_and_counted_where_it_will_stay():
+    pair = [vm(n, "a", 30, tags=("crsd-apart-db",)) for n in (1, 2)]
+    night = Night([*pair, vm(3, "b", 20), vm(4, "c", 20)], candidates="c", **ADVISE)
+    a, *later = night.check().nodes
+    assert [(guest.sid, "apart rule" in guest.reason) for guest in a.away] == [("vm:2", True)]
+    assert "vm:2" in [each.sid for node in later for each in (*node.moves, *node.blockers)]
+
+
+def test_a_roll_s_ceiling_lets_a_full_node_have_its_guests_back():
+    night = Night([vm(1, "a", 30), vm(2, "a", 29)], candidates="c", **ADVISE)
+    assert "above the ceiling of 90%" in night.check("a").nodes[0].away[0].reason
+    assert night.check("a", ceiling=0.95).nodes[0].away == ()
+    night.begin("a", ceiling=0.95)
+    assert (night.stop().away, night.places()) == ((), night.home)

@@ -232,3 +232,34 @@ def test_a_leader_that_has_missed_a_part_of_the_roll_can_only_abort_it():
         night.tell("resume_roll")
     night.tell("abort_roll")
     assert (night.stop().progress.state, night.updates) == ("aborted", ["a"])
+
+
+def test_it_says_what_a_returning_guest_waits_for():
+    night = Night([vm(1, "a", name="db")], candidates="c", **ADVISE)
+    night.nodes["a"] = replace(night.nodes["a"], state="maintenance")
+    night.run(20)
+    assert "will wait for you to end that" in night.check("a").warnings[0]
+    night.begin("a")
+    night.reach("a", "restoring")
+    night.run(30)
+    assert "vm:1 (db) has to wait: a is in maintenance" in night.status().roll.summary
+    night.nodes["a"] = replace(night.nodes["a"], state="online")
+    assert (night.stop().progress.state, night.places()) == ("done", night.home)
+
+
+def test_a_later_drain_is_no_part_of_a_roll_that_has_ended():
+    night = Night([vm(1, "a")], candidates="c", **ADVISE)
+    night.begin("a")
+    night.stop()
+    night.ask("drain", nodes=("a",))
+    night.until(lambda: len(night.ask("history").records) == 3)
+    assert len(night.ask("follow_roll").records) == 2
+
+
+def test_a_drain_while_its_guests_return_does_not_hold_the_roll_up():
+    night = Night([vm(n, "a", 4) for n in range(5)], candidates="c", **ADVISE)
+    night.begin("a")
+    night.reach("a", "restoring")
+    night.ask("drain", nodes=("a",))
+    night.tell("abort_roll")
+    assert night.stop(300).progress.state == "aborted"

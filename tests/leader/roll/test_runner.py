@@ -1,5 +1,7 @@
 """A roll whose updates are run by the operator's own command."""
 
+from dataclasses import replace
+
 import pytest
 
 from crsd.client.roll.runner import Runner
@@ -85,3 +87,20 @@ def test_a_claim_that_an_abort_finds_unused_is_given_back(night):
     night.tell("abort_roll")
     night.until(lambda: poll(night, runner).progress.state == "aborted")
     assert (runner.updating, night.roll.node.update, night.places()) == ("", "", night.home)
+
+
+def test_a_resume_before_the_roll_has_stopped_is_no_word_that_the_update_is_over(night):
+    until_it_begins(night, Runner("first"))
+    night.tell("resume_roll", "second")
+    assert "make sure that its update has ended" in night.stop().progress.fix
+    assert night.on("a") == []
+
+
+def test_a_name_that_a_command_could_misread_is_not_given_to_it(night):
+    night.until(lambda: poll(night, Runner("first"), took_s=6).may_begin)
+    report = poll(night, Runner("first"), took_s=6)
+
+    def begins(name):
+        return Runner("first").begins(replace(report, progress=replace(report.progress, node=name), may_begin=True), 0)
+
+    assert begins("pve-1.example.org") and not any(map(begins, ["-v", "a b", "a;b", "a\n", "a\0", ""]))

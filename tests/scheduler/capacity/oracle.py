@@ -12,6 +12,8 @@ class Oracle(Judge):
         left = {sid: name for sid, name in where.items() if name not in lost}
         running = (sid for sid in where if sid not in left and self.guests[sid].state == "running")
         homes = {unit: self._homes(unit, lost, left) for unit in {tuple(self._bundle(where, sid)) for sid in running}}
+        if homes and all(own.state != "online" for name, own in self.nodes.items() if name not in lost):
+            return False
         homes = {unit: [name for name in own if self._takes(name, unit)] for unit, own in homes.items() if own}
         room = {
             name: self.ceiling * own.maxmem - own.reserve - self.memory(where, name) for name, own in self.nodes.items()

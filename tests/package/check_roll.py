@@ -54,7 +54,7 @@ def test_the_shipped_script_fails_where_apts_mirror_is_missing(host):
 def test_it_upgrades_and_reboots_and_the_roll_ends_by_itself(host):
     host.run("""mkdir -p probe/DEBIAN /srv/mirror
         for version in 1 2; do
-            printf 'Package: probe\\nVersion: %s\\nArchitecture: all\\nMaintainer: a\\nDescription: a\\n' $version >control
+            printf '%s: %s\\n' Package probe Version $version Architecture all Maintainer a Description a >control
             cp control probe/DEBIAN; dpkg-deb -b probe /srv/mirror/$version.deb
             echo 'touch /run/reboot-required' | install /dev/stdin probe/DEBIAN/postinst
         done

@@ -78,6 +78,8 @@ class Follower:
         """Whether there is nothing more to wait for."""
         self._reap("failed")
         asked_s = now()
+        # What had ended before this command began is no news.
+        is_news = self._report is not None
         after = next(reversed(self._migrations), "")
         reply = await self._client.ask("follow_roll", roll=self._runner.sign_of_life(), after=after)
         report = self._report = reply.roll if reply.roll and reply.roll.progress.id == self._roll else None
@@ -87,7 +89,8 @@ class Follower:
         for record in reply.records:
             if record.id not in self._migrations:
                 self._migrations[record.id] = EndedMigration.of(record)
-                self._notify(self._migrations[record.id])
+                if is_news:
+                    self._notify(self._migrations[record.id])
         self._notify(report.progress)
         if begins and self._run:
             self._begin(self._run, report.progress.node)

@@ -10,8 +10,8 @@ from crsd.files.cluster_file import dump_cluster
 from tests.benchmarks.bench_proxmox import children_time, mixed_cluster, row, show, timed
 from tests.release import RELEASE, codes_to_compare
 
-SIZES = [(2, 2), (10, 2_000), (10, 20_000), (100, 5_000), (1_000, 50_000)]
-"""The first shows the time of starting up."""
+SIZES = [(1_000, 50_000), (100, 5_000), (10, 20_000), (10, 2_000), (2, 2)]
+"""The last shows the time of starting up."""
 
 
 def measure(code, path, config):

@@ -78,7 +78,7 @@ def propose(site: Site, wish: Wish) -> Proposal:
         warnings=list(_warnings(site, found, situation, wish)),
         awaited=identities(roster, situation.members),
         examined=list(situation.members) if not removed else (),
-        peers={name: next(iter(uris.values())) for name, uris in situation.new_peers.items() if uris},
+        peers={name: uri for name in situation.members if (uri := _a_peer(situation, name))},
     )
 
 
@@ -89,6 +89,12 @@ def _way_in(name: str, why: str, roster: Roster) -> str:
         else f"Add it later with `crsd node add {name}`"
     )
     return f"{why.rstrip('.')}. {later}"
+
+
+def _a_peer(situation: Situation, name: str) -> str:
+    """The URI by which this libvirt node reaches one of the others."""
+    uris = situation.nodes[name].config.settings.agent.libvirt.peers | dict(situation.new_peers.get(name, {}))
+    return next((uris[other] for other in situation.members if other != name and other in uris), "")
 
 
 def _console_url(situation: Situation, name: str) -> str:

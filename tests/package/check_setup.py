@@ -20,6 +20,7 @@ pytestmark = pytest.mark.timeout(1800)
 
 THREE = ("n1", "n2", "n3")
 VERSION = "dpkg-query -W -f '${Version}' crsd"
+INSTALL_FILE = INSTALL.removesuffix(" --no-download")
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +75,7 @@ def leftovers(host):
 
 def test_setup_is_killed_halfway_and_given_again(hosts):
     n1 = hosts["n1"]
-    n1.run(f"{INSTALL} ./crsd.deb; rm crsd.deb")
+    n1.run(f"{INSTALL_FILE} ./crsd.deb; rm crsd.deb")
     assert hosts.crsd("n1", "setup --nodes n1,n2,n3 --dry-run")["state"] == "planned"
     assert (leftovers(hosts["n2"]), n1.path("/etc/crsd/setup").exists()) == ([], False)
     for number, moment in enumerate(("n2: install crsd", "n2: make leader.crt")):
@@ -190,7 +191,7 @@ def test_the_first_releases_cluster_is_upgraded_and_then_taken_over(hosts, packa
     n1.run(f"{INSTALL} mosquitto")
     for name in THREE:
         shutil.copy(released_package, hosts[name].path("/root/old.deb"))
-        hosts[name].run(f"{INSTALL} ./old.deb python3-libvirt; echo '10.77.0.1 mq.example.org' >> /etc/hosts")
+        hosts[name].run(f"{INSTALL_FILE} ./old.deb python3-libvirt; echo '10.77.0.1 mq.example.org' >> /etc/hosts")
         peers = '[agent.libvirt]\npeer_uri = "qemu+ssh://root@{node}/system"\n[limits]\ncooldown = "2h"\n'
         hosts[name].path("/etc/crsd/crsd.toml").write_text(
             manual_block("3. Give each machine its files", "toml") + peers
@@ -208,7 +209,7 @@ def test_the_first_releases_cluster_is_upgraded_and_then_taken_over(hosts, packa
     before, broker = hosts["n2"].run(files), n1.show("mosquitto", "MainPID")
 
     shutil.copy(package, n1.path("/root/crsd.deb"))
-    n1.run(f"{INSTALL} -o DPkg::Options::=--force-confold ./crsd.deb")
+    n1.run(f"{INSTALL_FILE} -o DPkg::Options::=--force-confold ./crsd.deb")
     assert [step["node"] for step in hosts.crsd("n1", "setup --yes")["steps"]] == ["n2", "n3"]
     assert {hosts[name].run(VERSION) for name in THREE} == {n1.run(VERSION)}
     assert (hosts["n2"].run(files), hosts.members("n1")) == (before, everyone(THREE, THREE[:2]))

@@ -140,6 +140,12 @@ def test_what_the_doctor_finds_is_told_once_with_its_nodes(world):
     assert "state on n2, n3: full \\x1b[2J\n" in done.stdout and "no leader hears leader-n3" in done.stdout
 
 
+def test_every_run_warns_if_the_agents_cannot_use_roots_way_to_their_peers(world):
+    for name in ("n1", "n3"):
+        world[name].failing = {"agents_peer": "Host key verification failed"}
+    assert [(found["level"], found["nodes"]) for found in world.json("setup")["findings"]] == [("warning", ["n1", "n3"])]
+
+
 def test_another_mosquitto_keeps_its_port_and_its_package(bare):
     bare.here.packages.add("mosquitto")
     bare.here.facts = {"ports": frozenset([1883, 8883])}

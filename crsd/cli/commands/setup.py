@@ -1,5 +1,6 @@
 """`crsd setup`, `crsd node add` and `crsd node remove`."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -88,7 +89,7 @@ def add(
     """Set one more node up, from the node where `crsd setup` ran."""
     from crsd.setup.propose import Wish
 
-    _fulfil(Wish(nodes=nodes, whole=False, take_over=take_over), dry_run, yes, as_json)
+    _fulfil(Wish(nodes=nodes, whole=False, take_over=take_over), dry_run, yes or _is_script(), as_json)
 
 
 @node.command()
@@ -109,12 +110,18 @@ def remove(
     from crsd.setup.propose import Wish
 
     site = this_site(config)
+    yes = yes or _is_script()
     if not name:
         raise InputError("names no node", place="NODE")
     if site.is_set_up(config):
         _fulfil(Wish(removed=name, whole=False, reason=reason), dry_run, yes, as_json)
     else:
         _conduct(site, propose_forgetting(site, name, reason), dry_run, yes, as_json)
+
+
+def _is_script() -> bool:
+    """To name a node says all, so only a person at a terminal is asked."""
+    return not (sys.stdin and sys.stdin.isatty())
 
 
 def _fulfil(wish: "Wish", dry_run: bool, yes: bool, as_json: bool) -> None:

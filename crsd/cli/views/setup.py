@@ -23,11 +23,13 @@ class SetupView:
             rows = [(cell(node.name, "bold"), cell(node.address), cell(", ".join(node.roles))) for node in result.nodes]
             self._out.print(Rows(rows, ("Node", "Address", "Roles"), indent=0))
             self._out.print()
+        nodes_with: dict[tuple[str, ...], list[str]] = {}
         for name in dict.fromkeys(step.node for step in result.steps):
-            self._line(f"On {name}:", "bold", "")
-            for step in result.steps:
-                if step.node == name:
-                    self._line("  ", "", step.text)
+            nodes_with.setdefault(tuple(step.text for step in result.steps if step.node == name), []).append(name)
+        for texts, names in nodes_with.items():
+            self._line(f"On {', '.join(names)}:", "bold", "")
+            for text in texts:
+                self._line("  ", "", text)
         for warning in result.warnings:
             self._line("Note: ", "yellow", warning)
         self._left_out(result)

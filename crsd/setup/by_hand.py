@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from crsd.model.errors import InputError, suggest_or_list
-from crsd.settings.schema import LEADER_PREFIX
+from crsd.model.errors import InputError, UnavailableError, suggest_or_list
 from crsd.setup import checks, steps
 from crsd.setup.nodes import proxmox
 from crsd.setup.nodes.facts import Facts
@@ -19,8 +18,11 @@ def propose_upgrade(site: Site, here: Facts, words: Sequence[str], brokers: int 
     reporting = site.cluster.reporting()
     if not words and here.hypervisor == "proxmox":
         words = [member.name for member in proxmox.members(site.root)]
-    elif not words and not (words := sorted({name.removeprefix(LEADER_PREFIX) for name in reporting})):
-        raise InputError("crsd was set up by hand here, and no leader tells its nodes: name them with --nodes")
+    elif not words:
+        try:
+            words = sorted(site.cluster.known_nodes())
+        except UnavailableError as error:
+            raise UnavailableError(f"{str(error).rstrip('.')}. Without a leader, name the nodes with --nodes") from None
     found = survey(site, here, named_nodes(site, here, words))
     for name, facts in list(found.nodes.items()):
         if not facts.crsd.build:

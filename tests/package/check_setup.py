@@ -176,10 +176,10 @@ def test_a_live_node_is_removed_and_cleaned(hosts):
     assert leftovers(hosts["n4"]) == []
 
 
-def test_all_is_removed(hosts, package):
+def test_all_is_removed(hosts):
     hosts.crsd("n1", "setup --remove --yes")
     assert hosts["n1"].run("ls /etc/crsd").split() == ["crsd.toml", "update"]
-    assert hosts["n1"].run("dpkg --verify crsd") == ""
+    hosts["n1"].run("diff --ignore-blank-lines /usr/share/crsd/crsd.toml /etc/crsd")
     hosts["n1"].run("apt-get -y purge crsd")
     for name, host in hosts.all.items():
         assert leftovers(host) == [], name

@@ -220,6 +220,9 @@ class World:
     def await_members(self, identities):
         return sorted(set(identities) - self.reporting())
 
+    def known_nodes(self):
+        return {name for name, node in self.nodes.items() if node.running}
+
     def guests_on(self, node):
         return self.guests.get(node, [])
 

@@ -30,19 +30,22 @@ class RunningCluster:
     def __init__(self, config: Path | None = None) -> None:
         self._config = config
 
-    def status(self) -> StatusResult | None:
-        """None if no leader can be asked."""
-        try:
-            return call(load_settings(self._config), Client.status)
-        except (InputError, UnavailableError):
-            return None
+    def _status(self) -> StatusResult:
+        """That of a ready leader, for which it waits: installing the package may just have restarted it."""
+        deadline_s = time.monotonic() + PATIENCE_S
+        while not (status := call(load_settings(self._config), Client.status)).ready:
+            if time.monotonic() > deadline_s:
+                raise UnavailableError("the leader still waits for its first reports: see `crsd doctor`")
+            time.sleep(_POLL_S)
+        return status
 
     def reporting(self, since_s: float = -math.inf) -> frozenset[str]:
-        """The agents and candidates, by identity, that a ready leader hears, and has heard since that moment."""
-        within_s = time.monotonic() - since_s
-        status = self.status()
-        if status is None or not status.ready:
+        """The agents and candidates, by identity, that the leader hears, and has heard since that moment."""
+        try:
+            status = self._status()
+        except (InputError, UnavailableError):
             return frozenset()
+        within_s = time.monotonic() - since_s
         members = (*status.agents, *status.candidates)
         return frozenset(member.name for member in members if member.live and (member.age_s or 0) <= within_s)
 
@@ -57,9 +60,7 @@ class RunningCluster:
 
     def known_nodes(self) -> set[str]:
         """Those of which the leader remembers anything. Raises UnavailableError if it cannot be asked."""
-        status = call(load_settings(self._config), Client.status)
-        if not status.ready:
-            raise UnavailableError("the leader is new, and still waits for reports: try again in a moment")
+        status = self._status()
         names = {member.name.removeprefix(LEADER_PREFIX) for member in (*status.agents, *status.candidates)}
         return names | {drain.node for drain in status.drains}
 

@@ -16,6 +16,7 @@ from crsd.model.errors import InputError
 
 DELIMITERS = ",;\t|"
 BATCH_ROWS = 20_000
+BATCH_CHARS = 2**18
 MAX_TITLE_LINES = 100
 GZIP_MAGIC = b"\x1f\x8b"
 _DECORATION = re.compile(r"[(\[](?:s|seconds|cores|b|bytes)[)\]]|[\W_]")
@@ -46,19 +47,17 @@ class Sheet:
         except (OSError, EOFError, zlib.error, UnicodeError) as error:
             raise InputError(f"cannot be read: {getattr(error, 'strerror', None) or error}", file=self._path) from None
 
-    def _body(self, lines: Iterator[str], above: int, names: list[str]) -> Iterator[Batch]:
+    def _body(self, lines: io.TextIOWrapper, above: int, names: list[str]) -> Iterator[Batch]:
         """Lines as programs write them are only split, which is three times as fast, until another kind comes."""
         mark = re.escape(self.delimiter)
         cell = f'[^{mark}" \\r\\n]*+'
         plain = re.compile(rf"(?:[0-9]{cell}(?:{mark}{cell}){{{len(names) - 1}}}\n)++")
-        while (some := list(islice(lines, BATCH_ROWS))) and plain.fullmatch(
-            text := "".join(some).replace("\r\n", "\n")
-        ):
+        while plain.fullmatch(text := (some := lines.read(BATCH_CHARS) + lines.readline()).replace("\r\n", "\n")):
             cells = text[:-1].replace("\n", self.delimiter).split(self.delimiter)
             columns = [cells[names.index(column) :: len(names)] for column in self._columns]
-            yield Batch(range(above + 1, above + 1 + len(some)), columns)
-            above += len(some)
-        rows = self._rows(chain(some, lines), above, names)
+            yield Batch(range(above + 1, above + 1 + len(columns[0])), columns)
+            above += len(columns[0])
+        rows = self._rows(chain(io.StringIO(some, newline=""), lines), above, names)
         while batch := list(islice(rows, BATCH_ROWS)):
             numbers, picked = zip(*batch, strict=True)
             yield Batch(numbers, list(zip(*picked, strict=True)))

@@ -1,9 +1,10 @@
 """The trace: who used how much, from when on."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import repeat
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -52,26 +53,24 @@ class _Column:
         self.kind: CellKind | None = None
 
     def add(self, texts: Sequence[str], lines: Sequence[int]) -> None:
-        values = dict.fromkeys(texts, 0.0)
-        doubts = dict[str, int]()
-        for text in values:
+        distinct, places = _distinct(texts)
+        values, doubts = [], []
+        for text in distinct:
             try:
                 cell = self._parse(text)
                 if cell.kind != (self.kind or cell.kind):
                     raise ValueError(f"is a {cell.kind}, but the first row has a {self.kind}: write all alike")
             except ValueError as error:
                 raise self._error(lines[texts.index(text)], text, str(error)) from None
-            values[text] = cell.value
+            values.append(cell.value)
+            doubts.append(ord(cell.doubts or "\0"))
             self.kind = cell.kind
             if cell.proves or cell.doubts:
                 self._style.note(cell, text, texts, lines)
-            if cell.doubts:
-                doubts[text] = ord(cell.doubts)
-                if cell.doubts not in self._first_doubt:
-                    self._first_doubt[cell.doubts] = lines[texts.index(text)], text
-        self._values.append(np.fromiter(map(values.__getitem__, texts), float, len(texts)))
-        marks = np.fromiter(map(doubts.get, texts, repeat(0)), np.uint8) if doubts else np.zeros(len(texts), np.uint8)
-        self._doubts.append(marks)
+            if cell.doubts and cell.doubts not in self._first_doubt:
+                self._first_doubt[cell.doubts] = lines[texts.index(text)], text
+        self._values.append(np.array(values, float)[places])
+        self._doubts.append(np.array(doubts, np.uint8)[places])
 
     def finish(self, delimiter: str) -> NDArray[np.float64]:
         values = np.concatenate(self._values)
@@ -118,14 +117,22 @@ def read_trace(path: Path, ids: Sequence[str]) -> Trace:
 
 
 def _look_up(names: Sequence[str], lines: Sequence[int], index: dict[str, int], path: Path) -> NDArray[np.int32]:
-    places = dict.fromkeys(names, 0)
-    for name in places:
+    distinct, places = _distinct(names)
+    found = []
+    for name in distinct:
         if (place := index.get(name, index.get(name.strip()))) is None:
             cause = f"the id {name[:80]!r} is not in the cluster file{nearest(name, index)}"
             cause = cause if name.strip() else "id is empty"
             raise InputError(cause, file=path, place=f"line {lines[names.index(name)]}")
-        places[name] = place
-    return np.fromiter(map(places.__getitem__, names), np.int32, len(names))
+        found.append(place)
+    return np.array(found, np.int32)[places]
+
+
+def _distinct(texts: Sequence[str]) -> tuple[list[str], NDArray[np.intp]]:
+    """The texts that occur, in the order in which they first do, and each cell's place among them."""
+    places = defaultdict[str, int](count().__next__)
+    cells = np.fromiter(map(places.__getitem__, texts), np.intp, len(texts))
+    return list(places), cells
 
 
 def _ordered(

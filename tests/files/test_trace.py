@@ -55,6 +55,7 @@ def read(tmp_path, content):
 @pytest.mark.parametrize("form", SAVED)
 def test_every_way_of_saving_a_trace_gives_the_same_rows(tmp_path, monkeypatch, form, batch):
     monkeypatch.setattr("crsd.files.csv_file.BATCH_ROWS", batch)
+    monkeypatch.setattr("crsd.files.csv_file.BATCH_CHARS", batch)
     trace = read(tmp_path, SAVED[form])
     assert np.unique(np.column_stack([trace.times, trace.ids, trace.stats]), axis=0).tolist() == [
         [0, 0, 0.5, 2**30, 2**31],

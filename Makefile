@@ -1,4 +1,4 @@
-# Each target sets up what it needs in .venv. Only test-system and test-package need root.
+# Each target sets up what it needs in .venv. Only test-system, test-console and test-package need root.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
@@ -6,11 +6,12 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT_INSTALL := $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 SYSTEM_PACKAGES := etcd-server gcc iproute2 libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu libvirt-dev \
 	mosquitto mosquitto-clients openssl pkg-config procps prometheus python3-dev qemu-system-x86 systemd
+INSTALL_SYSTEM_PACKAGES = @dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || { $(SUDO) apt-get update -qq && $(APT_INSTALL) $(SYSTEM_PACKAGES); }
 
 # As the crsd command does for itself, for tests and benchmarks that call the library.
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: demo demo-svg docs test test-system test-faults system-packages lint bench soak fuzz deb test-package
+.PHONY: demo demo-svg docs test test-system test-console test-faults system-packages lint bench soak fuzz deb test-package
 
 demo: $(VENV)/.demo
 	$(BIN)/crsd demo
@@ -26,7 +27,12 @@ test: $(VENV)/.dev
 
 test-system: $(VENV)/.dev system-packages
 	$(BIN)/pip install -q -e ".[libvirt]"
-	$(BIN)/pytest -m system -n 3 --dist worksteal $(PYTEST_FLAGS)
+	$(BIN)/pytest -m "system and not console" -n 3 --dist worksteal $(PYTEST_FLAGS)
+
+test-console: SYSTEM_PACKAGES := chromium mosquitto
+test-console: $(VENV)/.dev
+	$(INSTALL_SYSTEM_PACKAGES)
+	$(BIN)/pytest tests/web/live $(PYTEST_FLAGS)
 
 test-faults:
 	CRSD_ALL_FAULTS=1 $(MAKE) test-system PYTEST_FLAGS="tests/system/test_real_faults.py $(PYTEST_FLAGS)"
@@ -42,7 +48,7 @@ test-package: $(VENV)/.dev system-packages
 	$(BIN)/pytest -x -v tests/package/check_package.py tests/package/check_setup.py tests/package/check_roll.py $(PYTEST_FLAGS)
 
 system-packages:
-	@dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || { $(SUDO) apt-get update -qq && $(APT_INSTALL) $(SYSTEM_PACKAGES); }
+	$(INSTALL_SYSTEM_PACKAGES)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -31,6 +31,8 @@ MOST_AT_ONCE = 3
 MOST_KEPT = 200
 INTERNAL_ERROR = "an internal error; the console's log has more"
 
+log = structlog.get_logger()
+
 
 @dataclass(frozen=True, slots=True)
 class Answer(Generic[Value]):
@@ -43,7 +45,7 @@ class Answer(Generic[Value]):
 
     @property
     def is_pending(self) -> bool:
-        return self.value is None and self.error is None
+        return not self.at and self.error is None
 
 
 @dataclass(slots=True)
@@ -156,7 +158,7 @@ class Answers:
             entry.answer = Answer(entry.answer.value, entry.answer.at, error)
             await self._hang_up()
         except Exception:
-            structlog.get_logger().exception("internal error")
+            log.exception("internal error")
             entry.answer = Answer(error=UnavailableError(INTERNAL_ERROR))
         finally:
             entry.orders, entry.state, entry.asking, entry.is_outdated = orders, state, None, False
@@ -178,7 +180,7 @@ def _state_of(answer: Answer[StatusResult]) -> object:
     if answer.error or (status := answer.value) is None:
         return None
     return (
-        (status.epoch, status.ready, status.mode, status.paused, status.drains),
+        (status.epoch, status.ready, status.mode, status.paused, status.drains, status.roll, status.in_force),
         [(migration.id, migration.phase) for migration in status.migrations],
         [(node.name, node.state, node.guests) for node in status.nodes],
         [(move.sid, move.target) for move in status.advice],

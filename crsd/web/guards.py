@@ -19,6 +19,7 @@ from crsd.web.logins.person import LoginError, TooManyTriesError
 from crsd.web.logins.sessions import Session
 
 MAX_BODY = 256 * 1024
+_STATIC = "/static/"
 _SAFE_METHODS = ("GET", "HEAD")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
@@ -32,6 +33,8 @@ _HEADERS = {
 }
 _BEARER = {"WWW-Authenticate": "Bearer"}
 _TOO_LARGE = f"the request is larger than {MAX_BODY // 1024} KiB"
+
+log = structlog.get_logger()
 
 
 class Guards:
@@ -51,6 +54,8 @@ class Guards:
             if message["type"] == "http.response.start":
                 started = True
                 headers = MutableHeaders(scope=message)
+                if scope["path"].startswith(_STATIC) and message["status"] in (200, 304):
+                    headers["Cache-Control"] = "max-age=31536000, immutable"
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
             await send(message)
@@ -62,7 +67,7 @@ class Guards:
             return
         except Exception as error:
             if not isinstance(error, HTTPException):
-                structlog.get_logger().exception("internal error", path=scope["path"])
+                log.exception("internal error", path=scope["path"])
             if not started:
                 await failure_reply(request, error)(scope, receive, send_guarded)
 
@@ -73,7 +78,7 @@ class Guards:
         _require_own_origin(request)
         if int(request.headers.get("content-length", 0)) > MAX_BODY:
             raise HTTPException(413, _TOO_LARGE)
-        if path == "/login" or path.startswith("/static/"):
+        if path == "/login" or path.startswith(_STATIC):
             return self._app
         if session := await self._session(request):
             request.state.session = session

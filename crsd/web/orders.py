@@ -41,6 +41,8 @@ Length = Annotated[float, as_text(parse_length, "2h")]
 Until = Annotated[float, as_text(lambda text: parse_until(text, time.time()), "2040-03-01T18:00Z")]
 Ceiling = Annotated[float, as_text(parse_ceiling, "95%")]
 
+log = structlog.get_logger()
+
 
 class Order(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -306,7 +308,7 @@ async def give(request: Request, order: Order) -> object:
 
 
 def _log_doubt(warning: str) -> None:
-    structlog.get_logger().warning("doubtful input", why=warning)
+    log.warning("doubtful input", why=warning)
 
 
 def _either(order: Given, one: bool, other: bool, names: str) -> Given:

@@ -25,6 +25,7 @@ from crsd.transport.mqtt import quiet_leftovers
 from crsd.version import VERSION
 from crsd.web.app import make_app
 from crsd.web.console import Console
+from crsd.web.pages.templates import TEMPLATES
 from crsd.web.tls import load_certificate
 
 REQUEST_S = 15.0
@@ -32,6 +33,8 @@ REQUEST_S = 15.0
 CERTIFICATE_EVERY_S = 60.0
 WATCHDOG_EVERY_S = 10.0
 FINISH_S = 2
+
+log = structlog.get_logger()
 
 
 class _Connection(H11Protocol):
@@ -70,7 +73,7 @@ def run_web(config: Path | None) -> None:
         configure_logging(settings.log)
         console = Console(settings)
     for warning in warnings:
-        structlog.get_logger().warning("doubtful input", why=warning)
+        log.warning("doubtful input", why=warning)
     uvloop.run(_run(console))
 
 
@@ -81,7 +84,10 @@ async def _run(console: Console) -> None:
         loop.add_signal_handler(number, stop.set)
     quiet_leftovers(loop)
     async with serving(console) as address:
-        structlog.get_logger().info("web listening", version=VERSION, cluster=console.settings.cluster, address=address)
+        # Compiling them would hold up each page's first visit.
+        for name in TEMPLATES.list_templates():
+            TEMPLATES.get_template(name)
+        log.info("web listening", version=VERSION, cluster=console.settings.cluster, address=address)
         while not stop.is_set():
             notify(READY=1, WATCHDOG=1, STATUS=f"serving {address}")
             with contextlib.suppress(TimeoutError):
@@ -155,4 +161,4 @@ async def _keep_certificate(console: Console, host: str) -> None:
         try:
             console.certificate = await asyncio.to_thread(load_certificate, console.settings, host)
         except InputError as error:
-            structlog.get_logger().warning("certificate not read, so the old one stays", why=str(error))
+            log.warning("certificate not read, so the old one stays", why=str(error))

@@ -52,7 +52,7 @@ def test_every_metric_is_listed_with_its_labels():
 
 def test_every_log_event_is_listed():
     logged = set()
-    for function, arguments in calls("agent", "leader", "transport", "daemon"):
+    for function, arguments in calls("agent", "leader", "transport", "daemon", "web"):
         if re.search(r"(^log|out\.log|LogLine)$", function) and len(arguments) > 1:
             logged.update(patterns(arguments[1]))
         elif re.search(rf"\blog\.({'|'.join(LEVELS)})$", function):

@@ -103,6 +103,12 @@ async def kept_command(client: Client) -> str | None:
     return KeptCommand(client.settings.cluster).recall(latest.id) if latest else None
 
 
+async def last_roll(client: Client) -> RollResult | None:
+    """The latest roll, which the status leaves out once it has ended."""
+    report = (await client.ask("follow_roll")).roll
+    return RollResult("", "").after(report) if report else None
+
+
 async def _latest(client: Client) -> RollProgress | None:
     report = (await client.ask("follow_roll")).roll
     return report.progress if report else None

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import secrets
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -23,6 +24,8 @@ RENEW_S = 900.0
 MOST_SESSIONS_EACH = 50
 MOST_KNOWN = 10_000
 
+log = structlog.get_logger()
+
 
 @dataclass(frozen=True, slots=True)
 class Notice:
@@ -31,6 +34,7 @@ class Notice:
     level: str
     text: str
     details: tuple[str, ...] = ()
+    at: float = field(default_factory=time.time)
 
 
 @dataclass(slots=True)
@@ -98,7 +102,7 @@ class Logins:
             del self._sessions[key]
         cookie = secrets.token_urlsafe(32)
         self._sessions[fingerprint(cookie)] = session
-        structlog.get_logger().info("logged in", person=session.person.name, role=session.person.role, address=address)
+        log.info("logged in", person=session.person.name, role=session.person.role, address=address)
         return cookie
 
     def close(self, cookie: str) -> None:
@@ -128,7 +132,7 @@ class Logins:
         except LoginError:
             return False
         except UnavailableError as error:
-            structlog.get_logger().warning("login not checked", person=session.person.name, why=str(error))
+            log.warning("login not checked", person=session.person.name, why=str(error))
         return True
 
     async def _of_ticket(self, ticket: Ticket) -> Session:
@@ -149,6 +153,6 @@ class Logins:
             yield
         except LoginError as error:
             # The name is left out, since people type their password there by mistake.
-            structlog.get_logger().warning("login refused", address=address, why=str(error))
+            log.warning("login refused", address=address, why=str(error))
             raise
         self._throttle.forgive(keys)

@@ -5,6 +5,7 @@ from starlette.responses import Response
 
 from crsd.client import moves
 from crsd.client.api import Client
+from crsd.client.roll.course import last_roll
 from crsd.model.capacity import CapacityResult, Loss
 from crsd.model.errors import InputError
 from crsd.model.options import option_value, parse_cores, parse_memory
@@ -32,7 +33,8 @@ async def advice(visit: Visiting, page: int = 1) -> Response:
 
 @router.get("/maintenance")
 async def maintenance(visit: Visiting) -> Response:
-    return visit.page("maintenance.html", loads=by_name(visit.status.value.nodes if visit.status.value else ()))
+    loads = by_name(visit.status.value.nodes if visit.status.value else ())
+    return visit.page("maintenance.html", loads=loads, last=(await visit.ask(last_roll)).value)
 
 
 @router.get("/capacity")

@@ -1,8 +1,11 @@
 """The template engine, which escapes all that it is given, and the words and addresses that templates make."""
 
 import re
+import zlib
 from collections.abc import Mapping
 from datetime import UTC, datetime, tzinfo
+from functools import cache
+from importlib import resources
 from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
@@ -62,6 +65,12 @@ def _under_way(status: StatusResult, sid: str, node: str) -> tuple[list[RunningM
     return list(filter(concerns, status.migrations)), waiting
 
 
+def _static(name: str) -> str:
+    """The address changes with the content, so browsers may keep the file for good."""
+    content = resources.files("crsd.web").joinpath("static", name).read_bytes()
+    return f"/static/{name}?{zlib.crc32(content):x}"
+
+
 TEMPLATES = Environment(
     loader=PackageLoader("crsd.web"),
     autoescape=True,
@@ -70,7 +79,7 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-TEMPLATES.globals |= {"address": address, "version": VERSION}
+TEMPLATES.globals |= {"address": address, "static": cache(_static), "version": VERSION}
 TEMPLATES.filters |= {
     "counted": lambda number, noun: f"{number:,} {noun}{'' if number == 1 else 's'}",
     "duration": show_duration,

@@ -18,7 +18,7 @@ from crsd.web.answers import Answer
 from crsd.web.console import console_of, session_of
 from crsd.web.pages.templates import TEMPLATES
 
-PATIENCE_S = 0.6
+PATIENCE_S = 0.4
 """After this a page is shown with what there is, and fetches the rest."""
 REPEAT_HEADER = "crsd-repeat"
 ZONE_COOKIE = "crsd-zone"

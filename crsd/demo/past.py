@@ -22,7 +22,7 @@ from crsd.scheduler.state.history import History
 
 DAYS = 42
 """Of totals, which a forecast needs. The leader keeps a week of each guest's load."""
-_BYTES_PER_S = 3 * GIB
+_OVERHEAD_S, _BYTES_PER_S = 5.5, 20 * GIB
 _MADE_UP = "made up for the demo"
 
 # Days ago, guest, source, target, work and author. Each guest ends where the showcase has it.
@@ -53,7 +53,10 @@ def store_past(cluster: Cluster, state_dir: Path, now: float, recorded_s: float 
     Store(state_dir / "history.db").save(history.dump())
 
     records = tuple(_records(cluster, now))
-    orders = tuple(_order(record) for record in records if record.move.work != Work.OUTSIDE)
+    ours = tuple(record for record in records if record.move.work != Work.OUTSIDE)
+    orders = tuple(map(_order, ours))
+    # The leader learns from these how long a migration takes.
+    Store(state_dir / "leader.db").save([Ledger(records=ours).to_json()])
     on_nodes = {node.name: own.copy() for node in cluster.nodes}
     for guest in (guest for guest in cluster.guests if guest.sid in loads):
         moved = next((one for one in records if one.move.sid == guest.sid and one.outcome == "succeeded"), None)
@@ -84,7 +87,7 @@ def _records(cluster: Cluster, now: float) -> Iterator[Record]:
             0,
             Move(guests[name].sid, source, target, work, _MADE_UP, name=name, by=by),
             now - days * DAY_S,
-            0.0 if work == Work.OUTSIDE else round(2 + size / _BYTES_PER_S, 1),
+            0.0 if work == Work.OUTSIDE else round(_OVERHEAD_S + size / _BYTES_PER_S, 1),
             "failed" if name == FAILING else "succeeded",
             "the demo makes every migration of this guest fail" if name == FAILING else "",
             size=size,

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 import structlog
@@ -42,6 +42,8 @@ class Answer(Generic[Value]):
     at: float = 0.0
     """The Unix time of the value."""
     error: InputError | UnavailableError | None = None
+    is_superseded: bool = False
+    """A newer one is on its way."""
 
     @property
     def is_pending(self) -> bool:
@@ -172,7 +174,9 @@ class Answers:
 async def _awaited(entry: _Entry, until_s: float) -> Answer[Any]:
     if entry.asking and until_s > now():
         await asyncio.wait([entry.asking], timeout=until_s - now())
-    return Answer() if entry.asking and entry.is_outdated else entry.answer
+    if entry.asking is None:
+        return entry.answer
+    return Answer() if entry.is_outdated else replace(entry.answer, is_superseded=True)
 
 
 def _state_of(answer: Answer[StatusResult]) -> object:

@@ -37,7 +37,11 @@ class Access(BaseHTTPRequestHandler):
         self.server.renewals += password == ticket
         if user == "careful@pve" and password == PASSWORD:
             return self.reply({"username": user, "ticket": challenge, "NeedTFA": 1})
-        is_right = (form.get("tfa-challenge"), password) in ((None, PASSWORD), (None, ticket), (challenge, "totp:123456"))
+        is_right = (form.get("tfa-challenge"), password) in (
+            (None, PASSWORD),
+            (None, ticket),
+            (challenge, "totp:123456"),
+        )
         return self.reply({"username": user, "ticket": ticket} if is_right and user in self.server.rights else None)
 
     def reply(self, data):

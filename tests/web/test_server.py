@@ -61,7 +61,10 @@ def test_a_start_that_would_be_unsafe_or_useless_is_refused(tmp_path):
         ({"listen": ""}, "nothing to serve"),
         ({"tokens": []}, "nobody could log in"),
         ({"tokens": [{"name": "a", "token_file": str(tmp_path / "absent")}]}, "absent"),
-        ({"cert_file": str(tmp_path / "one.pem"), "key_file": str(tmp_path / "other.key")}, "web.cert_file: this is not"),
+        (
+            {"cert_file": str(tmp_path / "one.pem"), "key_file": str(tmp_path / "other.key")},
+            "web.cert_file: this is not",
+        ),
     ):
         with pytest.raises(InputError, match=cause), served(tmp_path, web=web):
             pass

@@ -18,6 +18,7 @@ from crsd.web.pages.weeks import guest_week, week_chart
 router = APIRouter()
 
 GUESTS_PER_PAGE = 50
+TARGETS_PER_PAGE = 10
 ORDERINGS: Mapping[str, Callable[[Guest], float]] = {
     "name": lambda _guest: 0,
     "cpu": lambda guest: -guest.cpu_used,
@@ -53,7 +54,7 @@ async def guests(visit: Visiting, find: str = "", sort: str = "", page: int = 1)
 
 
 @router.get("/guests/{word:path}")
-async def guest(visit: Visiting, word: str) -> Response:
+async def guest(visit: Visiting, word: str, page: int = 1) -> Response:
     explanation, inventory = await asyncio.gather(visit.ask(Client.explain, word), visit.ask(Inventory.fetch))
     if isinstance(explanation.error, InputError):
         return visit.missing("Guests", explanation.error)
@@ -64,7 +65,7 @@ async def guest(visit: Visiting, word: str) -> Response:
         sid=sid,
         guest=known,
         explanation=explanation,
-        verdicts=_alike(explanation.value.targets) if explanation.value else [],
+        verdicts=sheet_of(_alike(explanation.value.targets) if explanation.value else [], page, TARGETS_PER_PAGE),
         targets=sorted(inventory.value.nodes, key=natural) if inventory.value else [],
         week=await visit.ask(guest_week, sid) if known else Answer(error=explanation.error or inventory.error),
         week_chart=week_chart,

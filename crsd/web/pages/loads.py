@@ -12,7 +12,7 @@ from crsd.model.resources import RESOURCES, Resource
 from crsd.settings.nodes import configured
 from crsd.settings.schema import Settings
 
-THINNEST = 0.006
+THINNEST = 0.012
 """Smaller guests are drawn as one."""
 _LEVELS = ("critical", "warning", "notice", "plain")
 

@@ -90,12 +90,12 @@ async def _foreseen(visit: Visit, order: Order) -> dict[str, object]:
     facts: dict[str, object] = {"changes": changes}
     match order:
         case orders.Move() | orders.Roll(resume=False, abort=False):
-            facts["preview"] = await visit.ask(_dry_run, order)
+            facts["preview"] = await visit.ask_afresh(_dry_run, order)
         case orders.Drain():
-            facts["preview"] = await visit.ask(_dry_run, order)
+            facts["preview"] = await visit.ask_afresh(_dry_run, order)
             facts["inventory"] = await visit.ask(Inventory.fetch)
         case orders.Approve() | orders.Dismiss():
-            facts["preview"] = await visit.ask(moves.advice)
+            facts["preview"] = await visit.ask_afresh(moves.advice)
         case orders.Config():
             facts |= await foresee_change(visit, order)
         case orders.OfGuests():

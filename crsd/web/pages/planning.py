@@ -15,7 +15,7 @@ from crsd.web.pages.visit import Visiting, sheet_of
 
 router = APIRouter()
 
-MOVES_PER_PAGE = 50
+MOVES_PER_PAGE = 20
 LOSSES_PER_PAGE = 25
 
 

@@ -69,7 +69,7 @@ async def change_one(key: str, value: str = "") -> Response:
 
 async def foresee_change(visit: Visit, order: Config) -> dict[str, object]:
     """For the order's page."""
-    shown = await visit.ask(Client.show_settings)
+    shown = await visit.ask_afresh(Client.show_settings)
     changes, mistake = [], ""
     doubts = list[str]()
     try:

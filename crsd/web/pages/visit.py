@@ -47,6 +47,14 @@ class Visit:
         self._answers.append(answer)
         return answer
 
+    async def ask_afresh(self, question: Callable[..., Awaitable[Value]], *arguments: Hashable) -> Answer[Value]:
+        """For what someone is about to confirm, where waiting is better than an old answer."""
+        answer = await self.ask(question, *arguments)
+        if answer.is_superseded:
+            answer = Answer()
+            self._answers.append(answer)
+        return answer
+
     def page(self, template: str, http_status: int = 200, **facts: object) -> HTMLResponse:
         notices = self.session.notices
         if self._is_repeat:

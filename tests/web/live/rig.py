@@ -41,7 +41,9 @@ class Rig(Stage):
         self.web = Process("web", self.folder, [*CRSD, "web", "--config", self.folder / "web.toml"])
         port = self.web.reserve_port()
         self.address = f"http://127.0.0.1:{port}"
-        self.api = httpx.Client(base_url=f"{self.address}/api/v1", headers=bearer(OPERATOR), trust_env=False, timeout=90)
+        self.api = httpx.Client(
+            base_url=f"{self.address}/api/v1", headers=bearer(OPERATOR), trust_env=False, timeout=90
+        )
         pace = {"balancer": {"interval": "500ms"}, "leader": {"lease": "4s"}, "limits": {"moves_per_node": 8}}
         self.tables = merged(self.tables, pace | {"mqtt": {"brokers": [self.mosquitto.url]}})
         web = {"listen": f"127.0.0.1:{port}", "tokens": token_tables(self.folder)}
@@ -51,7 +53,9 @@ class Rig(Stage):
         cluster = showcase()
         self.nodes = [node.name for node in cluster.nodes]
         self.sids = {guest.name: guest.sid for guest in cluster.guests}
-        (self.folder / "cluster.json").write_text(json.dumps(dump_cluster(replace(cluster, guests=(*cluster.guests, ODD)))))
+        (self.folder / "cluster.json").write_text(
+            json.dumps(dump_cluster(replace(cluster, guests=(*cluster.guests, ODD))))
+        )
         store_past(cluster, self.folder / "state0", time.time(), recorded_s=1.5 * 3600)
         self.units = {node: Units(0.2) for node in self.nodes}
         for node in self.nodes:
@@ -74,7 +78,7 @@ class Rig(Stage):
         return self.places()[self.sids[name]]
 
     def latest_order(self):
-        return self.api.get("/history", params={"last": 1}).json()["orders"][-1]
+        return self.api.get("/history").json()["orders"][-1]
 
     def close(self):
         super().close()

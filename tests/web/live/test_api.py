@@ -52,4 +52,8 @@ def test_a_wrong_name_is_a_mistake_and_a_refusal_a_conflict(rig):
     wrong = rig.api.post("/drain", json={"nodes": ["pve11"]})
     assert (wrong.status_code, "there is no node 'pve11'" in wrong.json()["error"]) == (400, True)
     refused = rig.api.post("/move", json={"guest": "gpu-render", "node": "pve4"})
-    assert (refused.status_code, refused.json()["state"], refused.json()["refusal"]["code"]) == (409, "refused", "blocked")
+    assert (refused.status_code, refused.json()["state"], refused.json()["refusal"]["code"]) == (
+        409,
+        "refused",
+        "blocked",
+    )

@@ -15,10 +15,10 @@ from crsd.version import VERSION as __version__
 if TYPE_CHECKING:
     from crsd.files.cluster_file import dump_cluster, load_cluster, parse_cluster
     from crsd.model.cluster import Cluster, Guest, Node, Rule
-    from crsd.model.doubts import InputWarning
     from crsd.model.errors import InputError
     from crsd.model.moves import Move, NodeLoad, Plan, Reason, Refusal, Skipped, Work
     from crsd.model.resources import Use
+    from crsd.model.words.doubts import InputWarning
     from crsd.scheduler.placement import Placement, place, rank_nodes
     from crsd.scheduler.state.usage import UsageModel
     from crsd.scheduler.whole_plan import plan

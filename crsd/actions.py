@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from crsd.model.hypervisor import MigrationSpec
-from crsd.model.names import Names
 from crsd.model.survey import Errand
+from crsd.model.words.names import Names
 from crsd.protocol.base import Message
 from crsd.protocol.told import Notification
 from crsd.protocol.topics import Envelope

@@ -8,7 +8,7 @@ from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Sample
 from crsd.model.moves import Reason, Refusal
 from crsd.model.resources import memory_room, node_use
-from crsd.model.units import show_size
+from crsd.model.words.units import show_size
 from crsd.protocol.agent import MAX_GUESTS_PER_NODE, Command
 
 

@@ -13,8 +13,8 @@ from pydantic import TypeAdapter
 from crsd.model.cluster import Guest, Node, Rule
 from crsd.model.hypervisor import Sample
 from crsd.model.resources import guests_use
-from crsd.model.text import count, printable
-from crsd.model.units import MAX_BYTES
+from crsd.model.words.text import count, printable
+from crsd.model.words.units import MAX_BYTES
 from crsd.protocol.agent import MAX_GUESTS_PER_NODE
 from crsd.protocol.topics import CHANNELS
 from crsd.settings.digest import digest

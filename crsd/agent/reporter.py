@@ -8,7 +8,7 @@ from crsd.agent.oddities import fitted
 from crsd.agent.pressure import LastingPressure
 from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Sample
-from crsd.model.names import Names
+from crsd.model.words.names import Names
 from crsd.protocol.agent import Info, Stats, with_stats
 from crsd.protocol.base import MAX_DETAIL
 from crsd.protocol.codec import encode

@@ -8,7 +8,7 @@ from pathlib import Path
 from crsd.certs.access import access_list
 from crsd.certs.authority import DEFAULT_DAYS, PREFIXES, Authority
 from crsd.model.errors import InputError, UnavailableError
-from crsd.model.text import printable
+from crsd.model.words.text import printable
 
 USAGE = """\
 Usage: crsd-certs [-d FOLDER] [-t DAYS] COMMAND NAME...

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from crsd.model.doubts import warnings_to
-from crsd.model.text import printable
+from crsd.model.words.doubts import warnings_to
+from crsd.model.words.text import printable
 
 if TYPE_CHECKING:
     from crsd.client.results import OrderResult

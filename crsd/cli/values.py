@@ -3,9 +3,9 @@
 import time
 
 from crsd.model.errors import InputError
-from crsd.model.options import DEFAULT_WAIT_S, option_value
-from crsd.model.times import parse_length, parse_until
-from crsd.model.units import parse_duration
+from crsd.model.words.options import DEFAULT_WAIT_S, option_value
+from crsd.model.words.times import parse_length, parse_until
+from crsd.model.words.units import parse_duration
 
 
 def wait_of(wait: bool, timeout: str | None, *, dry_run: bool = False) -> float | None:

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from crsd.client.results import StatusResult
 from crsd.model.matters import Matter
-from crsd.model.text import count, printable
+from crsd.model.words.text import count, printable
 
 State = Literal["ok", "warning", "critical", "unknown"]
 EXIT_STATUS: dict[State, int] = {"ok": 0, "warning": 1, "critical": 2, "unknown": 3}

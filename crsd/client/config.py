@@ -9,7 +9,7 @@ from pydantic import JsonValue
 from crsd.client.results import OrderResult
 from crsd.files.documents import validate
 from crsd.model.errors import InputError
-from crsd.model.times import iso_time
+from crsd.model.words.times import iso_time
 from crsd.protocol.config import Configuration, SettingInForce
 from crsd.settings.cluster.keys import TABLES, parse_key, show_key
 from crsd.settings.cluster.overrides import overridden

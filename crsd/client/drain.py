@@ -22,8 +22,8 @@ from crsd.model.hypervisor import Finding
 from crsd.model.locks import ends_by_itself
 from crsd.model.moves import Move, Reason, Refusal, Skipped, cpu_warnings, risk_warnings
 from crsd.model.needs import DOUBLE_UP
-from crsd.model.risks import explained_risks
-from crsd.model.text import show_guest
+from crsd.model.words.risks import explained_risks
+from crsd.model.words.text import show_guest
 from crsd.protocol.timing import Timing
 from crsd.scheduler.constraints.work import WORK_TABLE
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from crsd.client.results import EndedMigration, GivenOrder, HistoryResult
 from crsd.client.session import OperatorSession
-from crsd.model.lookup import require_node, require_sid
-from crsd.model.times import iso_time
+from crsd.model.words.lookup import require_node, require_sid
+from crsd.model.words.times import iso_time
 from crsd.protocol.archive import MAX_PAGE, Page, Query
 from crsd.protocol.ledger import Record
 from crsd.protocol.orders import OrderRecord

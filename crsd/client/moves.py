@@ -20,7 +20,7 @@ from crsd.client.results import (
 from crsd.client.watch import MigrationWatch, WatchEvent
 from crsd.model.moves import Move, NodeLoad, Reason, Skipped, move_id, with_needs
 from crsd.model.proposed import Proposed
-from crsd.model.text import show_guest
+from crsd.model.words.text import show_guest
 from crsd.protocol.operator import Order, Reply
 
 MovesState = Literal["planned", "ordered", "done", "refused", "failed", "timeout"]

@@ -12,10 +12,10 @@ from crsd.files.plausible import doubt_cluster, doubt_resources
 from crsd.files.scenario import at_the_start, load_scenario, trace_ids, write_scenario
 from crsd.model.capacity import CapacityResult
 from crsd.model.cluster import Cluster
-from crsd.model.doubts import Doubts
 from crsd.model.moves import MeasuredLoad
 from crsd.model.series import Series
-from crsd.model.units import show_duration
+from crsd.model.words.doubts import Doubts
+from crsd.model.words.units import show_duration
 from crsd.scheduler import placement, whole_plan
 from crsd.scheduler.capacity.peak import Recorded
 from crsd.scheduler.capacity.report import capacity

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from crsd.client.results import EndedMigration
-from crsd.model.times import iso_time
 from crsd.model.totals import HOUR_S, Totals, combined
-from crsd.model.units import GIB
+from crsd.model.words.times import iso_time
+from crsd.model.words.units import GIB
 from crsd.protocol.archive import GuestTally, Period, Summary
 
 

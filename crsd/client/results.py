@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, Self, TypeVar
 from crsd.model.hypervisor import Finding
 from crsd.model.matters import Matter
 from crsd.model.moves import Explanation, Move, NodeLoad, Plan, Reason, Refusal, Skipped
-from crsd.model.times import iso_time
+from crsd.model.words.times import iso_time
 from crsd.protocol.ledger import Record
 from crsd.protocol.operator import Member, Order, OrderedStatus, OrderInForce, Status, StrandedGuest
 from crsd.protocol.orders import OrderedState
@@ -90,7 +90,7 @@ class DrainProgress:
 
 
 @dataclass(frozen=True, slots=True)
-class StandingOrder:
+class ShownOrder:
     """The pause, a drain, a pin or a dismissal. `node` is the drained node, or the dismissed target."""
 
     order: str
@@ -154,8 +154,8 @@ class StatusResult:
     stranded: tuple[StrandedGuest, ...] = ()
     errors: tuple[Finding, ...] = ()
     roll: RollProgress | None = None
-    pins: tuple[StandingOrder, ...] = ()
-    in_force: tuple[StandingOrder, ...] = ()
+    pins: tuple[ShownOrder, ...] = ()
+    in_force: tuple[ShownOrder, ...] = ()
     """All orders that stand, the pins among them."""
     ordered: tuple[OrderedProgress, ...] = ()
     matters: tuple[Matter, ...] = ()
@@ -172,8 +172,8 @@ class StatusResult:
             drains=tuple(_copy(DrainProgress, one, left=skipped_guests(one.left)) for one in status.drains),
             resting=skipped_guests(status.resting),
             refusals=skipped_guests(status.refusals),
-            pins=tuple(StandingOrder.of(order) for order in status.in_force if order.verb == "pin"),
-            in_force=tuple(map(StandingOrder.of, status.in_force)),
+            pins=tuple(ShownOrder.of(order) for order in status.in_force if order.verb == "pin"),
+            in_force=tuple(map(ShownOrder.of, status.in_force)),
             ordered=tuple(map(OrderedProgress.of, status.ordered)),
         )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from crsd.client.api import Client
 from crsd.client.results import PlanResult
 from crsd.model.errors import UnavailableError
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 from crsd.settings.digest import shared_settings
 from crsd.settings.schema import LEADER_PREFIX, Settings
 

@@ -19,8 +19,8 @@ from crsd.drivers.choose import driver_name, open_driver
 from crsd.drivers.upkeep.errands import run_errand
 from crsd.drivers.upkeep.units import RootUnits
 from crsd.model.hypervisor import Outcome
-from crsd.model.text import count
-from crsd.model.units import show_duration
+from crsd.model.words.text import count
+from crsd.model.words.units import show_duration
 from crsd.protocol.agent import HistoryPart
 from crsd.protocol.topics import Envelope
 from crsd.settings.schema import Settings

@@ -22,7 +22,7 @@ from crsd.daemon.worker import Worker
 from crsd.leader.archive.questions import ARCHIVE_JOB
 from crsd.leader.candidate import Leader
 from crsd.model.errors import InputError, UnavailableError
-from crsd.model.units import show_duration
+from crsd.model.words.units import show_duration
 from crsd.protocol.archive import EXCHANGE_SESSION
 from crsd.protocol.ledger import Ledger
 from crsd.protocol.operator import Reply

@@ -15,8 +15,8 @@ import uvloop
 from crsd.daemon.logs import configure_logging
 from crsd.daemon.shell import Daemon
 from crsd.daemon.systemd import notify, notify_reloading
-from crsd.model.doubts import warnings_to
 from crsd.model.errors import InputError, UnavailableError
+from crsd.model.words.doubts import warnings_to
 from crsd.settings.load import load_settings
 from crsd.settings.reload import reloaded
 from crsd.settings.schema import Settings

@@ -5,7 +5,7 @@ import os
 import socket
 import time
 
-from crsd.model.text import printable
+from crsd.model.words.text import printable
 
 
 def notify(**fields: object) -> None:

@@ -13,9 +13,9 @@ from crsd.demo.showcase import FAILING, OWN_CORES, OWN_MEMORY
 from crsd.model.cluster import Cluster, Guest
 from crsd.model.moves import Move, Work
 from crsd.model.series import COARSE_S, NODE_PREFIX, Series
-from crsd.model.text import show_guest
 from crsd.model.totals import DAY_S, HOUR_S, OVERLOAD_LINES, Overload, Totals
-from crsd.model.units import GIB
+from crsd.model.words.text import show_guest
+from crsd.model.words.units import GIB
 from crsd.protocol.ledger import Ledger, Record
 from crsd.protocol.orders import OrderRecord
 from crsd.scheduler.state.history import History

@@ -3,7 +3,7 @@
 from crsd.drivers.sim.driver import FAIL_TAG
 from crsd.model.cluster import Cluster, Guest, Node, Pressure, Rule
 from crsd.model.resources import guests_use
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 
 OWN_CORES, OWN_MEMORY = 0.4, 3 * GIB
 """What each node uses itself."""

@@ -12,7 +12,7 @@ from crsd.doctor import access
 from crsd.doctor.credentials import Logins, validity
 from crsd.doctor.session import Session, SessionError, SilenceError
 from crsd.model.hypervisor import Finding
-from crsd.model.units import show_duration
+from crsd.model.words.units import show_duration
 from crsd.protocol.timing import Timing
 from crsd.protocol.topics import Topics
 from crsd.settings.addresses import Broker, is_loopback, parse_broker

@@ -10,7 +10,7 @@ from crsd.client.results import StatusResult
 from crsd.doctor.broker import NO_LEADER_FIX
 from crsd.model.errors import InputError, UnavailableError
 from crsd.model.hypervisor import Finding
-from crsd.model.text import count, show_guest
+from crsd.model.words.text import count, show_guest
 from crsd.protocol.operator import Member
 from crsd.settings.digest import LEFT_OUT_IF_UNSET, shared_settings
 from crsd.settings.schema import Settings

@@ -11,7 +11,7 @@ from typing import get_args
 from crsd.certs.read import valid_period
 from crsd.model.errors import InputError
 from crsd.model.hypervisor import Finding
-from crsd.model.text import count
+from crsd.model.words.text import count
 from crsd.settings.schema import Credentials, Settings
 from crsd.transport.credentials import Kind, Login, login_for, secret_path
 

@@ -13,7 +13,7 @@ from crsd.doctor.credentials import is_configured
 from crsd.drivers.choose import open_driver
 from crsd.model.errors import InputError, UnavailableError
 from crsd.model.hypervisor import Finding
-from crsd.model.units import MIB, show_size
+from crsd.model.words.units import MIB, show_size
 from crsd.settings.addresses import parse_listen
 from crsd.settings.schema import Settings
 from crsd.transport.credentials import Kind

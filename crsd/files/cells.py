@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from crsd.model.units import MAX_BYTES
+from crsd.model.words.units import MAX_BYTES
 
 CellKind = Literal["number", "local time", "zoned time"]
 

@@ -16,10 +16,10 @@ from crsd.files.rule_entry import RuleEntry, tidy_domains
 from crsd.files.validation import Format, shown
 from crsd.files.writable import has_size
 from crsd.model.cluster import Cluster, Guest, Node, Objection, Pressure, Rule, Stranding
-from crsd.model.doubts import Doubts
 from crsd.model.errors import InputError, suggest_or_list
-from crsd.model.text import split_list
-from crsd.model.units import parse_size
+from crsd.model.words.doubts import Doubts
+from crsd.model.words.text import split_list
+from crsd.model.words.units import parse_size
 
 FORMAT = 1
 MAX_NODES = 20_000

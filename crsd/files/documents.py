@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from crsd.files.text import to_text
 from crsd.files.validation import first_mistake
 from crsd.model.errors import InputError
-from crsd.model.units import MIB, show_size
+from crsd.model.words.units import MIB, show_size
 
 Model = TypeVar("Model", bound=BaseModel)
 

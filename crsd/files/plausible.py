@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator
 
 from crsd.files.validation import shown
 from crsd.model.cluster import Cluster, Guest, Node
-from crsd.model.doubts import Doubts
 from crsd.model.errors import nearest
 from crsd.model.needs import NEED_KINDS, RISKS
-from crsd.model.units import GIB, KIB, MIB, SURELY_BYTES, show_size
+from crsd.model.words.doubts import Doubts
+from crsd.model.words.units import GIB, KIB, MIB, SURELY_BYTES, show_size
 
 Slip = tuple[str, str]
 """A key, and what is doubtful about its value."""

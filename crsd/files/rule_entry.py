@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 from crsd.files.validation import Count, shown
 from crsd.model.cluster import NODE_SCOPE, Label, Name, Rule
 from crsd.model.errors import InputError
-from crsd.model.text import split_list
+from crsd.model.words.text import split_list
 
 _SID = re.compile(r"(?:vm:|ct:)?[0-9]+")
 

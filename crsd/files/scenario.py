@@ -20,11 +20,11 @@ from crsd.files.trace import COLUMNS, EARLIEST_UNIX_TIME, Trace, read_trace
 from crsd.files.trace_doubts import doubt_trace
 from crsd.files.writable import writable
 from crsd.model.cluster import Cluster, Name
-from crsd.model.doubts import Doubts
 from crsd.model.errors import InputError, UnavailableError, nearest
 from crsd.model.series import COARSE_S, FINE_S, NODE_PREFIX, Series
-from crsd.model.text import split_list
-from crsd.model.units import MAX_SECONDS, parse_duration, parse_size
+from crsd.model.words.doubts import Doubts
+from crsd.model.words.text import split_list
+from crsd.model.words.units import MAX_SECONDS, parse_duration, parse_size
 
 FORMAT = 1
 CLUSTER_FILE = "cluster.json"

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from crsd.files.plausible import least_in_use, least_on_node, most_in_use
 from crsd.files.trace import Trace
 from crsd.model.cluster import Cluster, Guest
-from crsd.model.doubts import Doubts
-from crsd.model.units import show_duration, show_size
+from crsd.model.words.doubts import Doubts
+from crsd.model.words.units import show_duration, show_size
 
 SPREADSHEET_DAYS = (32_874, 73_051)
 """The years 1990 to 2100."""

@@ -21,8 +21,8 @@ from crsd.leader.migrations.tracker import MigrationTracker
 from crsd.leader.round_log import RoundLog
 from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Chain, Move, Reason, Refusal
-from crsd.model.names import Names
 from crsd.model.needs import DRAIN_RISKS
+from crsd.model.words.names import Names
 from crsd.protocol.ledger import Migration
 from crsd.protocol.timing import Timing, nonce
 from crsd.scheduler.constraints.work import WORK_TABLE, withdrawn

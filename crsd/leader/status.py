@@ -15,9 +15,9 @@ from crsd.leader.stranded import stranded_guests
 from crsd.leader.term import AFTER_MISSED_ORDERS, TermState
 from crsd.model.hypervisor import Finding
 from crsd.model.moves import Move, Reason, Refusal, Skipped
-from crsd.model.names import Names
-from crsd.model.text import count
-from crsd.model.units import show_duration
+from crsd.model.words.names import Names
+from crsd.model.words.text import count
+from crsd.model.words.units import show_duration
 from crsd.protocol.operator import Member, MigrationStatus, Status
 from crsd.settings.schema import LEADER_PREFIX
 from crsd.version import VERSION

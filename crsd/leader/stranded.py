@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from crsd.leader.cluster.reports import NodeReport, NodeReports, Snapshot
-from crsd.model.text import printable
+from crsd.model.words.text import printable
 from crsd.protocol.operator import StrandedGuest
 
 

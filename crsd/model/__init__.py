@@ -1,1 +1,1 @@
-"""Nodes, guests, rules, moves and units."""
+"""Nodes, guests, rules and moves."""

@@ -11,7 +11,7 @@ from pydantic_core import CoreSchema, core_schema
 
 from crsd.model.cluster import Pressure
 from crsd.model.resources import Resource, Thresholds, shares
-from crsd.model.text import count, listed, show_guest
+from crsd.model.words.text import count, listed, show_guest
 
 
 class Work(StrEnum):

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple, get_args
 
 from crsd.model.cluster import Guest, Node, Objection
 from crsd.model.moves import Reason, Refusal
-from crsd.model.text import listed
-from crsd.model.units import show_size
+from crsd.model.words.text import listed
+from crsd.model.words.units import show_size
 
 Risk = Literal["cpu-vendor", "cpu-flags", "backup", "network", "file", "unseen"]
 RISKS: tuple[Risk, ...] = get_args(Risk)

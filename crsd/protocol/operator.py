@@ -12,7 +12,7 @@ from crsd.model.matters import Matter
 from crsd.model.moves import Chain, Explanation, Move, NodeLoad, Plan, Refusal, Skipped
 from crsd.model.proposed import Proposed
 from crsd.model.series import Passage, Series
-from crsd.model.times import LONGEST_ORDER_S
+from crsd.model.words.times import LONGEST_ORDER_S
 from crsd.protocol.archive import Exchange, Page, Query, Summary
 from crsd.protocol.base import Ceiling, Counter, Detail, Message, Nonce
 from crsd.protocol.config import Configuration

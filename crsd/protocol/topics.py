@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 from urllib.parse import quote, unquote
 
-from crsd.model.units import KIB, MIB
+from crsd.model.words.units import KIB, MIB
 from crsd.protocol.agent import Command, HistoryPart, Info, Result, Stats
 from crsd.protocol.base import Message
 from crsd.protocol.ledger import Lease, Ledger, Presence

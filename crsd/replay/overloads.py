@@ -9,8 +9,8 @@ import numpy as np
 from crsd.leader.balancer import RoundInput
 from crsd.model.cluster import Cluster
 from crsd.model.moves import Reason, Refusal
-from crsd.model.names import Names
 from crsd.model.resources import RESOURCE_WORDS, RESOURCES, Resource
+from crsd.model.words.names import Names
 from crsd.replay.score import LINES
 from crsd.scheduler.state.arrays import Floats
 from crsd.scheduler.state.leader_state import Decision

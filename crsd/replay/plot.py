@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from crsd.model.errors import InputError, UnavailableError
-from crsd.model.text import count, printable
+from crsd.model.words.text import count, printable
 from crsd.replay.run import Replay
 from crsd.replay.score import LINES
 

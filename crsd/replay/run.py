@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crsd.files.scenario import Scenario
-from crsd.model.doubts import warn
+from crsd.model.words.doubts import warn
 from crsd.replay.leader import ReplayLeader
 from crsd.replay.overloads import OverloadLog, Spell
 from crsd.replay.score import Score, ScoreMeter

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.replay.world import Transfer
 from crsd.scheduler.state.arrays import Floats
 from crsd.scheduler.state.usage import imbalance_of

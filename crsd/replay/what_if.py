@@ -7,11 +7,11 @@ import numpy as np
 
 from crsd.files.scenario import Scenario, at_the_start
 from crsd.model.cluster import Guest
-from crsd.model.doubts import warn
 from crsd.model.errors import InputError
-from crsd.model.lookup import require_node
-from crsd.model.names import Names
-from crsd.model.text import count, listed
+from crsd.model.words.doubts import warn
+from crsd.model.words.lookup import require_node
+from crsd.model.words.names import Names
+from crsd.model.words.text import count, listed
 from crsd.scheduler.capacity.orphans import Restarts
 from crsd.scheduler.capacity.packing import NOWHERE, open_beside
 from crsd.scheduler.constraints.gate import Gate

@@ -6,8 +6,8 @@ from datetime import datetime, tzinfo
 from crsd.client.growth import FEWEST_DAYS
 from crsd.model.capacity import CapacityResult, Growth, Loss, Unplaced
 from crsd.model.cluster import NODE_SCOPE
-from crsd.model.text import count, listed
-from crsd.model.units import show_duration, show_size
+from crsd.model.words.text import count, listed
+from crsd.model.words.units import show_duration, show_size
 
 
 def lost(loss: Loss) -> str:

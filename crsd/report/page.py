@@ -6,9 +6,9 @@ from datetime import datetime, tzinfo
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from crsd.client.report import ReportedPeriod, ReportResult
-from crsd.model.text import printable, show_guest
 from crsd.model.totals import DAY_S
-from crsd.model.units import GIB, show_size
+from crsd.model.words.text import printable, show_guest
+from crsd.model.words.units import GIB, show_size
 from crsd.report.charts import Chart, Layer, TimeAxis
 from crsd.report.words import findings, longest_overloaded, show_hours, span_in_words
 from crsd.version import VERSION

@@ -4,8 +4,8 @@ import re
 import time
 from datetime import datetime
 
-from crsd.model.times import in_days
-from crsd.model.units import parse_duration
+from crsd.model.words.times import in_days
+from crsd.model.words.units import parse_duration
 
 
 def parse_since(text: str) -> float:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 from crsd.client.report import ReportedNode, ReportResult
-from crsd.model.text import count, listed
 from crsd.model.totals import HOUR_S
-from crsd.model.units import GIB, show_duration, show_size
+from crsd.model.words.text import count, listed
+from crsd.model.words.units import GIB, show_duration, show_size
 
 MOST_NODES = 10
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from crsd.model.cluster import Cluster
 from crsd.model.errors import InputError
-from crsd.model.lookup import require_guest, require_node
 from crsd.model.moves import AdvisedChain, Chain, Move, Refusal, Verdict, Work, steps_of, with_needs
-from crsd.model.names import Names
 from crsd.model.proposed import Cost, Proposed
-from crsd.model.risks import explained_risks
+from crsd.model.words.lookup import require_guest, require_node
+from crsd.model.words.names import Names
+from crsd.model.words.risks import explained_risks
 from crsd.scheduler.constraints.barrier import SOFT
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from crsd.model.cluster import Guest
-from crsd.model.lookup import require_guest
 from crsd.model.moves import Explanation, Move, Reason, Refusal, Verdict, Work
-from crsd.model.names import Names
 from crsd.model.needs import objections
-from crsd.model.text import listed
+from crsd.model.words.lookup import require_guest
+from crsd.model.words.names import Names
+from crsd.model.words.text import listed
 from crsd.scheduler.constraints.barrier import PREFERENCES, BarrierKind
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.constraints.work import WORK_TABLE

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 
 from crsd.model.moves import Reason, Refusal, Work
-from crsd.model.text import count
+from crsd.model.words.text import count
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.policies.base import Policy, Proposal
 from crsd.scheduler.policies.effect import shortage

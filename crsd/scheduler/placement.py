@@ -9,7 +9,7 @@ from crsd.model.cluster import Cluster, Guest
 from crsd.model.errors import InputError
 from crsd.model.moves import Work
 from crsd.model.resources import RESOURCES, Use
-from crsd.model.units import MAX_BYTES, show_size
+from crsd.model.words.units import MAX_BYTES, show_size
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.newcomers import Newcomers
 from crsd.scheduler.policies.proxmox.topsis import TIE, Ranking, fill_costs

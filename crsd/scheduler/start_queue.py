@@ -9,7 +9,7 @@ from copy import copy
 from dataclasses import replace
 
 from crsd.model.moves import Chain, Move, Reason, Refusal, steps_of
-from crsd.model.text import count
+from crsd.model.words.text import count
 from crsd.scheduler.constraints.barrier import BarrierKind
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides

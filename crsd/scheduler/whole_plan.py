@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from crsd.model.cluster import Cluster, Rule
 from crsd.model.errors import InputError
-from crsd.model.lookup import require_node
 from crsd.model.moves import Chain, Move, Plan, Refusal, Skipped, Work, cpu_warnings, first_for_each
-from crsd.model.names import Names
-from crsd.model.risks import explained_risks
-from crsd.model.text import count, listed
+from crsd.model.words.lookup import require_node
+from crsd.model.words.names import Names
+from crsd.model.words.risks import explained_risks
+from crsd.model.words.text import count, listed
 from crsd.scheduler.constraints.context import highest_ceiling
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from crsd.files.plausible import Slip, bandwidth_slip, space_slip
-from crsd.model.doubts import Doubts
-from crsd.model.units import MIB, show_size
+from crsd.model.words.doubts import Doubts
+from crsd.model.words.units import MIB, show_size
 from crsd.settings.schema import Settings
 
 _TWELVE_HOUR_CLOCK = re.compile(r"(?<!\d)(0?[6-9]|1[0-2]):\d\d\s*\W\s*([1-5]):\d\d")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from crsd.files.documents import read_document, validate
-from crsd.model.doubts import Doubts
+from crsd.model.words.doubts import Doubts
 from crsd.settings.doubts import doubt_settings
 from crsd.settings.schema import Settings
 

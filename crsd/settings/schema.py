@@ -11,7 +11,7 @@ from crsd.files.validation import Count, Format
 from crsd.model.cluster import Automation, Name
 from crsd.model.needs import Risk
 from crsd.model.resources import RESOURCES, Resource, Thresholds
-from crsd.model.units import Duration, Share, Size
+from crsd.model.words.units import Duration, Share, Size
 from crsd.settings.addresses import BrokerUrl, HttpUrl, ListenAddress, is_loopback, parse_broker
 from crsd.settings.blackout import BlackoutWindow, TimeZone
 from crsd.settings.notify import Endpoints

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from crsd.model.cluster import Name
-from crsd.model.units import Duration
+from crsd.model.words.units import Duration
 from crsd.settings.addresses import ListenAddress
 
 Role = Literal["viewer", "operator"]

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 
 from crsd.certs.access import check_names
 from crsd.model.errors import InputError
-from crsd.model.text import count, listed
-from crsd.model.units import GIB, show_duration, show_size
+from crsd.model.words.text import count, listed
+from crsd.model.words.units import GIB, show_duration, show_size
 from crsd.setup.nodes import libvirt
 from crsd.setup.nodes.facts import Facts
 from crsd.setup.plan import Situation, elects_otherwise, is_outdated

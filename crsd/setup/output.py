@@ -6,7 +6,7 @@ from pathlib import Path
 from crsd.certs.access import check_names
 from crsd.certs.signing import host_name
 from crsd.model.errors import InputError
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 from crsd.setup.nodes.folder import Folder
 from crsd.setup.nodes.site import Site
 from crsd.setup.nodes.survey import check_addresses

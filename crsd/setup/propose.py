@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from crsd.certs.access import check_names
 from crsd.model.errors import InputError, UnavailableError, suggest_or_list
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 from crsd.settings.addresses import is_loopback, parse_listen
 from crsd.setup import by_hand, checks
 from crsd.setup.nodes import libvirt, proxmox

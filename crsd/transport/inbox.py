@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import structlog
 
-from crsd.model.units import KIB
+from crsd.model.words.units import KIB
 from crsd.protocol.codec import MessageError, decode
 from crsd.protocol.topics import Envelope, Topics
 

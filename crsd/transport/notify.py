@@ -6,7 +6,7 @@ from pathlib import Path
 
 from crsd.files.documents import read_text
 from crsd.model.errors import InputError
-from crsd.model.units import show_duration
+from crsd.model.words.units import show_duration
 from crsd.settings.notify import Endpoint, apprise_url
 from crsd.settings.schema import Settings
 from crsd.transport.credentials import script_command, secret_path

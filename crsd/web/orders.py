@@ -26,10 +26,10 @@ from crsd.client.results import (
 from crsd.client.roll import course
 from crsd.client.roll.results import RollResult
 from crsd.model.cluster import Name, Text
-from crsd.model.doubts import warnings_to
 from crsd.model.errors import InputError
-from crsd.model.options import DEFAULT_WAIT_S, parse_ceiling
-from crsd.model.times import parse_length, parse_until
+from crsd.model.words.doubts import warnings_to
+from crsd.model.words.options import DEFAULT_WAIT_S, parse_ceiling
+from crsd.model.words.times import parse_length, parse_until
 from crsd.settings.cluster.keys import parse_key, show_key
 from crsd.settings.cluster.overrides import checked_value
 from crsd.web.console import console_of, session_of

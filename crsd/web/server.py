@@ -16,8 +16,8 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from crsd.daemon.logs import configure_logging
 from crsd.daemon.systemd import notify
-from crsd.model.doubts import warnings_to
 from crsd.model.errors import InputError, UnavailableError
+from crsd.model.words.doubts import warnings_to
 from crsd.settings.addresses import parse_listen
 from crsd.settings.load import load_settings
 from crsd.settings.schema import Settings

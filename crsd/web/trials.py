@@ -14,8 +14,8 @@ from pydantic import TypeAdapter
 
 from crsd.client.api import BlockingClient, Client
 from crsd.files.scenario import load_scenario, write_scenario
-from crsd.model.doubts import warnings_to
 from crsd.model.errors import InputError, UnavailableError
+from crsd.model.words.doubts import warnings_to
 from crsd.replay.run import replay
 from crsd.replay.score import Score
 from crsd.settings.schema import Settings

@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from crsd.model.cluster import Name
-from crsd.model.doubts import warnings_to
-from crsd.model.options import parse_cores, parse_memory
+from crsd.model.words.doubts import warnings_to
+from crsd.model.words.options import parse_cores, parse_memory
 from crsd.report.since import parse_since
 
 

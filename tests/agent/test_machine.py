@@ -9,7 +9,7 @@ from crsd.agent.machine import Agent
 from crsd.model.cluster import Node
 from crsd.model.hypervisor import Outcome, Sample
 from crsd.model.moves import Reason
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.protocol.agent import Command, Result
 from crsd.protocol.topics import Envelope
 from tests.leader.rig import vm

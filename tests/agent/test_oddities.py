@@ -11,7 +11,7 @@ from crsd.agent.journal import Journal
 from crsd.agent.machine import Agent
 from crsd.model.cluster import Node, Objection, Rule
 from crsd.model.hypervisor import Sample
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.protocol.codec import decode, encode
 from crsd.protocol.topics import Envelope
 from tests.leader.rig import TOPICS, vm

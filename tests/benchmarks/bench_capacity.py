@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 
 from crsd.model.series import COARSE_S
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.capacity.peak import Recorded
 from crsd.scheduler.capacity.report import capacity
 from crsd.scheduler.planner import Planner

@@ -9,7 +9,7 @@ from pathlib import Path
 from crsd.files.cluster_file import dump_cluster
 from crsd.model.cluster import Cluster, Guest, Node, Rule
 from crsd.model.moves import Work
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.capacity.headroom import Headroom
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.planner import Planner

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from crsd.daemon.archive import table
 from crsd.daemon.archive.file import ArchiveFile
-from crsd.model.units import show_size
+from crsd.model.words.units import show_size
 from tests.daemon.archive.entries import a_year
 from tests.support import wait_for
 from tests.system.site import Site

@@ -17,7 +17,7 @@ import numpy as np
 
 from crsd.daemon.store import Store
 from crsd.model.cluster import Cluster, Guest, Node
-from crsd.model.units import GIB, MIB
+from crsd.model.words.units import GIB, MIB
 from crsd.protocol.agent import Info, Stats
 from crsd.protocol.base import holder_of
 from crsd.protocol.codec import decode, encode

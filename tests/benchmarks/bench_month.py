@@ -7,7 +7,7 @@ import resource
 from dataclasses import replace
 from pathlib import Path
 
-from crsd.model.units import MIB
+from crsd.model.words.units import MIB
 from crsd.protocol.codec import encode
 from tests.leader.rig import Rig, vm
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from crsd.files.cluster_file import dump_cluster
 from crsd.model.cluster import Cluster, Guest, Node
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.planner import Planner
 from crsd.scheduler.policies.proxmox.policy import METHODS, best_move
 from crsd.scheduler.state.history import History

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from crsd.drivers.proxmox.inventory.cpu import VISIBLE
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from tests.drivers.proxmox.fake.proxmox import FakeProxmox
 from tests.drivers.proxmox.helpers import affinity
 from tests.support import ROOT, wait_for

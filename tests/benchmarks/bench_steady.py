@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from crsd.model.series import COARSE_S, FINE_S
-from crsd.model.units import GIB, MIB
+from crsd.model.words.units import GIB, MIB
 from crsd.scheduler.planner import Planner
 from crsd.scheduler.state.history import HOUR_S, WEEK_S, History
 from crsd.scheduler.state.leader_state import LeaderState

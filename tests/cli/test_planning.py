@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from crsd.cli.main import app
 from crsd.model.errors import InputError
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from tests.scheduler.policies.proxmox.direct import VECTORS
 from tests.support import ROOT, crsd
 

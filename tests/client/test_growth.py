@@ -9,7 +9,7 @@ from crsd.cli.views.capacity import print_capacity
 from crsd.client.api import Client
 from crsd.client.growth import with_growth
 from crsd.model.totals import DAY_S, Totals
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.protocol.archive import Page
 from crsd.protocol.operator import Reply
 from crsd.scheduler.capacity.report import capacity

@@ -10,7 +10,7 @@ from crsd.daemon.agent import AgentDaemon
 from crsd.daemon.leader import LeaderDaemon
 from crsd.daemon.store import Store
 from crsd.model.errors import InputError
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.protocol.codec import encode
 from crsd.scheduler.state.history import History
 from tests.support import settings

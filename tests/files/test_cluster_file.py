@@ -7,7 +7,7 @@ import pytest
 from crsd.files.cluster_file import MAX_NODES, dump_cluster, load_cluster, parse_cluster
 from crsd.model.cluster import Cluster, Guest, Node, Pressure, Rule
 from crsd.model.errors import InputError
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 
 CLEAN = {
     "format": 1,
@@ -148,7 +148,7 @@ def test_toml_has_the_same_keys(tmp_path):
     assert load_cluster(tmp_path / "one.toml") == Cluster((Node("a", 4, 8 * GIB),))
 
 
-@pytest.mark.filterwarnings("ignore::crsd.model.doubts.InputWarning")
+@pytest.mark.filterwarnings("ignore::crsd.model.words.doubts.InputWarning")
 def test_a_dump_reads_back_the_same():
     figure = random.Random(1).random()
     cluster = Cluster(

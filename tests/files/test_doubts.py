@@ -9,8 +9,8 @@ import crsd
 from crsd.cli.main import app
 from crsd.client.offline import read_cluster
 from crsd.files.scenario import load_scenario
-from crsd.model.doubts import InputWarning, warnings_to
-from crsd.model.units import GIB
+from crsd.model.words.doubts import InputWarning, warnings_to
+from crsd.model.words.units import GIB
 
 
 def warned(call, *args):

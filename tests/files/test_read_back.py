@@ -16,10 +16,10 @@ from crsd.files.writable import has_size, writable
 from crsd.model.cluster import Cluster, Guest, GuestState, Node, NodeState, Objection, Rule, Stranding
 from crsd.model.errors import InputError
 from crsd.model.series import Series
-from crsd.model.units import GIB, parse_duration, parse_size, show_duration, show_size
+from crsd.model.words.units import GIB, parse_duration, parse_size, show_duration, show_size
 from crsd.scheduler.state.history import History
 
-pytestmark = pytest.mark.filterwarnings("ignore::crsd.model.doubts.InputWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::crsd.model.words.doubts.InputWarning")
 SOME = settings(max_examples=60, deadline=None, derandomize=True)
 
 names = st.text("ab\r\n\t ,;\"'#\\\x00\x1a\x85\u2028\ufeffé😀", min_size=1, max_size=4)

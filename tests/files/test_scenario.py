@@ -7,7 +7,7 @@ from crsd.files.scenario import load_scenario, write_scenario
 from crsd.model.cluster import Cluster, Guest, Node, Rule
 from crsd.model.errors import InputError
 from crsd.model.series import Series
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from tests.replay.made import bursty, save, table_of
 
 START = 1_800_000_000

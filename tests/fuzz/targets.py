@@ -22,9 +22,9 @@ from crsd.drivers.proxmox.stats.rrd import parse_rrd
 from crsd.files.cluster_file import dump_cluster, load_cluster, parse_cluster
 from crsd.files.scenario import load_scenario
 from crsd.files.trace import read_trace
-from crsd.model import units
-from crsd.model.doubts import warnings_to
 from crsd.model.errors import InputError, UnavailableError
+from crsd.model.words import units
+from crsd.model.words.doubts import warnings_to
 from crsd.protocol.agent import Info
 from crsd.protocol.codec import MessageError, decode, encode
 from crsd.protocol.ledger import Ledger

@@ -11,7 +11,7 @@ from crsd.client.request import PendingRequest
 from crsd.leader.candidate import Leader
 from crsd.model.cluster import Guest, Node
 from crsd.model.hypervisor import Outcome, Sample
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.protocol.codec import decode, encode
 from crsd.protocol.ledger import Ledger
 from crsd.protocol.operator import Reply, Request

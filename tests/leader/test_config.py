@@ -6,7 +6,7 @@ import pytest
 
 from crsd.client.config import as_settings
 from crsd.model.errors import InputError
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.protocol.codec import encode
 from crsd.protocol.ledger import Presence
 from crsd.protocol.topics import CHANNELS, Envelope

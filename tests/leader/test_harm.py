@@ -16,7 +16,7 @@ from crsd.daemon.metrics.leader import leader_metrics
 from crsd.doctor.cluster import judge
 from crsd.model.cluster import Node, Rule, Stranding
 from crsd.model.moves import risk_warnings
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.protocol.agent import Info
 from crsd.protocol.codec import encode
 from crsd.protocol.topics import CHANNELS, Envelope

@@ -7,7 +7,7 @@ import pytest
 
 from crsd.model.errors import InputError
 from crsd.model.moves import Reason, Work, move_id
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from tests.leader.rig import Rig, vm
 
 ADVISE = {"balancer": {"mode": "advise"}}

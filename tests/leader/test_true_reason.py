@@ -5,7 +5,7 @@ from dataclasses import replace
 from crsd.leader.cluster.pressure import SPARED_S
 from crsd.model.cluster import Pressure
 from crsd.model.moves import Reason
-from crsd.model.times import show_time
+from crsd.model.words.times import show_time
 from tests.leader.rig import Rig, vm
 
 LIMITS = {"timezone": "UTC", "moves_per_hour": 100}

@@ -1,7 +1,7 @@
 import pytest
 
 from crsd.model.errors import InputError, nearest, suggest, suggest_or_list
-from crsd.model.lookup import require_node
+from crsd.model.words.lookup import require_node
 
 KNOWN = ["vm:100", "vm:web", "ct:200", "pve1", "cooldown", "crsd-never"]
 

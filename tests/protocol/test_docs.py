@@ -3,7 +3,7 @@
 import json
 import re
 
-from crsd.model.units import show_size
+from crsd.model.words.units import show_size
 from crsd.protocol.codec import decode
 from crsd.protocol.topics import CHANNELS, Topics
 from tests.support import ROOT

@@ -9,7 +9,7 @@ from crsd.files.cluster_file import dump_cluster
 from crsd.files.scenario import Scenario, trace_ids
 from crsd.files.trace import Trace
 from crsd.model.cluster import Cluster, Guest, Node
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 
 HOUR = 3600
 

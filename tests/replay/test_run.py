@@ -5,7 +5,7 @@ import pytest
 
 from crsd.leader.balancer import Balancer
 from crsd.model.cluster import Cluster, Guest, Node, Rule
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.replay.run import replay
 from crsd.replay.score import ScoreMeter
 from crsd.replay.world import ReplayWorld, Transfer

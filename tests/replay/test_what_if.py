@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from crsd.model.doubts import warnings_to
 from crsd.model.errors import InputError
-from crsd.model.options import parse_scale
-from crsd.model.units import GIB
+from crsd.model.words.doubts import warnings_to
+from crsd.model.words.options import parse_scale
+from crsd.model.words.units import GIB
 from crsd.replay.run import replay
 from crsd.replay.what_if import WhatIf
 from tests.replay.made import HOUR, bursty, scenario_of

@@ -3,7 +3,7 @@
 import pytest
 
 from crsd.model.moves import Reason, Work
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.planner import Planner
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.leader_state import LeaderState

@@ -6,7 +6,7 @@ import pytest
 from crsd.files.cluster_file import parse_cluster
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.errors import InputError
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.placement import Placer, place, rank_nodes
 from crsd.scheduler.state.usage import UsageModel
 from tests.scheduler.policies.proxmox.direct import VECTORS

@@ -5,7 +5,7 @@ import pytest
 from crsd.model.cluster import Pressure
 from crsd.model.errors import InputError
 from crsd.model.moves import Reason, Work
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.placement import place
 from crsd.scheduler.planner import Planner
 from crsd.scheduler.state.history import History

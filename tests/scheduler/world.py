@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import combinations
 
 from crsd.model.cluster import Cluster, Guest, Node, Rule
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.whole_plan import plan
 from tests.support import settings
 

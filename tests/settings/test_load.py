@@ -1,7 +1,7 @@
 import pytest
 
 from crsd.model.errors import InputError
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.settings import load
 from crsd.settings.schema import Settings
 

@@ -143,7 +143,9 @@ def test_what_the_doctor_finds_is_told_once_with_its_nodes(world):
 def test_every_run_warns_if_the_agents_cannot_use_roots_way_to_their_peers(world):
     for name in ("n1", "n3"):
         world[name].failing = {"agents_peer": "Host key verification failed"}
-    assert [(found["level"], found["nodes"]) for found in world.json("setup")["findings"]] == [("warning", ["n1", "n3"])]
+    assert [(found["level"], found["nodes"]) for found in world.json("setup")["findings"]] == [
+        ("warning", ["n1", "n3"])
+    ]
 
 
 def test_another_mosquitto_keeps_its_port_and_its_package(bare):

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typer.testing import CliRunner
 
 from crsd.cli.main import app
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.setup.nodes import site as site_module
 from crsd.setup.nodes.facts import Package
 from crsd.setup.nodes.folder import Folder

@@ -4,7 +4,7 @@ import hashlib
 import struct
 
 from crsd.drivers.libvirt.definition import TAGS_NAMESPACE
-from crsd.model.units import MIB
+from crsd.model.words.units import MIB
 
 FILLED = range(1 * MIB, 33 * MIB, 2 * MIB)
 BALLOON_UNUSED, BALLOON_AVAILABLE = 16 * MIB, 60 * MIB

@@ -19,7 +19,7 @@ import pytest
 
 from crsd.drivers.libvirt.library import load_library
 from crsd.model.errors import InputError
-from crsd.model.units import KIB, MIB
+from crsd.model.words.units import KIB, MIB
 from tests.support import wait_for
 from tests.system import guests
 from tests.system.processes import require

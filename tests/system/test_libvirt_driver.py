@@ -17,7 +17,7 @@ from crsd.drivers.libvirt import link
 from crsd.drivers.libvirt.definition import TAGS_NAMESPACE
 from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Reason
-from crsd.model.units import MIB
+from crsd.model.words.units import MIB
 from tests.support import wait_for
 from tests.system import guests
 from tests.system.drivers import guest, move

@@ -11,7 +11,7 @@ from crsd.drivers.libvirt.migration.notes import Notes
 from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Reason
 from crsd.model.needs import objections
-from crsd.model.units import MIB
+from crsd.model.words.units import MIB
 from tests.support import CRSD, wait_for
 from tests.system import guests
 from tests.system.deployment import at_rest, deploy

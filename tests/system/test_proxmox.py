@@ -5,7 +5,7 @@ import json
 import pytest
 
 from crsd.model.needs import DRAIN_RISKS
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from tests.drivers.proxmox.fake.proxmox import SECRET, FakeProxmox
 from tests.drivers.proxmox.fake.schema import schema_of
 from tests.drivers.proxmox.helpers import affinity, both_versions

@@ -6,8 +6,8 @@ import httpx
 import pytest
 import trustme
 
-from crsd.model.doubts import InputWarning
 from crsd.model.errors import InputError, UnavailableError
+from crsd.model.words.doubts import InputWarning
 from crsd.web import server
 from crsd.web.logins.tokens import read_tokens
 from crsd.web.tls import load_certificate

@@ -29,7 +29,7 @@ def capacity(
     """Show which failures the cluster survives, how many more guests fit, and when room runs out."""
     from crsd.cli.views.capacity import print_capacity
     from crsd.cli.views.layout import report_console
-    from crsd.model.options import option_value, parse_cores, parse_memory
+    from crsd.model.words.options import option_value, parse_cores, parse_memory
 
     if maxcpu is not None and maxmem is None:
         raise InputError("needs the guests' memory too: add --maxmem SIZE", place="--maxcpu")

@@ -52,8 +52,8 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Show the settings that the leader works with, and where each comes from."""
-    from crsd.cli.views.config import settings_view
     from crsd.cli.views.layout import report_console
+    from crsd.cli.views.orders.config import settings_view
     from crsd.client.api import Client, call
 
     result = call(settings_from(config), Client.show_settings, key)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from crsd.cli.common import ConfigOption, JsonOption, print_json, settings_from
-from crsd.model.text import printable
+from crsd.model.words.text import printable
 
 
 def agent(config: ConfigOption = None) -> None:

@@ -33,8 +33,8 @@ def demo(
     from crsd.cli.views.demo import demo_display, print_showcase, summary, what_next
     from crsd.cli.views.layout import report_console
     from crsd.demo.run import run_demo, run_showcase
-    from crsd.model.options import option_value
-    from crsd.model.units import parse_duration
+    from crsd.model.words.options import option_value
+    from crsd.model.words.units import parse_duration
     from crsd.settings.addresses import parse_broker
     from crsd.settings.schema import Settings
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from crsd.cli.common import ConfigOption, JsonOption, print_json, settings_from
-from crsd.model.text import count
+from crsd.model.words.text import count
 
 
 def doctor(

@@ -28,8 +28,8 @@ def history(
 ) -> None:
     """List a year's migrations, by anyone, with their reason, outcome and effect; and the orders given."""
     from crsd.client.api import Client, call
-    from crsd.model.options import option_value
-    from crsd.model.text import count
+    from crsd.model.words.options import option_value
+    from crsd.model.words.text import count
     from crsd.report.since import parse_since
 
     if last and everything:
@@ -63,7 +63,7 @@ def report(
     from crsd.cli.views.layout import cell, report_console
     from crsd.cli.views.report import report_view
     from crsd.client.api import Client, call
-    from crsd.model.options import option_value
+    from crsd.model.words.options import option_value
     from crsd.report.since import parse_since
 
     start = option_value("--since", parse_since, since)

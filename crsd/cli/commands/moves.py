@@ -17,7 +17,7 @@ from crsd.cli.common import (
     settings_from,
 )
 from crsd.model.errors import InputError
-from crsd.model.text import split_list
+from crsd.model.words.text import split_list
 
 _IDS = typer.Argument(metavar="ID...", help="Moves, as `crsd advice` lists them.")
 
@@ -25,7 +25,7 @@ _IDS = typer.Argument(metavar="ID...", help="Moves, as `crsd advice` lists them.
 def advice(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Show every move that crsd would make, and why."""
     from crsd.cli.views.layout import report_console
-    from crsd.cli.views.moves import print_advice
+    from crsd.cli.views.orders.moves import print_advice
     from crsd.client import moves
     from crsd.client.api import call
 
@@ -47,7 +47,7 @@ def approve(
 ) -> None:
     """Make advised moves, in any mode, if the gate still admits them when their turn comes."""
     from crsd.cli.values import wait_of
-    from crsd.cli.views.moves import showing_moves
+    from crsd.cli.views.orders.moves import showing_moves
     from crsd.client import moves
     from crsd.client.api import call
 
@@ -86,7 +86,7 @@ def move(
 ) -> None:
     """Move one guest through the gate, in any mode. Balancing then leaves it there for a day."""
     from crsd.cli.values import wait_of
-    from crsd.cli.views.moves import showing_moves
+    from crsd.cli.views.orders.moves import showing_moves
     from crsd.client import moves
     from crsd.client.api import call
 

@@ -41,13 +41,13 @@ def drain(
 ) -> None:
     """Empty a node, and keep it empty until `crsd undrain`."""
     from crsd.cli.values import wait_of
-    from crsd.cli.views.drain import DrainView, print_dry_run
     from crsd.cli.views.layout import report_console
+    from crsd.cli.views.orders.drain import DrainView, print_dry_run
     from crsd.client.api import call
     from crsd.client.drain import drain as run_drain
     from crsd.client.drain import plan_drain
     from crsd.client.trial import noting_unused_settings
-    from crsd.model.options import option_value, parse_ceiling
+    from crsd.model.words.options import option_value, parse_ceiling
 
     share = None if ceiling is None else option_value("--ceiling", parse_ceiling, ceiling)
     wait_s = wait_of(wait, timeout, dry_run=dry_run)
@@ -95,7 +95,7 @@ def undrain(
 ) -> None:
     """Put a drained node back in service."""
     from crsd.cli.values import wait_of
-    from crsd.cli.views.moves import showing_moves
+    from crsd.cli.views.orders.moves import showing_moves
     from crsd.client import moves
     from crsd.client.api import Client, call
 

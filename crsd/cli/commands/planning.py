@@ -32,7 +32,7 @@ def plan(
     """Show the moves that crsd would make. Nothing is moved."""
     from crsd.cli.views.layout import console
     from crsd.cli.views.plans import print_plan
-    from crsd.model.options import option_value, parse_ceiling
+    from crsd.model.words.options import option_value, parse_ceiling
 
     settings = settings_from(config)
     nodes = tuple(dict.fromkeys(drain or ()))
@@ -76,7 +76,7 @@ def place(
     from crsd.cli.views.layout import console
     from crsd.cli.views.plans import print_placements
     from crsd.client import offline
-    from crsd.model.options import option_value, parse_cores, parse_memory
+    from crsd.model.words.options import option_value, parse_cores, parse_memory
 
     cores = option_value("--maxcpu", parse_cores, maxcpu)
     size = option_value("--maxmem", parse_memory, maxmem)

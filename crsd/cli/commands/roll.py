@@ -44,12 +44,12 @@ def roll(
 ) -> None:
     """Update one node after another: drain it, update it, and bring its guests back."""
     from crsd.cli.views.layout import report_console
-    from crsd.cli.views.roll import RollView
+    from crsd.cli.views.orders.roll import RollView
     from crsd.client.api import BlockingClient
     from crsd.client.roll import course
     from crsd.client.roll.follow import ShellCommand
-    from crsd.model.options import option_value, parse_ceiling
-    from crsd.model.units import parse_duration
+    from crsd.model.words.options import option_value, parse_ceiling
+    from crsd.model.words.units import parse_duration
 
     share = None if ceiling is None else option_value("--ceiling", parse_ceiling, ceiling)
     timeout_s = None if timeout is None else option_value("--timeout", parse_duration, timeout)

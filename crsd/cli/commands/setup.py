@@ -8,7 +8,7 @@ import typer
 
 from crsd.cli.common import INCOMPLETE, ConfigOption, JsonOption, ReasonOption, print_json
 from crsd.model.errors import InputError
-from crsd.model.text import split_list
+from crsd.model.words.text import split_list
 
 if TYPE_CHECKING:
     from crsd.setup.nodes.site import Site

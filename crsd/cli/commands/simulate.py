@@ -33,7 +33,7 @@ def simulate(
     from crsd.cli.views.layout import console
     from crsd.cli.views.simulate import print_overloads, print_scores, replay_progress
     from crsd.files.scenario import load_scenario
-    from crsd.model.options import option_value, parse_scale
+    from crsd.model.words.options import option_value, parse_scale
     from crsd.replay.plot import check_plot, draw
     from crsd.replay.result import NO_BALANCER, SimulateResult
     from crsd.replay.run import replay

@@ -9,7 +9,7 @@ import typer
 
 from crsd.cli.common import ConfigOption, JsonOption, print_json, print_warning, settings_from
 from crsd.model.errors import InputError, UnavailableError
-from crsd.model.text import count, printable
+from crsd.model.words.text import count, printable
 
 if TYPE_CHECKING:
     from crsd.client.offline import SavedScenario
@@ -64,7 +64,7 @@ def _output(
 ) -> None:
     from crsd.files.cluster_file import dump_cluster
     from crsd.files.writable import writable
-    from crsd.model.units import show_duration
+    from crsd.model.words.units import show_duration
 
     _warn(warnings)
     if folder is None:

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from crsd.cli.views.layout import cell, table
 from crsd.model.capacity import CapacityResult, Loss, Unplaced
-from crsd.model.text import show_guest
-from crsd.model.units import show_size
+from crsd.model.words.text import show_guest
+from crsd.model.words.units import show_size
 from crsd.report import capacity as words
 
 _MOST_LISTED, _MOST_LOSSES = 10, 5

@@ -20,8 +20,8 @@ from crsd.demo.showcase import FAILING, TIED
 from crsd.demo.state import ChartPoint, DemoState
 from crsd.drivers.sim.builtin import builtin_cluster
 from crsd.model.moves import Move, Reason
-from crsd.model.text import count
-from crsd.model.units import show_duration
+from crsd.model.words.text import count
+from crsd.model.words.units import show_duration
 
 CHART_ROWS, CHART_COLUMNS = 3, 60
 REMIND_S = 10.0

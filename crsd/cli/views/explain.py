@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from crsd.cli.views.history import HistoryView
 from crsd.cli.views.layout import Rows, TextRow, cell
 from crsd.client.results import ExplainResult, TargetVerdict
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 
 MIGRATIONS_EXPLAINED = 5
 

@@ -10,7 +10,7 @@ from rich.text import Text
 from crsd.cli.views.layout import Rows, TextRow, cell, guest_cell, report_console, route
 from crsd.client.results import EndedMigration, GivenOrder, HistoryResult
 from crsd.model.moves import Work
-from crsd.model.units import show_duration, show_size
+from crsd.model.words.units import show_duration, show_size
 from crsd.report.words import show_downtime
 
 _IMBALANCES = ("Before", "Predicted", "Measured")

@@ -9,7 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from crsd.model.moves import Move
-from crsd.model.text import printable, show_guest
+from crsd.model.words.text import printable, show_guest
 
 UNBOUNDED = 100_000
 LEAST_FOR_SENTENCE = 30

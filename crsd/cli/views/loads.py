@@ -12,7 +12,7 @@ from rich.text import Text
 from crsd.cli.views.layout import cell, table
 from crsd.model.moves import MeasuredLoad, NodeLoad
 from crsd.model.resources import Resource
-from crsd.model.text import printable
+from crsd.model.words.text import printable
 
 BAR_CELLS = 12
 _FEWEST_CELLS = 4

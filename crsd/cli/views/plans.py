@@ -12,7 +12,7 @@ from crsd.cli.views.loads import bar, colour, load_table
 from crsd.cli.views.staying import staying
 from crsd.client.results import PlanResult
 from crsd.model.resources import RESOURCE_WORDS
-from crsd.model.text import count
+from crsd.model.words.text import count
 
 if TYPE_CHECKING:
     from crsd.client.offline import PlaceResult

@@ -5,7 +5,7 @@ from rich.console import Group, RenderableType
 from crsd.cli.views.history import HistoryView
 from crsd.cli.views.layout import Rows, cell
 from crsd.client.report import ReportResult
-from crsd.model.text import show_guest
+from crsd.model.words.text import show_guest
 from crsd.report.words import findings, longest_overloaded, moves_in_words, show_hours, span_in_words
 
 FAILURES_SHOWN = 5

@@ -7,7 +7,7 @@ from rich.text import Text
 from crsd.cli.views.doctor import print_finding
 from crsd.cli.views.layout import Rows, cell, report_console
 from crsd.model.hypervisor import Finding
-from crsd.model.text import count, listed
+from crsd.model.words.text import count, listed
 from crsd.setup.results import SetupResult
 
 

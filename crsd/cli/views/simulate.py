@@ -11,8 +11,8 @@ from rich.table import Table
 from crsd.cli.views.layout import Rows, cell
 from crsd.files.scenario import MONDAY, Scenario
 from crsd.model.resources import RESOURCE_WORDS
-from crsd.model.text import count, printable
-from crsd.model.units import GIB, show_duration, show_size
+from crsd.model.words.text import count, printable
+from crsd.model.words.units import GIB, show_duration, show_size
 from crsd.replay.overloads import Obstacle, Spell, obstacles_of
 from crsd.replay.run import Replay
 from crsd.replay.what_if import WhatIf

@@ -12,14 +12,14 @@ from rich.text import Text
 from crsd.cli.common import print_error, print_json_error
 from crsd.cli.views.layout import Rows, TextRow, cell, guest_cell, report_console, route
 from crsd.cli.views.loads import load_table
-from crsd.cli.views.standing import pause_in_words, standing_rows, waiting_rows
+from crsd.cli.views.orders.in_force import in_force_rows, pause_in_words, waiting_rows
 from crsd.cli.views.staying import staying
 from crsd.client.results import DrainProgress, RunningMigration, SkippedGuest, StatusResult
 from crsd.model.errors import UnavailableError
 from crsd.model.moves import MeasuredLoad, Reason
 from crsd.model.resources import RESOURCE_WORDS
-from crsd.model.text import count, listed, printable, show_guest
-from crsd.model.units import show_duration
+from crsd.model.words.text import count, listed, printable, show_guest
+from crsd.model.words.units import show_duration
 from crsd.settings.schema import LEADER_PREFIX
 
 MOST_ROWS = 12
@@ -82,7 +82,7 @@ def status_view(status: StatusResult, *, plain: bool) -> Group:
         title = f"{drain.node} is drained for the roll, with {count(drain.remaining, 'guest')} left"
         parts += _section(title if is_rolled else _drain_title(drain), skipped_rows(hindered, MOST_ROWS), always=True)
     parts += _section("Held back", skipped_rows(_other_skipped(status), MOST_ROWS))
-    parts += _section("Orders in force", standing_rows(status))
+    parts += _section("Orders in force", in_force_rows(status))
     parts += _section("Broken rules", ((cell(rule, "red"),) for rule in status.broken_rules))
     parts += _section("Warnings", ((cell(warning, "yellow"),) for warning in _warnings(status)))
     return Group(*parts)

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from crsd.client.results import SkippedGuest
 from crsd.model.moves import Reason
-from crsd.model.text import count, listed, show_guest
+from crsd.model.words.text import count, listed, show_guest
 
 FEWEST_GROUPED = 3
 

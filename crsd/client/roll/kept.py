@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
 
-from crsd.model.doubts import warn
+from crsd.model.words.doubts import warn
 
 
 class _Kept(BaseModel):

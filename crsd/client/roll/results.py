@@ -5,7 +5,7 @@ from typing import Self
 
 from crsd.client.results import EndedMigration, SkippedGuest, skipped_guests
 from crsd.model.moves import Move
-from crsd.model.text import count
+from crsd.model.words.text import count
 from crsd.protocol.roll import NodeOutlook, RollOutlook, RollReport
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from crsd.daemon.archive.rows import MIGRATION, ORDER, TOTALS
 from crsd.daemon.archive.table import checked
-from crsd.model.text import count
 from crsd.model.totals import DAY_S, HOUR_S, LATEST_TIME, Totals, combined
+from crsd.model.words.text import count
 from crsd.protocol.archive import GuestTally, Page, Period, Query, Summary, Tally
 
 MOST_GUESTS = 10

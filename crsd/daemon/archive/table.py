@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 
 from crsd.daemon.archive.rows import Row, checksum, parsed_row
-from crsd.model.units import MIB
+from crsd.model.words.units import MIB
 
 FORMAT = 1
 """The file's `user_version`. A new field in an entry, or a new kind, leaves it as it is."""

@@ -12,7 +12,7 @@ from crsd.drivers.libvirt.host.facts import Host, pages_label, pool_label
 from crsd.drivers.libvirt.host.networks import uplink_of
 from crsd.drivers.libvirt.host.storage import Place
 from crsd.model.cluster import Objection
-from crsd.model.text import count
+from crsd.model.words.text import count
 from crsd.settings.schema import AgentSettings
 
 _TO_SHARED = "move it to shared storage"

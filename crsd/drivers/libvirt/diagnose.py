@@ -18,7 +18,7 @@ from crsd.drivers.libvirt.link import PEER_ANSWER_S, LibvirtLink, peer_uri, spaw
 from crsd.drivers.libvirt.migration.stranded import StrandedGuests, known_peers
 from crsd.drivers.libvirt.reading import DomainReader, unread_images, with_chains
 from crsd.model.hypervisor import Finding
-from crsd.model.text import count
+from crsd.model.words.text import count
 from crsd.settings.schema import Settings
 
 _GUESTS_SHOWN = 5

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from crsd.drivers.base import DriverError
 from crsd.drivers.libvirt.library import load_library
-from crsd.model.units import show_duration
+from crsd.model.words.units import show_duration
 from crsd.settings.schema import LibvirtSettings
 
 T = TypeVar("T")

@@ -13,7 +13,7 @@ from crsd.drivers.libvirt.report import guest_of, node_of
 from crsd.drivers.pressure import kernel_pressure
 from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Sample
-from crsd.model.units import KIB
+from crsd.model.words.units import KIB
 from crsd.settings.schema import AgentSettings
 
 SHORTEST_SPAN_S = 0.2

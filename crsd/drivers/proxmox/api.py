@@ -16,7 +16,7 @@ from crsd.drivers.base import DriverError
 from crsd.drivers.proxmox.access import ApiToken, tls_context, token_path
 from crsd.drivers.proxmox.values import Row, rows, table
 from crsd.model.errors import InputError
-from crsd.model.text import printable
+from crsd.model.words.text import printable
 from crsd.settings.schema import Settings
 
 # Longer than the 30 s after which Proxmox gives up on another node, so that its verdict arrives.

@@ -26,7 +26,7 @@ from crsd.drivers.proxmox.stats.run_state import RunStatus, read_locks
 from crsd.drivers.proxmox.values import number, table, text
 from crsd.model.errors import InputError
 from crsd.model.hypervisor import Finding
-from crsd.model.text import count
+from crsd.model.words.text import count
 from crsd.settings.schema import Settings
 
 _TOKEN = "agent"

@@ -1,7 +1,7 @@
 """The cluster that is simulated when no file describes one: n1 is overloaded, and n4 has only just joined."""
 
 from crsd.model.cluster import Cluster, Guest, Node
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 
 CORES, MEMORY = 16, 64 * GIB
 

@@ -7,7 +7,7 @@ from crsd.actions import RunErrand
 from crsd.drivers.base import Driver, DriverError
 from crsd.drivers.upkeep.units import MAINTENANCE, UPDATE, RootUnits
 from crsd.model.survey import Survey
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 
 
 @runtime_checkable

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from crsd.drivers.base import DriverError
 from crsd.model.survey import Errand, UpdateRun
-from crsd.model.text import printable
+from crsd.model.words.text import printable
 
 UPDATE = "crsd-update"
 MAINTENANCE = "crsd-maintenance"

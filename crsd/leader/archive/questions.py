@@ -6,8 +6,8 @@ from typing import Protocol
 
 from crsd.leader.cluster.reports import Snapshot
 from crsd.model.errors import InputError
-from crsd.model.lookup import require_guest, require_node, require_sid
-from crsd.model.names import Names
+from crsd.model.words.lookup import require_guest, require_node, require_sid
+from crsd.model.words.names import Names
 from crsd.protocol.archive import Page, Query, Summary
 from crsd.protocol.ledger import Ledger, Record
 from crsd.protocol.operator import Reply, Request

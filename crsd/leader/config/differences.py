@@ -6,7 +6,7 @@ Each presence has a digest for each key or table. Only for those that differ do 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
 
-from crsd.model.text import count, listed
+from crsd.model.words.text import count, listed
 from crsd.protocol.ledger import Presence
 from crsd.settings.cluster.keys import ENTRIES, TABLES, show_key
 from crsd.settings.cluster.values import rules_of, show_value, values_at, values_in

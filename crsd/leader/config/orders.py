@@ -6,8 +6,8 @@ from dataclasses import replace
 from crsd.leader.config.in_force import is_set, overrides_of
 from crsd.leader.requests.order_input import Applied, OrderInput
 from crsd.model.errors import InputError
-from crsd.model.lookup import require_guest, require_node
-from crsd.model.names import Names
+from crsd.model.words.lookup import require_guest, require_node
+from crsd.model.words.names import Names
 from crsd.protocol.base import MAX_DETAIL
 from crsd.scheduler.rules.members import Members
 from crsd.settings.cluster.keys import MAX_KEY, Key, parse_key, show_key

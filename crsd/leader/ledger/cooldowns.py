@@ -6,9 +6,9 @@ from dataclasses import replace
 from crsd.leader.migrations.blame import NODE_REASONS, TARGET_REASONS
 from crsd.model.hypervisor import Outcome
 from crsd.model.moves import Move, Reason, Refusal
-from crsd.model.text import count
-from crsd.model.times import show_time
-from crsd.model.units import show_duration
+from crsd.model.words.text import count
+from crsd.model.words.times import show_time
+from crsd.model.words.units import show_duration
 from crsd.protocol.ledger import GuestLog, TargetLog
 from crsd.scheduler.constraints.work import WORK_TABLE
 from crsd.scheduler.state.leader_state import Wait

@@ -10,7 +10,7 @@ from crsd.leader.ledger import chains, ordered
 from crsd.leader.ledger.given import PAUSE, countermanded
 from crsd.leader.ledger.writer import LedgerWriter
 from crsd.model.moves import Reason, Refusal
-from crsd.model.units import show_duration
+from crsd.model.words.units import show_duration
 from crsd.protocol.orders import OrderedMoves
 
 RESTORABLE_S = 86400.0

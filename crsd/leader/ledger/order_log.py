@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from crsd.leader.ledger.given import PAUSE
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 from crsd.protocol.ledger import Ledger, OrderLog, Version, with_newest
 from crsd.protocol.roll import ROLL
 

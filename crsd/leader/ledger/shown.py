@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from crsd.leader.ledger import ordered
 from crsd.model.moves import Reason, Refusal
-from crsd.model.names import Names
+from crsd.model.words.names import Names
 from crsd.protocol.ledger import Ledger
 from crsd.protocol.operator import OrderedStatus, OrderInForce
 from crsd.protocol.orders import OrderedMoves

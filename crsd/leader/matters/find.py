@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from crsd.leader.ledger.given import PAUSE
 from crsd.model.matters import KINDS, LEVELS, Matter
 from crsd.model.moves import Reason
-from crsd.model.text import count, listed, show_guest
+from crsd.model.words.text import count, listed, show_guest
 from crsd.protocol.operator import Status
 from crsd.scheduler.constraints.work import WORK_TABLE
 

@@ -12,7 +12,7 @@ from crsd.leader.balancer import Balancer
 from crsd.leader.matters.courier import Courier, round_s
 from crsd.leader.matters.wording import body_of, title_of
 from crsd.model.matters import KINDS, Matter
-from crsd.model.text import show_guest
+from crsd.model.words.text import show_guest
 from crsd.protocol.operator import Status
 from crsd.protocol.told import Told
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from crsd.model.matters import Matter
-from crsd.model.text import printable
+from crsd.model.words.text import printable
 
 MOST_LISTED = 20
 MAX_TITLE = 150

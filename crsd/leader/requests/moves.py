@@ -10,11 +10,11 @@ from crsd.leader.requests.order_input import Applied, OrderInput
 from crsd.leader.requests.rolls import note_undrain
 from crsd.leader.restore import restore_nodes
 from crsd.model.errors import InputError
-from crsd.model.lookup import require_guest
 from crsd.model.moves import Move, Reason, Refusal, Skipped, Work, move_id, with_needs
-from crsd.model.names import Names
-from crsd.model.text import count, listed
-from crsd.model.units import show_duration
+from crsd.model.words.lookup import require_guest
+from crsd.model.words.names import Names
+from crsd.model.words.text import count, listed
+from crsd.model.words.units import show_duration
 from crsd.protocol.ledger import Ledger
 from crsd.protocol.orders import OrderedMoves
 from crsd.scheduler.constraints.work import PAUSED, WORK_TABLE

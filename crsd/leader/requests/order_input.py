@@ -9,8 +9,8 @@ from crsd.leader.ledger.writer import LedgerWriter
 from crsd.leader.requests.latest_advice import LatestAdvice
 from crsd.model.cluster import Guest
 from crsd.model.errors import InputError
-from crsd.model.lookup import require_node
 from crsd.model.moves import Skipped
+from crsd.model.words.lookup import require_node
 from crsd.protocol.operator import Request
 from crsd.protocol.orders import Given
 

@@ -8,10 +8,10 @@ from crsd.leader.requests import moves, rolls
 from crsd.leader.requests.order_input import Applied, OrderInput
 from crsd.leader.requests.removal import forget
 from crsd.model.errors import InputError
-from crsd.model.lookup import require_guest, require_sid
-from crsd.model.names import Names
-from crsd.model.text import count, listed
-from crsd.model.units import show_duration
+from crsd.model.words.lookup import require_guest, require_sid
+from crsd.model.words.names import Names
+from crsd.model.words.text import count, listed
+from crsd.model.words.units import show_duration
 from crsd.protocol.ledger import GuestLog, Ledger
 from crsd.protocol.orders import OrderRecord
 

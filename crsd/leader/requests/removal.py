@@ -8,8 +8,8 @@ from crsd.leader.requests import rolls
 from crsd.leader.requests.order_input import Applied, OrderInput
 from crsd.model.errors import InputError
 from crsd.model.hypervisor import Outcome
-from crsd.model.names import Names
-from crsd.model.text import listed
+from crsd.model.words.names import Names
+from crsd.model.words.text import listed
 from crsd.settings.cluster.keys import show_key
 
 

@@ -8,7 +8,7 @@ from crsd.leader.roll.inquiry import objections_to_roll
 from crsd.leader.roll.steps import holds_drain
 from crsd.leader.roll.verdicts import after_update
 from crsd.model.errors import InputError
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 from crsd.protocol.roll import Roll, RollNode, RollRequest
 
 

@@ -25,7 +25,7 @@ from crsd.leader.roll.outlook import outlook_of
 from crsd.leader.roll.progress import migrations_of
 from crsd.leader.roll.roller import Roller
 from crsd.model.errors import InputError, UnavailableError
-from crsd.model.units import show_duration
+from crsd.model.words.units import show_duration
 from crsd.protocol.base import Term
 from crsd.protocol.ledger import Version
 from crsd.protocol.operator import STILL_WAITING_S, TICKET_S, VERBS, Question, Reply, Request, Status

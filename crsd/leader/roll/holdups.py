@@ -6,8 +6,8 @@ from crsd.leader.roll.verdicts import Wait
 from crsd.model.cluster import Guest
 from crsd.model.locks import PASSING_LOCKS
 from crsd.model.moves import Reason, Refusal, Skipped
-from crsd.model.names import Names
-from crsd.model.text import count, show_guest
+from crsd.model.words.names import Names
+from crsd.model.words.text import count, show_guest
 from crsd.protocol.operator import Drain
 from crsd.protocol.orders import OrderedMoves
 

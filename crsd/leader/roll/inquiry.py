@@ -8,9 +8,9 @@ from crsd.leader.cluster.receiver import ReportReceiver
 from crsd.leader.roll.outlook import Prospect
 from crsd.leader.roll.steps import holds_drain
 from crsd.leader.roll.surveys import Surveys
-from crsd.model.lookup import require_node
 from crsd.model.survey import Survey
-from crsd.model.text import listed
+from crsd.model.words.lookup import require_node
+from crsd.model.words.text import listed
 from crsd.protocol.operator import Request
 from crsd.protocol.timing import Timing
 

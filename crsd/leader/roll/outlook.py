@@ -16,11 +16,11 @@ from crsd.leader.roll.steps import ALLOW_UPDATES
 from crsd.model.cluster import Cluster
 from crsd.model.locks import PASSING_LOCKS
 from crsd.model.moves import Move, Reason, cpu_warnings
-from crsd.model.names import Names
 from crsd.model.needs import DOUBLE_UP
-from crsd.model.risks import explained_risks
 from crsd.model.survey import Survey
-from crsd.model.text import listed, show_guest
+from crsd.model.words.names import Names
+from crsd.model.words.risks import explained_risks
+from crsd.model.words.text import listed, show_guest
 from crsd.protocol.operator import Request
 from crsd.protocol.roll import NodeOutlook, Roll, RollOutlook
 from crsd.protocol.timing import Timing

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator
 from itertools import dropwhile, takewhile
 
 from crsd.leader.roll.steps import holds_drain
-from crsd.model.text import count, listed
+from crsd.model.words.text import count, listed
 from crsd.protocol.ledger import Ledger, Record
 from crsd.protocol.roll import NodeProgress, Roll, RollProgress
 from crsd.scheduler.constraints.work import WORK_TABLE

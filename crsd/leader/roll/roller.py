@@ -22,7 +22,7 @@ from crsd.leader.roll.surveys import Answer, Surveys
 from crsd.leader.roll.verdicts import Verdict, Wait, failed, turned_back
 from crsd.model.moves import Move, Refusal, Skipped
 from crsd.model.survey import Survey
-from crsd.model.units import show_duration
+from crsd.model.words.units import show_duration
 from crsd.protocol.agent import Result
 from crsd.protocol.operator import Drain
 from crsd.protocol.roll import Claim, Roll, RollProgress, RollReport, RollRequest

@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 from crsd.leader.roll.verdicts import Verdict, Wait, after_update
 from crsd.model.moves import Skipped, first_for_each
 from crsd.model.survey import Survey
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 from crsd.protocol.roll import Claim, Roll, UpdateEnd
 
 MINUTE_S = 60.0

@@ -8,9 +8,9 @@ import numpy as np
 from crsd.model.capacity import CapacityResult, Loss, Unplaced, Usable
 from crsd.model.cluster import NODE_SCOPE, Cluster, Guest
 from crsd.model.errors import InputError
-from crsd.model.names import Names
-from crsd.model.text import count, listed
-from crsd.model.units import show_size
+from crsd.model.words.names import Names
+from crsd.model.words.text import count, listed
+from crsd.model.words.units import show_size
 from crsd.scheduler.capacity.more import more
 from crsd.scheduler.capacity.orphans import Orphans, Restarts
 from crsd.scheduler.capacity.packing import NOWHERE, Effort, Item, open_beside, pack, taken

@@ -6,7 +6,7 @@ import numpy as np
 
 from crsd.model.cluster import Guest, Rule
 from crsd.model.moves import Reason, Refusal
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 from crsd.scheduler.constraints.barrier import Barrier, BarrierKind
 from crsd.scheduler.constraints.context import Context
 from crsd.scheduler.rules.describe import describe

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from crsd.model.moves import Reason, Refusal
-from crsd.model.units import show_size
+from crsd.model.words.units import show_size
 from crsd.scheduler.constraints.barrier import Barrier, BarrierKind
 from crsd.scheduler.constraints.context import Context
 from crsd.scheduler.constraints.overrides import Overrides

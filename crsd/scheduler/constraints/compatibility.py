@@ -8,7 +8,7 @@ import numpy as np
 from crsd.model.cluster import Guest, Node, Objection
 from crsd.model.moves import Reason, Refusal
 from crsd.model.needs import Mismatch, demands, free_of, mismatches, profile, refusal_for, shortage
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 from crsd.scheduler.constraints.barrier import Barrier, BarrierKind
 from crsd.scheduler.state.arrays import Flags, Floats
 from crsd.scheduler.state.assignment import Assignment, Unit

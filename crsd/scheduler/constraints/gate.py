@@ -15,7 +15,7 @@ import numpy as np
 
 from crsd.model.cluster import Guest
 from crsd.model.moves import Chain, Reason, Refusal
-from crsd.model.text import count
+from crsd.model.words.text import count
 from crsd.scheduler.constraints import affinity, capacity
 from crsd.scheduler.constraints.barrier import Barrier, BarrierKind, BarrierKinds
 from crsd.scheduler.constraints.context import Context

@@ -3,7 +3,7 @@
 from crsd.model.cluster import Automation, Guest
 from crsd.model.locks import locked
 from crsd.model.moves import Reason, Refusal
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 from crsd.scheduler.constraints.context import Context
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.constraints.work import WORK_TABLE

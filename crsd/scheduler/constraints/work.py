@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from crsd.model.moves import Chain, Reason, Refusal, Work
 from crsd.model.needs import DRAIN_RISKS
-from crsd.model.text import count
+from crsd.model.words.text import count
 from crsd.scheduler.state.leader_state import LeaderState
 from crsd.settings.schema import Mode, Settings
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from crsd.model.cluster import NODE_SCOPE, Rule
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 from crsd.scheduler.rules.describe import describe
 from crsd.scheduler.rules.domains import Domains
 

@@ -1,7 +1,7 @@
 """A rule, put into words."""
 
 from crsd.model.cluster import NODE_SCOPE, Rule
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 
 
 def describe(rule: Rule) -> str:

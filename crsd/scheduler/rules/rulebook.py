@@ -6,7 +6,7 @@ from dataclasses import replace
 from crsd.model.cluster import NODE_SCOPE, Automation, Guest, Node, Rule
 from crsd.model.errors import nearest, suggest_or_list
 from crsd.model.moves import Reason, Refusal
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 from crsd.scheduler.rules.contradictions import contradictions, is_bundling
 from crsd.scheduler.rules.describe import describe
 from crsd.scheduler.rules.domains import Domains

@@ -11,7 +11,7 @@ from crsd.model.cluster import Automation, Guest, Rule
 from crsd.model.errors import nearest, suggest
 from crsd.model.moves import Reason, Refusal
 from crsd.model.needs import RISKS
-from crsd.model.text import listed, split_list
+from crsd.model.words.text import listed, split_list
 
 _MOST_HINTS = 20
 """Finding the nearest name is slow, so only this many warnings of a kind get one."""

@@ -9,9 +9,9 @@ import numpy as np
 
 from crsd.model.cluster import Guest, Objection
 from crsd.model.moves import Chain, Move
-from crsd.model.names import Names
 from crsd.model.needs import DOUBLE_UP, objections
-from crsd.model.text import listed
+from crsd.model.words.names import Names
+from crsd.model.words.text import listed
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.state.arrays import Floats

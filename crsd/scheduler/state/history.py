@@ -14,7 +14,7 @@ from crsd.model.cluster import Cluster
 from crsd.model.errors import InputError
 from crsd.model.resources import reported_use
 from crsd.model.series import COARSE_S, FINE_S, NODE_PREFIX, Series
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.state.arrays import Floats, Reals
 from crsd.scheduler.state.averages import ROUND_S, SETTLED_ROUNDS, CpuNoise, SlotMean
 from crsd.scheduler.state.ring import EMPTY, Ring

@@ -13,7 +13,7 @@ import numpy as np
 
 from crsd.model.cluster import Guest, Rule
 from crsd.model.moves import Reason, Refusal, Skipped, Work
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 from crsd.scheduler.constraints.barrier import CROWDING, PREFERENCES
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.constraints.work import WORK_TABLE

@@ -7,7 +7,7 @@ from itertools import dropwhile
 import numpy as np
 
 from crsd.model.moves import Chain, Move, Reason, Refusal, Skipped, Work, steps_of
-from crsd.model.text import show_guest
+from crsd.model.words.text import show_guest
 from crsd.scheduler.capacity.headroom import Headroom
 from crsd.scheduler.constraints.barrier import PREFERENCES, SOFT
 from crsd.scheduler.constraints.overrides import Overrides

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from crsd.model.errors import InputError, suggest
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 from crsd.settings.schema import GuestSettings, NodeSettings, Settings
 
 Key = tuple[str, ...]

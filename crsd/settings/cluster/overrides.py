@@ -9,8 +9,8 @@ from typing import Any, get_origin
 from pydantic import BaseModel, JsonValue
 
 from crsd.files.documents import validate
-from crsd.model.doubts import Doubts
 from crsd.model.errors import InputError
+from crsd.model.words.doubts import Doubts
 from crsd.settings.cluster.keys import Key, field_of, parse_key, show_key
 from crsd.settings.cluster.values import values_at
 from crsd.settings.doubts import doubt_settings

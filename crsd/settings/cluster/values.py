@@ -7,7 +7,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, JsonValue
 from pydantic_core import to_jsonable_python
 
-from crsd.model.units import parse_duration, parse_share, parse_size, show_duration, show_size
+from crsd.model.words.units import parse_duration, parse_share, parse_size, show_duration, show_size
 from crsd.settings.cluster.keys import Key
 from crsd.settings.schema import Settings
 

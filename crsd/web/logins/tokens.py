@@ -4,8 +4,8 @@ import hashlib
 import re
 
 from crsd.files.documents import read_text
-from crsd.model.doubts import warn
 from crsd.model.errors import InputError
+from crsd.model.words.doubts import warn
 from crsd.settings.schema import Settings
 from crsd.transport.credentials import secret_path
 from crsd.web.logins.person import Person

@@ -9,9 +9,9 @@ from starlette.responses import Response
 from crsd.client.api import Client
 from crsd.client.results import StatusResult
 from crsd.model.errors import InputError
-from crsd.model.lookup import require_node
 from crsd.model.moves import NodeLoad
-from crsd.model.text import count, listed
+from crsd.model.words.lookup import require_node
+from crsd.model.words.text import count, listed
 from crsd.web.pages.guests import ORDERINGS, guest_sheet
 from crsd.web.pages.loads import Inventory, NodeRow, by_name, by_need, node_row
 from crsd.web.pages.visit import Visit, Visiting, sheet_of

@@ -17,7 +17,7 @@ from crsd.client.history import PAGE
 from crsd.client.report import ReportResult
 from crsd.client.results import EndedMigration, HistoryResult
 from crsd.model.errors import InputError
-from crsd.model.text import printable
+from crsd.model.words.text import printable
 from crsd.report.page import charts_of, report_page
 from crsd.report.since import parse_since
 from crsd.report.words import findings, longest_overloaded

@@ -17,8 +17,8 @@ from crsd.client.api import Client
 from crsd.client.results import DrainResult, OrderResult, SkippedGuest
 from crsd.client.roll.results import RollResult
 from crsd.model.errors import InputError, UnavailableError
-from crsd.model.names import Names
-from crsd.model.text import count, listed, show_guest
+from crsd.model.words.names import Names
+from crsd.model.words.text import count, listed, show_guest
 from crsd.web import orders
 from crsd.web.logins.sessions import Notice
 from crsd.web.orders import ORDERS, Order, checked, give, require_operator

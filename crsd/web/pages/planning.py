@@ -8,7 +8,7 @@ from crsd.client.api import Client
 from crsd.client.roll.course import last_roll
 from crsd.model.capacity import CapacityResult, Loss
 from crsd.model.errors import InputError
-from crsd.model.options import option_value, parse_cores, parse_memory
+from crsd.model.words.options import option_value, parse_cores, parse_memory
 from crsd.report import capacity as words
 from crsd.web.pages.loads import by_name, changes, natural
 from crsd.web.pages.visit import Visiting, sheet_of

@@ -11,9 +11,9 @@ from starlette.responses import RedirectResponse, Response
 from crsd.client.api import Client
 from crsd.client.config import SettingsResult
 from crsd.model.cluster import Cluster
-from crsd.model.doubts import warnings_to
 from crsd.model.errors import InputError
-from crsd.model.names import Names
+from crsd.model.words.doubts import warnings_to
+from crsd.model.words.names import Names
 from crsd.scheduler.rules.describe import describe
 from crsd.scheduler.state.assignment import Assignment
 from crsd.scheduler.state.index import ClusterIndex

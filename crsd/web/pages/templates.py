@@ -15,8 +15,8 @@ from markupsafe import Markup
 from crsd.client.drain import evacuates
 from crsd.client.results import OrderedProgress, RunningMigration, StatusResult
 from crsd.model.moves import Move
-from crsd.model.text import listed, printable
-from crsd.model.units import show_duration, show_size
+from crsd.model.words.text import listed, printable
+from crsd.model.words.units import show_duration, show_size
 from crsd.version import VERSION
 
 

@@ -12,7 +12,7 @@ from crsd.daemon.archive import table
 from crsd.daemon.archive.file import ArchiveFile
 from crsd.daemon.store import Store
 from crsd.model.totals import DAY_S
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.protocol.ledger import Ledger
 from tests.cli.live.stage import guest
 from tests.daemon.archive.entries import ids, record, rows

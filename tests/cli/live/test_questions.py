@@ -13,7 +13,7 @@ from crsd.files.cluster_file import load_cluster, parse_cluster
 from crsd.files.scenario import load_scenario
 from crsd.leader.requests import questions
 from crsd.model.series import Series
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.state.history import History
 from tests.cli.live.stage import Stage, guest, read_until
 from tests.system.site import merged, write_toml

@@ -6,7 +6,7 @@ from crsd.daemon.archive import answers
 from crsd.daemon.archive.rows import rows_of, totals_row
 from crsd.model.moves import Move, Work
 from crsd.model.totals import DAY_S, HOUR_S, Overload, Totals
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.protocol.archive import Query
 from crsd.protocol.ledger import Ledger, Record
 

@@ -5,7 +5,7 @@ from crsd.daemon.archive import answers
 from crsd.daemon.archive.file import ArchiveFile
 from crsd.daemon.archive.rows import totals_row
 from crsd.model.totals import DAY_S, HOUR_S, Overload
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.protocol.archive import Query
 from crsd.protocol.orders import OrderRecord
 from tests.daemon.archive.entries import START, hour, ids, record, rows

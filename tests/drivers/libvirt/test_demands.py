@@ -14,7 +14,7 @@ from crsd.model.cluster import Node
 from crsd.model.hypervisor import MigrationSpec
 from crsd.model.moves import Reason
 from crsd.model.needs import objections
-from crsd.model.units import GIB, MIB
+from crsd.model.words.units import GIB, MIB
 from tests.drivers.libvirt.domains import demands_of, domain, xml
 from tests.system.guests import write_qcow2
 

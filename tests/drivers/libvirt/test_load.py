@@ -5,7 +5,7 @@ import pytest
 from crsd.drivers.libvirt.domain import DomainJob, DomainState, Operation
 from crsd.drivers.libvirt.host.facts import Host, pages_label
 from crsd.drivers.libvirt.load import Counters, LoadMeter, host_memory
-from crsd.model.units import GIB, KIB, MIB
+from crsd.model.words.units import GIB, KIB, MIB
 from tests.drivers.libvirt.domains import domain
 from tests.support import settings
 

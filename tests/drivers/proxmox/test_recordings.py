@@ -26,7 +26,7 @@ from crsd.drivers.proxmox.stats.resources import cluster_from_resources
 from crsd.drivers.proxmox.stats.rrd import parse_rrd
 from crsd.drivers.proxmox.stats.run_state import RunStatus, read_runs, read_status
 from crsd.model.cluster import Guest, Node
-from crsd.model.units import GIB, MIB
+from crsd.model.words.units import GIB, MIB
 from tests.drivers.proxmox.fake.routes import find_route
 from tests.drivers.proxmox.helpers import affinity, guests_of, recorded
 from tests.drivers.proxmox.test_ha import CASES

@@ -10,7 +10,7 @@ from crsd.drivers.proxmox import access
 from crsd.drivers.proxmox.remote import RemoteCluster
 from crsd.model.cluster import Pressure
 from crsd.model.errors import InputError
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from tests.drivers.proxmox.fake import routes
 from tests.drivers.proxmox.fake.proxmox import AUDITOR, SECRET
 from tests.drivers.proxmox.fake.state import OWN_CPU, OWN_MEM

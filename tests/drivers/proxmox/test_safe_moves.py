@@ -20,7 +20,7 @@ from crsd.model.cluster import Objection
 from crsd.model.hypervisor import MigrationSpec
 from crsd.model.moves import Reason
 from crsd.model.needs import RISKS, objections
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from tests.drivers.proxmox.fake.schema import schema_of
 from tests.drivers.proxmox.helpers import affinity, both_versions, guests_of, informed, settings_for
 from tests.drivers.proxmox.kinds import KINDS, populate

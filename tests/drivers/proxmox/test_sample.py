@@ -9,7 +9,7 @@ import pytest
 from crsd.drivers.base import DriverError
 from crsd.drivers.proxmox.stats import readings
 from crsd.model.cluster import Guest, Node, Pressure, Rule
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from tests.drivers.proxmox.fake.routes import daily_rhythm
 from tests.drivers.proxmox.fake.state import FLAGS
 from tests.drivers.proxmox.helpers import affinity, both_versions, guests_of, informed, node_affinity

@@ -7,7 +7,7 @@ import pytest
 from crsd.drivers.proxmox.migration.statistics import with_statistics
 from crsd.drivers.proxmox.migration.tasks import Task, read_log
 from crsd.model.hypervisor import Outcome
-from crsd.model.units import GIB, KIB
+from crsd.model.words.units import GIB, KIB
 from tests.drivers.proxmox.test_migrate import order
 
 

@@ -10,7 +10,7 @@ from crsd.drivers.sim.driver import SimDriver
 from crsd.model.errors import InputError
 from crsd.model.hypervisor import MigrationSpec
 from crsd.model.moves import Reason
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from tests.support import settings, wait_for
 
 

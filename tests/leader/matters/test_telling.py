@@ -9,7 +9,7 @@ from crsd.client.results import StatusResult
 from crsd.doctor.cluster import judge
 from crsd.leader.matters.courier import MAX_WAITING
 from crsd.model.matters import KINDS
-from crsd.model.units import show_duration
+from crsd.model.words.units import show_duration
 from crsd.protocol.ledger import Ledger
 from tests.leader.rig import Rig, vm
 from tests.support import ROOT

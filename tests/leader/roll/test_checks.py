@@ -5,7 +5,7 @@ import pytest
 from crsd.model.cluster import Guest
 from crsd.model.errors import InputError
 from crsd.model.survey import UpdateRun
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from tests.leader.rig import vm
 from tests.leader.roll.night import Night
 

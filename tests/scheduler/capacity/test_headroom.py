@@ -4,7 +4,7 @@ from itertools import product
 import pytest
 
 from crsd.model.moves import Reason, Refusal
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.planner import Planner
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.leader_state import LeaderState

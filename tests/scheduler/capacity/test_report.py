@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from crsd.model.series import COARSE_S, Series
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.capacity.peak import Recorded
 from crsd.scheduler.capacity.report import capacity
 from crsd.scheduler.state.history import History

@@ -9,7 +9,7 @@ from crsd.files.cluster_file import dump_cluster, parse_cluster
 from crsd.model.cluster import Objection, Stranding
 from crsd.model.moves import Move, Reason, Work
 from crsd.model.needs import DRAIN_RISKS, RISKS, last_refusal, objections
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.planner import Planner
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.leader_state import LeaderState, Pending

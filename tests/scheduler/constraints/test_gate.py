@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from crsd.model.moves import Reason, Refusal, Work
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.constraints.gate import Gate
 from crsd.scheduler.constraints.overrides import Overrides
 from crsd.scheduler.policies.base import Proposal

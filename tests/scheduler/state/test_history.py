@@ -5,7 +5,7 @@ import pytest
 
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.series import Series
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.state.history import WEEK_S, History
 
 START, HOUR, DAY = 1_800_000_000, 3600, 86400

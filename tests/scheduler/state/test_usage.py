@@ -5,7 +5,7 @@ import pytest
 
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.errors import InputError
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.state.usage import UsageModel, imbalance_of
 
 A = Node("a", 8, 32 * GIB, cpu=3, mem=20 * GIB, arcsize=4 * GIB)

@@ -1,7 +1,7 @@
 import pytest
 
 from crsd.model.series import COARSE_S, Series
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.weeks import node_week
 

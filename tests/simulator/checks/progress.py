@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from crsd.model.cluster import Guest
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.protocol.ledger import Ledger
 from tests.simulator.world.whole import World
 

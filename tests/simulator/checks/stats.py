@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from crsd.model.units import show_size
+from crsd.model.words.units import show_size
 from crsd.protocol.operator import Status
 from tests.simulator.checks.common import FRESH, LONG, ROOM, Findings
 from tests.simulator.checks.facts import Attempt, Receipt

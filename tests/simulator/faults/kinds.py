@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from crsd.model.cluster import Guest
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from tests.simulator.world.network import LATENCY_S, Link
 from tests.simulator.world.process import Seat
 from tests.simulator.world.twin import TwinMachine

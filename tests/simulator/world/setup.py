@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from crsd.model.cluster import Guest, Node, Rule
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.settings.schema import Settings
 
 CORES = 16

@@ -7,7 +7,7 @@ from crsd.agent.journal import Journal
 from crsd.agent.machine import Agent
 from crsd.model.cluster import Guest
 from crsd.model.hypervisor import Sample
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.protocol.topics import Envelope
 
 if TYPE_CHECKING:

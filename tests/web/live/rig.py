@@ -14,7 +14,7 @@ from crsd.demo.units import PretendUnits
 from crsd.files.cluster_file import dump_cluster
 from crsd.model.cluster import Guest
 from crsd.model.survey import UpdateRun
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from tests.cli.live.stage import Stage
 from tests.support import CRSD, wait_for
 from tests.system.processes import Process, accepts

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from crsd.model.units import KIB
+from crsd.model.words.units import KIB
 
 DEFAULT_PAGE = 0
 """Stands for the host's default size of huge page."""

@@ -15,7 +15,7 @@ from crsd.drivers.libvirt.host import networks
 from crsd.drivers.libvirt.host.blocks import kernel_text
 from crsd.drivers.libvirt.host.facts import Host, Offers, pages_label
 from crsd.drivers.libvirt.library import load_library
-from crsd.model.units import KIB, MIB
+from crsd.model.words.units import KIB, MIB
 
 _BUILT_IN = {
     "graphics": "devices/graphics/enum[@name='type']/value",

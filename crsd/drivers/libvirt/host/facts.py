@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from crsd.model.units import GIB, MIB, show_size
+from crsd.model.words.units import GIB, MIB, show_size
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from crsd.drivers.libvirt.demands import Demands
 from crsd.drivers.libvirt.domain import Domain
 from crsd.drivers.libvirt.library import load_library
-from crsd.model.units import MIB
+from crsd.model.words.units import MIB
 from crsd.settings.schema import AgentSettings
 
 

@@ -1,7 +1,7 @@
 """When a migration has gone on for too long."""
 
 from crsd.drivers.libvirt.domain import DomainJob
-from crsd.model.units import show_duration
+from crsd.model.words.units import show_duration
 from crsd.settings.schema import AgentSettings
 
 

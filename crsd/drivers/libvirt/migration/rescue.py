@@ -11,7 +11,7 @@ from crsd.drivers.base import DriverError
 from crsd.drivers.libvirt.domain import Domain, DomainState
 from crsd.drivers.libvirt.migration.verdicts import TargetView
 from crsd.model.cluster import Stranding
-from crsd.model.text import printable
+from crsd.model.words.text import printable
 
 
 @dataclass(frozen=True, slots=True)

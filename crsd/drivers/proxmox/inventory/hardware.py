@@ -7,7 +7,7 @@ from crsd.drivers.proxmox.inventory.guests import Needs
 from crsd.drivers.proxmox.inventory.nodes import PveNode, machine_name
 from crsd.model.cluster import Objection
 from crsd.model.needs import sees_host_cpu
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 
 # A node that has this machine version tells the target the MTU of each VirtIO network device, in a new argument.
 _SENDS_MTU = "pc-i440fx-10.0+pve1"

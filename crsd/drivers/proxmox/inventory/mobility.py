@@ -17,8 +17,8 @@ from crsd.drivers.proxmox.inventory.volumes import TO_SHARED, Volume, copies_sna
 from crsd.drivers.proxmox.values import blocker, shared, text, vmid_of
 from crsd.model.cluster import Guest, Node, Objection
 from crsd.model.needs import demands, objections
-from crsd.model.text import listed
-from crsd.model.units import MAX_BYTES
+from crsd.model.words.text import listed
+from crsd.model.words.units import MAX_BYTES
 from crsd.settings.schema import AgentSettings
 
 _SILENT = Objection("the target has not answered about its CPU and bridges", "check pveproxy there")

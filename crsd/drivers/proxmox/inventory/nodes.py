@@ -14,7 +14,7 @@ from crsd.drivers.proxmox.privileges import FOR_POOLS, missing_privileges
 from crsd.drivers.proxmox.stats.entries import size
 from crsd.drivers.proxmox.values import Row, flag, node_name, number, rows, shared, table, text
 from crsd.model.cluster import Node
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 
 
 @dataclass(frozen=True, slots=True)

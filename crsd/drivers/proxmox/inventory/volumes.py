@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from crsd.drivers.proxmox.values import Row, flag, number, text
-from crsd.model.units import parse_size
+from crsd.model.words.units import parse_size
 
 _COPYABLE_TYPES = ("btrfs", "dir", "lvm", "lvmthin", "zfspool")
 _BASE = re.compile(r"base(?:vol)?-\d+-[^/]+")

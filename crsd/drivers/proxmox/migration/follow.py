@@ -28,7 +28,7 @@ from crsd.drivers.proxmox.stats.run_state import read_status
 from crsd.drivers.proxmox.values import vmid_of
 from crsd.model.hypervisor import MigrationSpec, Outcome
 from crsd.model.moves import Reason
-from crsd.model.units import show_duration
+from crsd.model.words.units import show_duration
 from crsd.settings.schema import Settings
 
 _POLLS_PER_PATIENCE = 45

@@ -26,7 +26,7 @@ from crsd.model.cluster import Guest
 from crsd.model.hypervisor import MigrationSpec, Outcome
 from crsd.model.moves import Reason
 from crsd.model.needs import free_of, last_refusal
-from crsd.model.units import KIB
+from crsd.model.words.units import KIB
 from crsd.settings.schema import Settings
 
 NO_QUORUM = "the cluster has no quorum"

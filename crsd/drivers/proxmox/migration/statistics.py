@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from crsd.model.hypervisor import Outcome
-from crsd.model.units import parse_size
+from crsd.model.words.units import parse_size
 
 _SIZE = r"([0-9]{1,4}(?:\.[0-9]{1,4})? (?:[KMGT]i)?B)"
 _MEMORY = re.compile(rf"migration completed, transferred {_SIZE} VM-state")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from crsd.drivers.pressure import pressure_of
 from crsd.drivers.proxmox.values import Row, blocker, flag, number, text, words
 from crsd.model.cluster import Guest, GuestState, Node, Pressure
-from crsd.model.units import MAX_BYTES
+from crsd.model.words.units import MAX_BYTES
 
 MAX_CORES = 10_000
 # A guest's share includes its emulator and I/O threads, so it can pass 1, but not by this much.

@@ -12,7 +12,7 @@ from crsd.drivers.proxmox.stats.entries import guest_from, node_from, size
 from crsd.drivers.proxmox.values import Row
 from crsd.files.text import to_text
 from crsd.model.cluster import Guest, Node
-from crsd.model.units import show_duration
+from crsd.model.words.units import show_duration
 
 PROC = Path("/proc")
 ARCSTATS = Path("/proc/spl/kstat/zfs/arcstats")

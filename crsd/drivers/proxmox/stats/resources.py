@@ -7,7 +7,7 @@ from crsd.drivers.proxmox.stats.entries import guest_from, node_from
 from crsd.drivers.proxmox.values import Row, node_name, rows, sid_of, text, vmid_of
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.errors import InputError
-from crsd.model.text import count
+from crsd.model.words.text import count
 
 _HOW_TO_SAVE = "save the whole reply, as root: pvesh get /cluster/resources --output-format json"
 _NEVER_THERE = (

@@ -5,7 +5,7 @@ import re
 from crsd.drivers.proxmox.api import Api
 from crsd.drivers.proxmox.files import Membership
 from crsd.drivers.proxmox.values import table
-from crsd.model.text import count
+from crsd.model.words.text import count
 
 _NODE = re.compile(r"\bnode\s*\{([^{}]*)\}")
 _DEVICE = re.compile(r"\bdevice\s*\{((?:[^{}]|\{[^{}]*\})*)\}")

@@ -11,7 +11,7 @@ from crsd.drivers.proxmox.upkeep.ceph import survey_ceph
 from crsd.drivers.proxmox.upkeep.quorum import quorum_objections
 from crsd.drivers.proxmox.values import rows, sid_of
 from crsd.model.survey import Survey
-from crsd.model.text import listed
+from crsd.model.words.text import listed
 
 
 def survey(api: Api, files: PveFiles, members: Membership, *, thorough: bool) -> Survey:

@@ -22,7 +22,7 @@ from crsd.model.cluster import Guest
 from crsd.model.moves import Move
 from crsd.model.resources import RESOURCES
 from crsd.model.series import NODE_PREFIX
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.constraints.context import HIGHEST_CEILING
 from crsd.scheduler.policies.steady.moments import CPU, MEMORY, WEEK_MOMENTS, moments_of
 from crsd.scheduler.policies.steady.pressure import hidden_shares

@@ -3,7 +3,7 @@
 import numpy as np
 
 from crsd.model.moves import Reason, Refusal, Verdict, Work
-from crsd.model.units import show_duration
+from crsd.model.words.units import show_duration
 from crsd.scheduler.policies.base import PolicyDecision, PolicyView
 from crsd.scheduler.policies.steady.cost import CostModel
 from crsd.scheduler.policies.steady.price import EAGERNESS, Prices

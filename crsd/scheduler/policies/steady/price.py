@@ -7,7 +7,7 @@ import numpy as np
 from crsd.model.cluster import Guest
 from crsd.model.durations import Habit
 from crsd.model.moves import Work
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.policies.steady.cost import CostModel
 from crsd.scheduler.policies.steady.moments import MEMORY
 from crsd.scheduler.state.arrays import Indices, Reals

@@ -3,7 +3,7 @@
 import math
 import time
 
-from crsd.model.units import TIB
+from crsd.model.words.units import TIB
 from tests.drivers.proxmox.fake.schema import HttpError, match_path
 from tests.drivers.proxmox.fake.state import OWN_CPU, OWN_MEM
 

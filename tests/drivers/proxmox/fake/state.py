@@ -6,7 +6,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from crsd.model.units import GIB, TIB
+from crsd.model.words.units import GIB, TIB
 
 FLAGS = "fpu lm cx16 lahf_lm pni popcnt sse4_1 sse4_2 ssse3 aes abm avx avx2 bmi1 bmi2 f16c fma movbe xsave svm"
 OWN_CPU, OWN_MEM = 0.25, 2 * GIB

@@ -6,7 +6,7 @@ import pytest
 
 from crsd.model.cluster import Cluster, Guest, Node, Rule
 from crsd.model.moves import Reason, Refusal, Work
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.planner import Planner
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.leader_state import LeaderState, Wait

@@ -5,7 +5,7 @@ import pytest
 
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.moves import Reason
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.policies.steady.chains import SwapSearch
 from crsd.scheduler.state.leader_state import LeaderState
 from crsd.scheduler.whole_plan import plan

@@ -6,7 +6,7 @@ import pytest
 
 from crsd.model.cluster import Cluster, Guest, Node
 from crsd.model.moves import Reason, Work
-from crsd.model.units import GIB, MIB
+from crsd.model.words.units import GIB, MIB
 from crsd.scheduler.planner import Planner
 from crsd.scheduler.policies.steady.cost import CostModel
 from crsd.scheduler.state.history import History

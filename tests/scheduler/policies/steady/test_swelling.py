@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from crsd.model.moves import Reason
-from crsd.model.units import GIB
+from crsd.model.words.units import GIB
 from crsd.scheduler.planner import Planner
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.leader_state import LeaderState

@@ -1,8 +1,8 @@
 import pytest
 
 from crsd.model.cluster import Guest
-from crsd.model.names import Names
-from crsd.model.text import show_guest
+from crsd.model.words.names import Names
+from crsd.model.words.text import show_guest
 
 NAMED = {"vm:1": "db", "vm:10": "vm:1 `x`", "ct:2": "dns", "vm:3": "", "vm:web": "web"}
 NAMES = Names({sid: Guest(sid, "a", name=name) for sid, name in NAMED.items()})

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
-from crsd.model.units import parse_duration
+from crsd.model.words.units import parse_duration
 
 LONGEST_ORDER_S = 3650 * 86400.0
 _HALF_YEAR_S = 180 * 86400

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from crsd.model.cluster import Guest
 from crsd.model.errors import InputError, nearest, suggest_or_list
-from crsd.model.text import listed, show_guest, split_list
+from crsd.model.words.text import listed, show_guest, split_list
 
 _MOST_MATCHES = 20
 

@@ -10,11 +10,11 @@ from rich.text import Text
 from crsd.cli.common import INCOMPLETE, print_json
 from crsd.cli.views.layout import Rows, cell, guest_cell, report_console, route
 from crsd.cli.views.loads import load_table
-from crsd.cli.views.progress import note, note_event
+from crsd.cli.views.orders.progress import note, note_event
 from crsd.cli.views.status import skipped_rows
 from crsd.client.moves import AdviceResult, AdvisedMove, Doubt, HeldUp, MoveResult, MovesEvent, MovesResult, Stored
-from crsd.model.text import count, listed
-from crsd.model.units import show_duration, show_size
+from crsd.model.words.text import count, listed
+from crsd.model.words.units import show_duration, show_size
 
 
 def print_advice(out: Console, result: AdviceResult) -> None:

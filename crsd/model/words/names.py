@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from crsd.model.cluster import Guest
 from crsd.model.moves import Explanation, Move, Plan, Refusal, Skipped, Work
-from crsd.model.text import show_guest
+from crsd.model.words.text import show_guest
 
 # A command in backquotes, a quoted word and a setting's key are meant to be copied, so they stay as they are.
 # So does an operator's reason, which stands in brackets and quotes.

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from crsd.model.cluster import Guest, Node
 from crsd.model.moves import Move, risk_warnings
-from crsd.model.names import Names
 from crsd.model.needs import objections
+from crsd.model.words.names import Names
 
 
 def explained_risks(moves: Iterable[Move], nodes: Iterable[Node], guests: Mapping[str, Guest]) -> list[str]:

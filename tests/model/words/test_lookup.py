@@ -2,7 +2,7 @@ import pytest
 
 from crsd.model.cluster import Guest
 from crsd.model.errors import InputError
-from crsd.model.lookup import require_guest
+from crsd.model.words.lookup import require_guest
 
 NAMES = {
     "vm:100": "web",

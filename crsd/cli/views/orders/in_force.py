@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from crsd.cli.views.layout import TextRow, cell, guest_cell, route
-from crsd.client.results import StandingOrder, StatusResult
-from crsd.model.text import show_guest
-from crsd.model.times import show_time
+from crsd.client.results import ShownOrder, StatusResult
+from crsd.model.words.text import show_guest
+from crsd.model.words.times import show_time
 
 
 def pause_in_words(status: StatusResult) -> str:
@@ -16,7 +16,7 @@ def pause_in_words(status: StatusResult) -> str:
     return f"paused until {_time(until) if until and not is_own else '`crsd resume`'}"
 
 
-def standing_rows(status: StatusResult) -> Iterator[TextRow]:
+def in_force_rows(status: StatusResult) -> Iterator[TextRow]:
     for order in sorted(status.in_force, key=lambda order: order.order != "pause"):
         lasting = f"since {_time(order.since)}" + (f", until {_time(order.until)}" if order.until else "")
         why = f": {order.reason}" if order.reason else ""
@@ -37,7 +37,7 @@ def waiting_rows(status: StatusResult, *, plain: bool) -> Iterator[TextRow]:
                 )
 
 
-def _about(order: StandingOrder) -> str:
+def _about(order: ShownOrder) -> str:
     guest = order.sid and show_guest(order.sid, order.name)
     return " to ".join(filter(None, (guest, order.node)))
 

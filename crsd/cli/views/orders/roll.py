@@ -9,14 +9,14 @@ from rich.console import Console
 from rich.text import Text
 
 from crsd.cli.views.layout import Rows, cell, report_console
-from crsd.cli.views.progress import note, note_event
+from crsd.cli.views.orders.progress import note, note_event
 from crsd.cli.views.status import skipped_rows
 from crsd.client.results import EndedMigration, SkippedGuest
 from crsd.client.roll.follow import CommandBegins, RollEvent
 from crsd.client.roll.results import RolledNode, RollResult
 from crsd.client.watch import LeaderLost
-from crsd.model.text import count, listed, show_guest
-from crsd.model.units import show_duration
+from crsd.model.words.text import count, listed, show_guest
+from crsd.model.words.units import show_duration
 
 if TYPE_CHECKING:
     from crsd.protocol.roll import RollProgress

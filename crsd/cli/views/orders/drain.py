@@ -8,8 +8,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from crsd.cli.views.layout import Rows, cell, report_console
+from crsd.cli.views.orders.progress import note_event
 from crsd.cli.views.plans import print_plan
-from crsd.cli.views.progress import note_event
 from crsd.cli.views.status import skipped_rows
 from crsd.client.drain import (
     AwaitingLock,
@@ -21,8 +21,8 @@ from crsd.client.drain import (
 )
 from crsd.client.results import DrainResult, PlanResult
 from crsd.client.watch import LeaderLost
-from crsd.model.text import count, show_guest
-from crsd.model.units import show_duration
+from crsd.model.words.text import count, show_guest
+from crsd.model.words.units import show_duration
 
 
 class DrainView:

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from crsd.model.units import GIB, MIB, TIB, parse_duration, parse_share, parse_size, show_duration, show_size
+from crsd.model.words.units import GIB, MIB, TIB, parse_duration, parse_share, parse_size, show_duration, show_size
 
 
 @pytest.mark.parametrize(

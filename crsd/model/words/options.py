@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Callable
 from typing import TypeVar
 
-from crsd.model.doubts import warn
 from crsd.model.errors import InputError
-from crsd.model.units import SURELY_BYTES, parse_share, parse_size
+from crsd.model.words.doubts import warn
+from crsd.model.words.units import SURELY_BYTES, parse_share, parse_size
 
 DEFAULT_WAIT_S = 3600.0
 

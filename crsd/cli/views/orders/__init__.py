@@ -1,0 +1,1 @@
+"""Orders and their course, drawn for a terminal."""

@@ -1,0 +1,1 @@
+"""What people type and read: figures, times, names and warnings."""

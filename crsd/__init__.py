@@ -36,7 +36,7 @@ else:
 
 _MODULES = (
     "model.errors",
-    "model.doubts",
+    "model.words.doubts",
     "model.moves",
     "model.resources",
     "model.cluster",

@@ -10,7 +10,6 @@ import zlib
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
-from crsd.cli import values
 from crsd.client.offline import read_cluster
 from crsd.daemon.store import Store
 from crsd.drivers.libvirt.definition import parse_definition
@@ -23,7 +22,7 @@ from crsd.files.cluster_file import dump_cluster, load_cluster, parse_cluster
 from crsd.files.scenario import load_scenario
 from crsd.files.trace import read_trace
 from crsd.model.errors import InputError, UnavailableError
-from crsd.model.words import units
+from crsd.model.words import options, units
 from crsd.model.words.doubts import warnings_to
 from crsd.protocol.agent import Info
 from crsd.protocol.codec import MessageError, decode, encode
@@ -140,9 +139,9 @@ def scenario(data):
 
 
 def option(data):
-    for parse in (values.parse_cores, values.parse_memory, values.parse_ceiling):
+    for parse in (options.parse_cores, options.parse_memory, options.parse_ceiling):
         with contextlib.suppress(InputError), warnings_to(str):
-            assert 0 <= values.option_value("--x", parse, data.decode(errors="replace")) <= units.MAX_BYTES
+            assert 0 <= options.option_value("--x", parse, data.decode(errors="replace")) <= units.MAX_BYTES
 
 
 def guest_config(data):

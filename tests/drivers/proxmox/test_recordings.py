@@ -25,7 +25,7 @@ from crsd.drivers.proxmox.stats.history import guest_points
 from crsd.drivers.proxmox.stats.resources import cluster_from_resources
 from crsd.drivers.proxmox.stats.rrd import parse_rrd
 from crsd.drivers.proxmox.stats.run_state import RunStatus, read_runs, read_status
-from crsd.model.cluster import Guest, Node
+from crsd.model.cluster import Guest, Node, Pressure
 from crsd.model.words.units import GIB, MIB
 from tests.drivers.proxmox.fake.routes import find_route
 from tests.drivers.proxmox.helpers import affinity, guests_of, recorded
@@ -88,7 +88,7 @@ def read_rrd(name, sids):
 @covers("rrd/pve9.rrd.txt")
 def test_rrd_of_version_9():
     node, guests = read_rrd("pve9", ["vm:131", "ct:104", "ct:135"])
-    assert node == Node("node1", 16, 16110796800, 0.0120177863237592 * 16, 6330769408, 3840)
+    assert node == Node("node1", 16, 16110796800, 0.0120177863237592 * 16, 6330769408, 3840, pressure=Pressure(0, 0))
     assert guests == [
         Guest("vm:131", "node1", 2, 4 * GIB, 0.0382, 2002714624, 2485104640, "vm131"),
         Guest("ct:104", "node1", 2, GIB, 9.92760592069421e-05 * 2, 56897536, 0, "ct104"),

@@ -11,13 +11,16 @@ INSTALL_SYSTEM_PACKAGES = @dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || { $(SUD
 # As the crsd command does for itself, for tests and benchmarks that call the library.
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: demo demo-svg docs test test-system test-console test-faults system-packages lint bench soak fuzz deb test-package
+.PHONY: demo demo-svg console-png docs test test-system test-console test-faults system-packages lint bench soak fuzz deb test-package
 
 demo: $(VENV)/.demo
 	$(BIN)/crsd demo
 
 demo-svg: $(VENV)/.demo
 	$(BIN)/python docs/record_demo.py docs/demo.svg
+
+console-png: $(VENV)/.dev
+	$(BIN)/python docs/record_console.py docs/console.png
 
 docs: $(VENV)/.dev
 	$(BIN)/python docs/generate.py

@@ -175,6 +175,11 @@ class CostModel:
                     demand[index] += self._demand[self.row[guest.sid]]
         return demand
 
+    def leverage(self, demand: Reals) -> Reals:
+        """[demand] The order of what moving it would gain between two nodes that otherwise differ by as much again."""
+        leverage: Reals = self._outlier.mean() * self._load(demand / self._size.mean(axis=0)) ** 2
+        return leverage
+
     def on_arrival(self, demand: Reals, growth: Floats) -> Reals:
         """What these demands come to on a target, where each takes so many bytes more than it frees."""
         if not (self._is_measured and growth.any()):

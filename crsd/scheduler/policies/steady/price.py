@@ -23,6 +23,9 @@ CHAIN_SURCHARGE = 1.4
 """Between its moves a chain burdens some node more than before, and it may be cut short there."""
 NOISE_SURCHARGE, MOST_NOISE = 5.0, 0.1
 """Among many moves that do not quite pay, noisy stats always flatter one."""
+DOUBT = 0.15
+"""Nodes' loads wander, and what evening out makes of that grows with the guest. So the rest of the two nodes must
+differ by a part of the guest's own load, or one that dominates its node would follow every ripple."""
 FULL_SURCHARGE = 8.0
 """In a cluster that is too small for its load, moves would chase every peak and remove little."""
 
@@ -47,6 +50,7 @@ class Prices:
         self._factor *= 1 + NOISE_SURCHARGE * min(cost_model.noise, MOST_NOISE)
         self.off: Reals = np.ones(len(cost_model.nodes), np.float32)
         """[node] The factor on all that is done for its sake."""
+        self._doubt = 0.0 if work is Work.OVERLOAD else DOUBT
         if work is Work.OVERLOAD:
             self.off *= OVERLOAD_DISCOUNT * (1 + BRIEF_OVERLOAD) / (1 + BRIEF_OVERLOAD * cost_model.lasting)
 
@@ -65,6 +69,8 @@ class Prices:
         guests = np.fromiter(map(len, units), np.float32, len(units))
         sizes = demand[:, :, 0].clip(0) @ (PER_LARGE_GUEST / self._cost_model.large)
         price: Reals = self._factor * (PER_GUEST * guests + sizes)
+        if self._doubt:
+            price += self._doubt * self._cost_model.leverage(demand)
         if surcharges := self._surcharges:
             price *= [1 + sum([surcharges.get(guest.sid, 0) for guest in unit]) for unit in units]
         return price

@@ -100,6 +100,15 @@ def test_an_empty_node_is_filled_at_any_scale(given):
     assert 0.8 * np.mean(counts) <= min(counts) <= max(counts) <= 1.2 * np.mean(counts)
 
 
+@pytest.mark.parametrize("gib", [4, 8, 16])
+@pytest.mark.parametrize(("difference", "moves"), [(0.02, 0), (0.25, 1)])
+def test_a_dominant_guest_follows_a_real_difference_but_no_ripple(gib, difference, moves):
+    given = cluster(1, 0, cpu=0.2, mem=gib * GIB, cores=8, memory=32 * GIB)
+    own = ((0.35, 3 + 32 * difference + gib), (0.15, 3))
+    nodes = (replace(node, cpu=cpu, mem=int(used * GIB)) for node, (cpu, used) in zip(given.nodes, own, strict=True))
+    assert len(plan(replace(given, nodes=tuple(nodes))).moves) == moves
+
+
 def test_spare_memory_does_not_hide_a_starved_cpu():
     given = working(cluster(4, 13, mem=4 * GIB), *[3.8] * 4, *[0.3] * 13)
     result = plan(given)

@@ -76,11 +76,19 @@ class OutsideMoves:
             return left is None or guest.sid not in left.guests
         return not reports.may_run_twice(guest.sid, now_s)
 
+    def _was_lost_with(self, node: str, sid: str, now_s: float) -> bool:
+        """Then a failover manager has restarted the guest, which says nothing on where people want it."""
+        reports = self._balancer.reports
+        if node not in reports.latest:
+            return True
+        last = reports.latest[node].guests.get(sid)
+        had_left = last is None or bool(last.migrating_to) or last.lock == "migrate"
+        return not (had_left or reports.is_fresh(node, now_s))
+
     def _record(self, guest: Guest, source: str, now_s: float, wall_s: float) -> None:
         writer = self._balancer.writer
         reports = self._balancer.reports
-        # A guest of a dead node was restarted by a failover manager, which says nothing on where people want it.
-        by_hand = reports.is_fresh(source, now_s)
+        by_hand = not self._was_lost_with(source, guest.sid, now_s)
         why = "moved by someone else" if by_hand else f"turned up while {source} was silent"
         move = Move(guest.sid, source, guest.node, Work.OUTSIDE, why, name=guest.name, by="outside")
         epoch = self._balancer.tracker.epoch

@@ -39,6 +39,21 @@ def skip(rig, seconds):
     rig.run(30)
 
 
+@pytest.mark.parametrize(
+    ("last_word", "reason"),
+    [({}, "turned up while b was silent"), ({"lock": "migrate"}, "moved by someone else")],
+)
+def test_only_a_guest_that_was_lost_with_its_node_is_taken_for_a_failover(last_word, reason):
+    rig = Rig([vm(1, "a"), vm(2, "b")], candidates="a", **ADVISE).ready()
+    change(rig, "vm:2", **last_word)
+    rig.run(30)
+    rig.kill("b")
+    change(rig, "vm:2", node="a", lock=None)
+    rig.run(90)
+    (record,) = rig.leader.balancer.writer.ledger.outside
+    assert record.move.reason == reason
+
+
 def test_a_guest_that_someone_has_moved_stays_for_a_day():
     rig = Rig([vm(1, "a", cpu=5.0), vm(2, "b", cpu=5.0)], nodes="ab").ready()
     rig.run(30)

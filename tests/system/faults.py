@@ -99,7 +99,8 @@ class Rig:
         self.lab, self.election = lab, election
         self.site = site = Site(folder, lab.switch.address)
         site.configure(**EAGER)
-        site.configure(limits={"max_attempts": 10})
+        # A guest that was brought back by hand leaves again only for an overload.
+        site.configure(limits={"max_attempts": 10}, balancer={"steady": {"memory_high": "50%"}})
 
     def start(self):
         lab, site = self.lab, self.site

@@ -19,7 +19,7 @@ def test_a_roll_restarts_everything_and_each_guest_ends_at_home_after_two_migrat
     deploy(site, lab, NODES)
     homes = {"n1": ["a"], "n2": ["b"], "n3": ["c"]}
     digests = {name: digest for node, names in homes.items() for name, digest in lab.boot(node, *names).items()}
-    at_rest(site)
+    first_epoch = at_rest(site).epoch
     site.status(lambda status: sum(node.guests for node in status.nodes) == len(digests), "every guest")
 
     update = f'cd {site.folder}; echo "$CRSD_NODE" >> down; until [ -e "$CRSD_NODE.up" ]; do sleep 0.1; done'
@@ -46,5 +46,5 @@ def test_a_roll_restarts_everything_and_each_guest_ends_at_home_after_two_migrat
     assert {name: sum(node.starts(name) for node in lab.nodes) for name in digests} == dict.fromkeys(digests, 1 + 2)
     assert sum(migration["outcome"] == "succeeded" for migration in result["migrations"]) == 2 * len(digests)
     status = at_rest(site)
-    assert (status.drains, status.paused, status.epoch > len(NODES)) == ((), False, True)
+    assert (status.drains, status.paused, status.epoch > first_epoch) == ((), False, True)
     assert_no_daemon_stumbled(site)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from crsd.model.errors import InputError, UnavailableError, suggest_or_list
 from crsd.setup import checks, steps
 from crsd.setup.nodes import proxmox
+from crsd.setup.nodes.census import named_nodes, take_census
 from crsd.setup.nodes.facts import Facts
 from crsd.setup.nodes.site import Site
-from crsd.setup.nodes.survey import named_nodes, survey
 from crsd.setup.plan import ailing, is_outdated, upgrades
 from crsd.setup.proposal import Proposal
 
@@ -23,7 +23,7 @@ def propose_upgrade(site: Site, here: Facts, words: Sequence[str], brokers: int 
             words = sorted(site.cluster.known_nodes())
         except UnavailableError as error:
             raise UnavailableError(f"{str(error).rstrip('.')}. Without a leader, name the nodes with --nodes") from None
-    found = survey(site, here, named_nodes(site, here, words))
+    found = take_census(site, here, named_nodes(site, here, words))
     for name, facts in list(found.nodes.items()):
         if not facts.crsd.build:
             found.leave_out(name, "it has no crsd: set it up by hand like the others, or all of them with --take-over")

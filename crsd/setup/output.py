@@ -7,9 +7,9 @@ from crsd.certs.access import check_names
 from crsd.certs.signing import host_name
 from crsd.model.errors import InputError
 from crsd.model.words.text import listed
+from crsd.setup.nodes.census import check_addresses
 from crsd.setup.nodes.folder import Folder
 from crsd.setup.nodes.site import Site
-from crsd.setup.nodes.survey import check_addresses
 from crsd.setup.plan import Situation, plan
 from crsd.setup.proposal import Proposal
 from crsd.setup.propose import Wish

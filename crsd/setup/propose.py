@@ -11,10 +11,10 @@ from crsd.model.words.text import listed
 from crsd.settings.addresses import is_loopback, parse_listen
 from crsd.setup import by_hand, checks
 from crsd.setup.nodes import libvirt, proxmox
+from crsd.setup.nodes.census import Census, look_here, named_nodes, take_census
 from crsd.setup.nodes.facts import Facts
 from crsd.setup.nodes.running import identities
 from crsd.setup.nodes.site import Site, at_once
-from crsd.setup.nodes.survey import Survey, look_here, named_nodes, survey
 from crsd.setup.plan import Situation, base_config, is_outdated, missing_packages, plan
 from crsd.setup.proposal import Proposal
 from crsd.setup.wanted import places
@@ -54,7 +54,7 @@ def propose(site: Site, wish: Wish) -> Proposal:
         lost = f"If {old.home} is lost, run `crsd node remove {old.home}` here"
         return Proposal(problems=[f"{old.home} holds the certificate authority: run this there. {lost}"])
 
-    found = survey(site, here, _nodes_to_see(site, here, wish))
+    found = take_census(site, here, _nodes_to_see(site, here, wish))
     for name, facts in list(found.nodes.items()):
         if not facts.crsd.build and name != removed and (why := checks.other_system(facts, here)):
             found.leave_out(name, why)
@@ -143,7 +143,7 @@ def _named(members: Sequence[Member], wish: Wish) -> set[str]:
     return {member.name for member in members if words & {member.name, member.address}}
 
 
-def _next_roster(found: Survey, wish: Wish, removed: str) -> Roster:
+def _next_roster(found: Census, wish: Wish, removed: str) -> Roster:
     here = found.here
     old = here.roster
     cluster = base_config(here, wish.template or here.config).settings.cluster
@@ -171,7 +171,7 @@ def _free_port(roster: Roster, nodes: Mapping[str, Facts]) -> int:
     return next(port for port in itertools.count(roster.broker_port) if port not in taken)
 
 
-def _situation(site: Site, found: Survey, roster: Roster, wish: Wish) -> Situation:
+def _situation(site: Site, found: Census, roster: Roster, wish: Wish) -> Situation:
     here = found.here
     # A node that is leaving and has no roster of ours is clean, or someone else's by now.
     nodes = {name: facts for name, facts in found.nodes.items() if name in roster.names or roster.owns(facts.roster)}
@@ -189,7 +189,7 @@ def _situation(site: Site, found: Survey, roster: Roster, wish: Wish) -> Situati
     )
 
 
-def _guests_problems(site: Site, found: Survey, node: str) -> list[str]:
+def _guests_problems(site: Site, found: Census, node: str) -> list[str]:
     guests: Sequence[str] = ()
     if found.here.hypervisor == "proxmox":
         guests = proxmox.running_guests(site.root, site.here.run, node)
@@ -235,7 +235,7 @@ def _try_node(site: Site, situation: Situation, name: str, new_peers: dict[str, 
     return problems
 
 
-def _warnings(site: Site, found: Survey, situation: Situation, wish: Wish) -> Iterator[str]:
+def _warnings(site: Site, found: Census, situation: Situation, wish: Wish) -> Iterator[str]:
     here, roster = found.here, situation.roster
     if wish.template and (own := [name for name, facts in situation.members.items() if not facts.config.is_blank]):
         yield f"--config is for nodes whose crsd.toml sets nothing, so it is not used on {listed(own)}"

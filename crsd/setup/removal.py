@@ -2,9 +2,9 @@
 
 from crsd.setup import steps
 from crsd.setup.nodes import proxmox
+from crsd.setup.nodes.census import look_here, take_census
 from crsd.setup.nodes.facts import Facts
 from crsd.setup.nodes.site import Site
-from crsd.setup.nodes.survey import look_here, survey
 from crsd.setup.plan import undo
 from crsd.setup.proposal import Proposal
 from crsd.setup.wanted.parts import LEADER
@@ -29,7 +29,7 @@ def propose_removal(site: Site) -> Proposal:
 
 
 def _of_cluster(site: Site, here: Facts, roster: Roster) -> Proposal:
-    found = survey(site, here, [*roster.members, *roster.leaving])
+    found = take_census(site, here, [*roster.members, *roster.leaving])
     others = [facts for name, facts in found.nodes.items() if name != here.name and roster.owns(facts.roster)]
     # Nothing may move while nodes vanish one by one. This node goes last, so that the command can be given again.
     first = [steps.stop(facts.name, LEADER) for facts in (*others, here) if LEADER in facts.active]

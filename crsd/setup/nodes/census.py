@@ -16,7 +16,7 @@ from crsd.setup.wanted.roster import Member
 
 
 @dataclass
-class Survey:
+class Census:
     here: Facts
     nodes: dict[str, Facts] = field(default_factory=dict)
     members: list[Member] = field(default_factory=list)
@@ -68,7 +68,7 @@ def _is_here(word: str, here: Facts) -> bool:
     return word in here.addresses or here.name in (word, word.partition(".")[0])
 
 
-def survey(site: Site, here: Facts, wanted: Sequence[Member]) -> Survey:
+def take_census(site: Site, here: Facts, wanted: Sequence[Member]) -> Census:
     """Look at all of these at once. Where a node is named twice, the first counts."""
     unique: dict[str, Member] = {}
     for member in wanted:
@@ -76,7 +76,7 @@ def survey(site: Site, here: Facts, wanted: Sequence[Member]) -> Survey:
             unique.setdefault(member.address, member)
     machines = {member: _machine(site, here, member) for member in unique.values()}
     looks = {member: functools.partial(_look, machine, here, member) for member, machine in machines.items()}
-    found = Survey(here)
+    found = Census(here)
     for member, facts in at_once(looks).items():
         label = member.name or member.address
         if isinstance(facts, UnreachableError):

@@ -48,7 +48,8 @@ def problems(situation: Situation, *, take_over: bool) -> Iterator[str]:
     here, roster = situation.home, situation.roster
     members = situation.members
     for name, facts in members.items():
-        yield from (f"{name}: {problem}" for problem in (*_of_node(facts, here), *_of_ports(facts, roster)))
+        for problem in (*_of_node(facts, here), *_of_ports(facts, roster), *_of_services(facts, roster)):
+            yield f"{name}: {problem}"
         if not take_over and facts.set_up_by_hand:
             yield f"{name} has a crsd that was set up by hand: --take-over replaces its connections and certificates"
         elif not take_over and facts.roster and not roster.owns(facts.roster):
@@ -61,6 +62,7 @@ def problems(situation: Situation, *, take_over: bool) -> Iterator[str]:
     }
     yield from package_problems(here, to_install)
     yield from libvirt.clones(members)
+    yield from situation.access.problems() if situation.access else ()
     # A candidate that came back with the old election could lead beside the new one.
     if elects_otherwise(roster, here.config) or not any(broker.name in members for broker in roster.brokers):
         for name in roster.candidates:
@@ -88,3 +90,13 @@ def _of_ports(facts: Facts, roster: Roster) -> Iterator[str]:
         yield f"something listens on port {min(taken)}, which etcd needs"
     if WEB in new_units and WEB_PORT in facts.ports and "listen" not in facts.config.settings.web.model_fields_set:
         yield f"something listens on port {WEB_PORT}: set web.listen in its crsd.toml, or give --no-web"
+
+
+def _of_services(facts: Facts, roster: Roster) -> Iterator[str]:
+    """Such as a Mosquitto that was built from source, or the settings of one that was removed but not purged."""
+    for part in parts_of(roster, facts.name):
+        if part.package_unit in facts.other_units and part.package not in (*facts.packages, *facts.own_packages):
+            yield (
+                f"its {part.package_unit} would be restarted by installing Debian's {part.package}: "
+                "install that package yourself, and setup leaves both alone"
+            )

@@ -79,7 +79,7 @@ def missing_packages(roster: Roster, facts: Facts) -> list[str]:
     """Debian's."""
     wanted = [part.package for part in parts_of(roster, facts.name) if part.package]
     wanted += [libvirt.BINDINGS] if facts.hypervisor == "libvirt" else []
-    return [package for package in wanted if package not in facts.packages]
+    return [package for package in wanted if not facts.has_whole(package)]
 
 
 def elects_otherwise(roster: Roster, config: ConfigFile) -> bool:
@@ -103,7 +103,7 @@ def undo(facts: Facts, *, keeps_crsd: bool = False) -> Iterator[Step]:
             yield steps.drop(name, part)
     if facts.roster and (own := without_setup(facts.config, facts.roster)) != facts.config:
         yield steps.write_config(name, own, "take setup's keys out of crsd.toml", ())
-    for package in facts.files.names_in(places.INSTALLED):
+    for package in facts.own_packages:
         if package != "crsd" or not keeps_crsd:
             yield steps.purge(name, package)
     yield steps.drop_records(name)

@@ -45,8 +45,10 @@ def revoke(node: str, names: Sequence[str]) -> Step:
 
 def install(node: str, package: str) -> Step:
     def apply(site: Site) -> None:
-        site.machines[node].call("mark", f"{places.INSTALLED}/{package}")
+        mark = f"{places.INSTALLED}/{package}"
+        site.machines[node].call("mark", mark + places.BEGUN)
         site.machines[node].call("install", package)
+        site.machines[node].call("adopt", mark)
 
     return Step(node, f"install {package}", apply)
 

@@ -87,6 +87,18 @@ def test_an_earlier_role_user_and_token_stay(pve, fake):
     assert (fake.tokens, fake.grants, "crsd@pve" in fake.users) == (tokens, grants, True)
 
 
+def test_a_token_with_all_its_users_privileges_neither_gains_the_role_nor_loses_it(pve, fake):
+    for line in ("user add crsd@pve", "user token add crsd@pve graphs --privsep 0"):
+        fake.command("pveum", *line.split())
+    [problem] = pve.json("setup", status=3)["problems"]
+    assert ("pveum user token modify crsd@pve graphs --privsep 1" in problem, pve.changes) == (True, [])
+    for line in ("role add CRSD --privs VM.Audit", "acl modify / --users crsd@pve --roles CRSD"):
+        fake.command("pveum", *line.split())
+    pve.json("setup")
+    pve.json("setup", "--remove")
+    assert (list(fake.tokens), fake.grants) == (["crsd@pve!graphs"], {("crsd@pve", "CRSD")})
+
+
 @pytest.mark.parametrize("last", ["token add crsd@pve agent-pve2", "write /etc/crsd/proxmox-token", "user add"])
 def test_a_token_survives_an_interruption(pve, fake, monkeypatch, last):
     def note(node, line, is_change):
@@ -127,8 +139,8 @@ def test_it_needs_a_quorum_and_a_node_of_the_cluster(pve, fake):
     assert pve.changes == []
 
 
-@pytest.mark.parametrize("enable", [0, 1])
+@pytest.mark.parametrize("enable", [0, 1, 1700000000])
 def test_the_firewall_is_mentioned_if_it_is_on(pve, fake, enable):
     (fake.root("pve1") / "firewall").mkdir()
     (fake.root("pve1") / "firewall/cluster.fw").write_text(f"[OPTIONS]\n\nenable: {enable}\n")
-    assert pve.run("setup", "--dry-run").stdout.count("must let the nodes reach TCP 8883 on pve1") == enable
+    assert pve.run("setup", "--dry-run").stdout.count("must let the nodes reach TCP 8883 on pve1") == bool(enable)

@@ -31,6 +31,14 @@ def test_a_key_stays_where_it_is_made_and_no_secret_is_told(tmp_path):
     assert len(bytes.fromhex((folder / "web.token").read_text())) == 32
 
 
+def test_a_files_name_stays_a_name(tmp_path):
+    odd = ["crsd.toml ", "a\u2028b", "$(id) *"]
+    for name in (*odd, "x\nfact\tproxmox\tyes"):
+        (tmp_path / name).write_text("secret")
+    files = parse_files(Machine(LIKE_SSH).call("files", str(tmp_path)).decode())
+    assert files.contents == {f"{tmp_path}/{name}": b"" for name in odd}
+
+
 def test_a_file_that_arrives_in_part_replaces_nothing(tmp_path):
     (tmp_path / "file").write_text("old")
     with pytest.raises(NodeError, match="only a part of"):

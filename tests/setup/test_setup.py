@@ -65,6 +65,7 @@ def test_nothing_changes_without_a_yes(bare, words, answer, status):
         ({"ports": frozenset([9745])}, {}, "n2: something listens on port 9745"),
         ({"crsd": Package("2", "later", is_newer=True)}, {}, "n2 has crsd 2, later than"),
         ({"active": frozenset(["crsd-agent"])}, {}, "n2 has a crsd that was set up by hand"),
+        ({"other_units": frozenset(["etcd.service"])}, {}, "n2: its etcd.service would be restarted"),
         ({}, {"installable etcd": "no such package"}, "n2 cannot install etcd-server: no such package"),
         ({}, {"peer qemu+ssh": "error: Host key verification failed"}, "n2 cannot migrate to n1: `virsh -c URI`"),
         ({}, {"resolve n3": "cannot resolve the name n3"}, "n2 cannot resolve the name n3"),
@@ -150,7 +151,7 @@ def test_every_run_warns_if_the_agents_cannot_use_roots_way_to_their_peers(world
 
 def test_another_mosquitto_keeps_its_port_and_its_package(bare):
     bare.here.packages.add("mosquitto")
-    bare.here.facts = {"ports": frozenset([1883, 8883])}
+    bare.here.facts = {"ports": frozenset([1883, 8883]), "other_units": frozenset(["mosquitto.service"])}
     bare.json(*THREE)
     assert load_settings(bare["n3"].config).mqtt.brokers == ("mqtts://n1:8884",)
     assert b"\nlistener 8884\n" in bare.here.files["broker/mosquitto.conf"]
@@ -158,6 +159,24 @@ def test_another_mosquitto_keeps_its_port_and_its_package(bare):
     bare.assert_settled()
     bare.json("setup", "--remove")
     assert bare.here.packages == {"mosquitto"}
+
+
+def test_a_package_whose_own_service_may_still_run_is_installed_again(bare):
+    bare.here.failing = {"install mosquitto": "the power has failed"}
+    with pytest.raises(UnavailableError):
+        bare.run(*THREE, "--yes")
+    bare.here.packages.add("mosquitto")
+    bare.here.failing, bare.here.facts = {}, {"other_units": frozenset(["mosquitto.service"])}
+    bare.json(*THREE)
+    assert ("n1", "install mosquitto") in bare.changes
+    bare.assert_settled()
+
+
+def test_a_token_can_be_appended_as_the_manual_says(world):
+    with world["n2"].config.open("a") as file:
+        file.write('[[web.tokens]]\nname = "ansible"\nrole = "operator"\ntoken_file = "ansible.token"\n')
+    world.json("node", "add", "n4")
+    assert [token.name for token in load_settings(world["n2"].config).web.tokens] == ["admin", "ansible"]
 
 
 def test_the_admins_settings_and_comments_stay_and_reach_new_nodes(bare):

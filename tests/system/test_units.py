@@ -1,5 +1,6 @@
 """The systemd units, as systemd's own tools judge them. `make test-package` runs them."""
 
+import re
 import shutil
 import subprocess
 
@@ -35,6 +36,14 @@ def test_the_keys_in_etc_pve_are_covered(name):
     assert covered == {"/etc/pve/nodes" if "agent" in name else "/etc/pve"}
     # A cover inside /etc/pve pins the old mount, so such a service must restart with each new one.
     assert ("PartOf=pve-cluster.service" in lines) == (covered != {"/etc/pve"})
+
+
+def test_the_console_shares_no_secret_and_no_group_of_its_own_with_the_daemons():
+    def secrets(name):
+        return set(re.findall(r"^LoadCredential=.*:(.*)", (ROOT / "systemd" / name).read_text(), re.MULTILINE))
+
+    assert secrets("crsd-web.service").isdisjoint(set().union(*map(secrets, DAEMONS)))
+    assert re.findall(r"^m crsd-web (.*)", (ROOT / "systemd/crsd.sysusers").read_text(), re.MULTILINE) == ["www-data"]
 
 
 @pytest.mark.parametrize("name", CONFINED)

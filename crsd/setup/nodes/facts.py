@@ -79,11 +79,22 @@ class Facts:
     enabled: frozenset[str] = frozenset()
     active: frozenset[str] = frozenset()
     stale: frozenset[str] = frozenset()
+    other_units: frozenset[str] = frozenset()
+    """The services of Debian's packages that systemd knows by name, wherever they come from."""
     hypervisor: Hypervisor | None = None
     libvirt_uuid: str = ""
     migration_host: str = ""
     """The name to which libvirt's peers send a guest's memory."""
     libvirt_guests: tuple[str, ...] = ()
+
+    @property
+    def own_packages(self) -> list[str]:
+        """Those that setup has installed, or begun to."""
+        return sorted({name.removesuffix(places.BEGUN) for name in self.files.names_in(places.INSTALLED)})
+
+    def has_whole(self, package: str) -> bool:
+        """An installation that was cut off may have left the package's own service running."""
+        return package in self.packages and not self.files.has(f"{places.INSTALLED}/{package}{places.BEGUN}")
 
     @property
     def set_up_by_hand(self) -> bool:
@@ -92,7 +103,7 @@ class Facts:
 
 def _told(output: str) -> defaultdict[str, list[str]]:
     told = defaultdict[str, list[str]](list)
-    for line in output.splitlines():
+    for line in output.split("\n"):
         if line.startswith(MARK):
             key, _, value = line.removeprefix(MARK).partition("\t")
             told[key].append(value)
@@ -134,6 +145,7 @@ def parse_facts(output: str) -> Facts:
         enabled=frozenset(told["enabled"]),
         active=frozenset(told["active"]),
         stale=frozenset(told["stale"]),
+        other_units=frozenset(told["other_unit"]),
         hypervisor=hypervisor,
         libvirt_uuid=one("libvirt_uuid"),
         migration_host=one("migration_host"),

@@ -57,7 +57,8 @@ class Machine:
     def look(self, version: str = "") -> Facts:
         """`version` is that of the package where setup runs. Raises InputError for a damaged file."""
         packages = " ".join([BINDINGS, *(part.package for part in PARTS)])
-        return parse_facts(to_text(self.call("look", places.ETC, places.STALE, version, " ".join(UNITS), packages)))
+        lists = " ".join(UNITS), packages, " ".join(part.package_unit for part in PARTS)
+        return parse_facts(to_text(self.call("look", places.ETC, places.STALE, version, *lists)))
 
     def run(self, *command: str) -> str:
         return to_text(self.call("run", *command))

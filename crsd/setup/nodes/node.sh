@@ -13,18 +13,20 @@ uuid_at() { timeout 20 virsh -c "$1" capabilities </dev/null | sed -n 's|^ *<uui
 # files FOLDER: what is in it, without any secret.
 do_files() {
     [ -d "$1" ] || return 0
-    find -L "$1" -type f | while read -r file; do
+    # A line break in a name would pass for a further fact. No file of setup's has one.
+    find -L "$1" -name '*[[:cntrl:]]*' -prune -o -type f -printf '%m %p\n' | while IFS= read -r found; do
+        file=${found#* }
         content=$(case $file in
             */setup/private/*) ;;
             *.key) openssl pkey -pubout -passin pass: -in "$file" 2>/dev/null || true ;;
             */proxmox-token) sed -n 's/^\([^=]*![^=]*\)=.*/\1/p' "$file" | tr -d '\n' ;;
             *.crt | */crl.pem | */acl | */mosquitto.conf | */etcd.env | */crsd.toml | */roster.json) cat "$file" ;;
         esac | base64 -w 0)
-        tell file "$(printf '%s\t%s\t%s' "$(stat -L -c %a "$file")" "$content" "$file")"
+        tell file "$(printf '%s\t%s\t%s' "${found%% *}" "$content" "$file")"
     done
 }
 
-# look FOLDER STALE VERSION UNITS PACKAGES
+# look FOLDER STALE VERSION UNITS PACKAGES OTHER_UNITS
 do_look() {
     tell name "$(uname -n | cut -d . -f 1)"
     tell user "$(id -u)"
@@ -50,6 +52,9 @@ do_look() {
     done
     for package in $5; do
         if is_installed "$package"; then tell package "$package"; fi
+    done
+    for unit in $6; do
+        if [ "$(systemctl show --value -p LoadState "$unit")" != not-found ]; then tell other_unit "$unit"; fi
     done
     if [ -d /etc/pve ]; then
         tell proxmox yes
@@ -109,7 +114,7 @@ do_request() {
 # token PATH: makes a secret.
 do_token() { openssl rand -hex 32 | do_write "$1" 600 65; }
 
-# adopt KEY: puts that key in use.
+# adopt PATH: puts PATH.new in its place.
 do_adopt() { sync "$1.new" && mv "$1.new" "$1"; }
 
 # remove PATH...
@@ -169,7 +174,7 @@ do_install_crsd() {
 do_purge() {
     dpkg-query -W "$1" >/dev/null 2>&1 || return 0
     for unit in $(dpkg-query -L "$1" | sed -n 's|.*/systemd/system/\([^/@]*\.service\)$|\1|p'); do
-        if [ "$1" != crsd ] && systemctl -q is-active "$unit"; then return 0; fi
+        if [ "$1" != crsd ] && { systemctl -q is-active "$unit" || systemctl -q is-enabled "$unit"; }; then return 0; fi
     done
     [ "$(apt-get --simulate purge "$1" | grep -c '^Purg ')" -gt 1 ] || apt_get purge "$1"
 }

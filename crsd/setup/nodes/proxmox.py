@@ -1,6 +1,7 @@
 """Proxmox VE's nodes, how they reach each other, and the role, the user and each node's token."""
 
 import json
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,8 +43,7 @@ def ssh_options(root: Path, node: str) -> list[str]:
 
 def firewall_is_on(root: Path) -> bool:
     file = root / ROOT / "firewall/cluster.fw"
-    lines = file.read_bytes().splitlines() if file.exists() else []
-    return any(line.replace(b" ", b"").lower().startswith(b"enable:") and b"0" not in line for line in lines)
+    return file.exists() and bool(re.search(rb"(?im)^\s*enable:\s*0*[1-9]", file.read_bytes()))
 
 
 def _listed(run: Run, *command: str) -> list[Row]:
@@ -87,6 +87,8 @@ class Access:
     """The role's, if there is one."""
     user: Row | None = None
     tokens: frozenset[str] = frozenset()
+    unseparated: frozenset[str] = frozenset()
+    """The tokens that have all of the user's privileges, with no entry of their own."""
     granted: frozenset[str] = frozenset()
     """Who has the role on the whole tree."""
     holders: frozenset[str] = frozenset()
@@ -99,10 +101,12 @@ class Access:
         tokens = _listed(run, "pveum", "user", "token", "list", USER) if user else []
         entries = [entry for entry in _listed(run, "pveum", "acl", "list") if entry.get("roleid") == ROLE]
         whole = [entry for entry in entries if entry.get("path") == "/" and flag(entry.get("propagate"))]
+        by_id = {f"{USER}!{text(token.get('tokenid'))}": token for token in tokens}
         return cls(
             privileges=frozenset(text(role.get("privs")).split(",")) if role else None,
             user=user,
-            tokens=frozenset(f"{USER}!{text(token.get('tokenid'))}" for token in tokens),
+            tokens=frozenset(by_id),
+            unseparated=frozenset(name for name, token in by_id.items() if not flag(token.get("privsep", 1))),
             granted=frozenset(text(entry.get("ugid")) for entry in whole),
             holders=frozenset(text(entry.get("ugid")) for entry in entries),
         )
@@ -119,6 +123,16 @@ class Access:
         # With privilege separation, a token has only what its user has too.
         return commands if USER in self.granted else [*commands, grant(USER)]
 
+    def problems(self) -> list[str]:
+        """A token that was made for looking must not come to migrate guests."""
+        return [
+            f"the token {token} has all privileges of {USER}, and would get the role {ROLE} with it: "
+            f"remove it, or run `pveum user token modify {USER} {token.partition('!')[2]} --privsep 1` "
+            "and grant it what it needs"
+            for token in sorted(self.unseparated)
+            if USER not in self.granted
+        ]
+
     def to_withdraw(self, node: str) -> list[Command]:
         """For a node's token. Its entry goes first, since Proxmox would warn of one without a token."""
         if token_id(node) not in self.tokens:
@@ -130,7 +144,7 @@ class Access:
         """For all that setup made. The user and the role stay while anything else uses them."""
         commands = [command for node in nodes for command in self.to_withdraw(node)]
         ours = {USER, *map(token_id, nodes)}
-        if (self.tokens & self.holders) - ours:
+        if ((self.tokens & self.holders) | self.unseparated) - ours:
             return commands
         if USER in self.granted:
             commands.append(grant(USER, "delete"))

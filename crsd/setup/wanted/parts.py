@@ -67,6 +67,8 @@ class Part:
     unit: str = ""
     package: str = ""
     """A package of Debian's whose program the unit runs."""
+    package_unit: str = ""
+    """The service that this package starts by itself."""
     state: tuple[str, ...] = ()
     """What the unit stores."""
 
@@ -186,6 +188,7 @@ PARTS = (
         paths=_in_etc("etcd.env", "etcd.key", "etcd.crt", "etcd-ca.crt"),
         unit=ETCD,
         package="etcd-server",
+        package_unit="etcd.service",
         state=_own_state(ETCD),
     ),
     Part(
@@ -195,6 +198,7 @@ PARTS = (
         paths=(places.BROKER,),
         unit=BROKER,
         package="mosquitto",
+        package_unit="mosquitto.service",
         state=_own_state(BROKER),
     ),
     Part(

@@ -10,6 +10,8 @@ RECORDS = f"{ETC}/setup"
 ROSTER = f"{RECORDS}/roster.json"
 INSTALLED = f"{RECORDS}/installed"
 """Has a file for each package that setup installed, and so may remove."""
+BEGUN = ".new"
+"""Ends that file's name until the installation is over."""
 AUTHORITIES = f"{RECORDS}/private"
 AUTHORITY = f"{AUTHORITIES}/pki"
 

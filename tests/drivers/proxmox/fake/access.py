@@ -25,6 +25,7 @@ class ManagedProxmox(FakeProxmox):
         self.roles = {"PVEAuditor": set(AUDITOR)}
         self.users = {"root@pam": ""}
         self.tokens = {}
+        self.unseparated = set()
         self.grants = set()
         """Pairs of a user or a token, and its role on /."""
         super().__init__(*arguments, **options)
@@ -42,7 +43,9 @@ class ManagedProxmox(FakeProxmox):
             if self.tokens.get(token) != secret:
                 raise HttpError(401, "invalid token value!")
             self.token_id, self.secret = token, secret
-            self.privileges = self._held_by(token) & self._held_by(token.partition("!")[0])
+            self.privileges = self._held_by(token.partition("!")[0])
+            if token not in self.unseparated:
+                self.privileges &= self._held_by(token)
             return super()._answer(method, path, parameters, authorization)
 
     def command(self, *line):
@@ -103,10 +106,12 @@ class ManagedProxmox(FakeProxmox):
         token = "!".join(words[1:])
         match words:
             case "list", user:
-                return [{"tokenid": each.partition("!")[2]} for each in self.tokens if each.startswith(f"{user}!")]
+                own = {each.partition("!")[2]: each for each in self.tokens if each.startswith(f"{user}!")}
+                return [{"tokenid": name, "privsep": int(each not in self.unseparated)} for name, each in own.items()]
             case "add", _, name if token not in self.tokens and re.fullmatch(r"[A-Za-z][\w.-]+", name):
                 self.tokens[token] = str(uuid.uuid4())
-                info = {"privsep": 1, "comment": options.pop("--comment", "")}
+                info = {"privsep": int(options.pop("--privsep", 1)), "comment": options.pop("--comment", "")}
+                (self.unseparated.discard if info["privsep"] else self.unseparated.add)(token)
                 return {"full-tokenid": token, "info": info, "value": self.tokens[token]}
             case "remove", _, _ if token in self.tokens:
                 del self.tokens[token]

@@ -20,7 +20,7 @@ demo-svg: $(VENV)/.demo
 	$(BIN)/python docs/record_demo.py docs/demo.svg
 
 console-png: $(VENV)/.dev
-	$(BIN)/python docs/record_console.py docs/console.png
+	$(BIN)/python -m docs.record_console docs/console.png
 
 docs: $(VENV)/.dev
 	$(BIN)/python docs/generate.py

@@ -1,19 +1,19 @@
 """Runs `crsd demo --web`, and saves a picture of its overview. See `make console-png`."""
 
 import json
-import shutil
 import subprocess
 import sys
 
 from playwright.sync_api import sync_playwright
 
-WIDTH, HEIGHT = 1180, 640
-_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+from tests.web.chromium import launch_options
+
+WIDTH, HEIGHT = 1180, 552
 
 
 def take(address: str, file: str) -> None:
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
+        browser = playwright.chromium.launch(**launch_options())
         page = browser.new_page(viewport={"width": WIDTH, "height": HEIGHT})
         page.goto(address)
         page.get_by_role("link", name="Review the advice").wait_for(timeout=120_000)

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 from crsd.client.config import SettingOrderResult, SettingsResult, as_settings, completed
@@ -83,9 +84,10 @@ class Client:
         """A year's migrations, by anyone, and orders: those that match, or the `last` of them. `since` is Unix time."""
         return await fetch_history(self._session, Query(since=since, guest=guest, node=node), last)
 
-    async def report(self, since: float) -> ReportResult:
-        """The sums from this Unix time until now, by this machine's days."""
-        reply = await self._session.ask("report", query=Query(since=since, utc_offset_s=time.localtime().tm_gmtoff))
+    async def report(self, since: float, zone: tzinfo | None = None) -> ReportResult:
+        """The sums from this Unix time until now, by the days of this zone, or else of this machine."""
+        offset_s = round((datetime.now(UTC).astimezone(zone).utcoffset() or timedelta()).total_seconds())
+        reply = await self._session.ask("report", query=Query(since=since, utc_offset_s=offset_s))
         return ReportResult.of(_present(reply.summary), self.settings.cluster, since)
 
     async def daily_totals(self, span_s: float) -> tuple[Totals, ...]:

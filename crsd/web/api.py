@@ -13,6 +13,7 @@ from starlette.responses import Response
 
 from crsd.client import moves
 from crsd.client.api import Client
+from crsd.client.check import CheckResult
 from crsd.client.config import SettingsResult
 from crsd.client.history import PAGE
 from crsd.client.offline import PlaceResult
@@ -45,6 +46,10 @@ router = APIRouter(
 
 class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class StatusOptions(Options):
+    check: bool = False
 
 
 class HistoryOptions(Options):
@@ -89,10 +94,11 @@ def _json(result: object, status: int = 200) -> Response:
     return Response(to_json(result, by_alias=False), status, media_type="application/json")
 
 
-@router.get("/status", response_model=StatusResult)
-async def status(client: Leader) -> Response:
-    """What the leader sees and does."""
-    return _json(await client.status())
+@router.get("/status", response_model=StatusResult | CheckResult)
+async def status(client: Leader, options: Annotated[StatusOptions, Query()]) -> Response:
+    """What the leader sees and does. With `check`, only whether all is well."""
+    result = await client.status()
+    return _json(CheckResult.of(result) if options.check else result)
 
 
 @router.get("/advice", response_model=moves.AdviceResult)
@@ -122,7 +128,7 @@ async def capacity(client: Leader, options: Annotated[CapacityOptions, Query()])
     return _json(await client.capacity(1 if options.maxcpu is None else options.maxcpu, options.maxmem))
 
 
-@router.get("/guests/{guest}", response_model=ExplainResult)
+@router.get("/guests/{guest:path}", response_model=ExplainResult)
 async def explain(client: Leader, guest: Annotated[Name, Path(description="A sid, a VMID or a name.")]) -> Response:
     """Why a guest stays or moves, target by target."""
     try:

@@ -209,6 +209,15 @@ class Retry(Order):
         return await client.retry_all(reason=self.reason)
 
 
+class Forget(Order):
+    """Have the leaders forget a node that is dead or runs no guest, as `crsd node remove --config FILE` does."""
+
+    node: Name
+
+    async def give(self, client: Client) -> NodesOrderResult:
+        return await client.forget_node(self.node, reason=self.reason)
+
+
 class Roll(Order):
     """Update these nodes, or all, one after another. Each runs its own update unit: no command is taken."""
 
@@ -264,11 +273,15 @@ class Config(Order):
         """As `crsd config show` would spell them. Raises InputError."""
         return {show_key(parse_key(key)): checked_value(parse_key(key), text) for key, text in self.set.items()}
 
+    @property
+    def unset_keys(self) -> list[str]:
+        """As `crsd config show` would spell them. Raises InputError."""
+        return [show_key(parse_key(key)) for key in self.unset]
+
     async def give(self, client: Client) -> SettingsChanged:
-        unset = [show_key(parse_key(key)) for key in self.unset]
-        if not (self.values or unset):
+        if not (self.values or self.unset):
             raise InputError("give `set` or `unset`")
-        results = [await client.unset_setting(key, reason=self.reason) for key in unset]
+        results = [await client.unset_setting(key, reason=self.reason) for key in self.unset_keys]
         # The mode goes last, so that crsd does not begin to act on half of the change.
         for key in sorted(self.set, key="balancer.mode".__eq__):
             results.append(await client.set_setting(key, self.set[key], reason=self.reason))
@@ -277,7 +290,7 @@ class Config(Order):
 
 ORDERS: dict[str, type[Order]] = {
     kind.__name__.lower(): kind
-    for kind in (Pause, Resume, Drain, Undrain, Move, Approve, Dismiss, Pin, Unpin, Retry, Roll, Config)
+    for kind in (Pause, Resume, Drain, Undrain, Move, Approve, Dismiss, Pin, Unpin, Retry, Forget, Roll, Config)
 }
 
 

@@ -6,7 +6,6 @@ One real leader with a week of history is fed made-up nodes through real Mosquit
 import asyncio
 import contextlib
 import io
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -21,6 +20,7 @@ from tests.benchmarks.bench_leader import GUESTS_PER_NODE, Nodes, cpu_seconds, p
 from tests.support import CRSD
 from tests.system.processes import Process
 from tests.system.site import Site, write_toml
+from tests.web.chromium import launch_options
 from tests.web.served import OPERATOR, bearer, token_tables
 
 PAGES = ("/", "/advice", "/nodes/n1", "/guests?find=web7", "/guests/vm:1-1", "/history", "/maintenance", "/capacity")
@@ -61,7 +61,7 @@ async def installation(count):
 async def time_pages(address):
     print("| Page | First visit: shown | complete | Next visit |\n" + "|---" * 4 + "|")
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+        browser = await playwright.chromium.launch(**launch_options())
         page = await browser.new_page(base_url=address, extra_http_headers=bearer(OPERATOR))
         await page.goto("/login")
 

@@ -1,6 +1,6 @@
-"""Installed outside the checkout with the `demo` extra, `crsd demo` runs. Needs a package index."""
+"""Installed outside the checkout with the `demo` extra, `crsd demo` runs and serves its console. Needs a package index."""
 
-import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +10,7 @@ import pytest
 
 from tests.cli.live.stage import read_until
 from tests.support import ROOT
+from tests.web.visits import assert_serves_itself, opened
 
 pytestmark = pytest.mark.system
 
@@ -60,9 +61,13 @@ def test_the_installed_demo_runs(repository, environment, source, tmp_path):
     assert run(certs, "agent", "n1", cwd=tmp_path) == "crsd-pki/nodes/n1/agent.crt\n"
 
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([environment / "bin/crsd", "demo", "--json"], cwd=tmp_path, env={}, **pipes) as demo:
-        read_until(demo.stderr, "succeeded")
-        demo.terminate()
+    with subprocess.Popen([environment / "bin/crsd", "demo"], cwd=tmp_path, env={}, **pipes) as demo:
+        try:
+            address = re.search(r"Console: (\S+)", read_until(demo.stdout, "succeeded"))[1]
+            with opened(address) as console:
+                assert_serves_itself(console)
+        finally:
+            demo.terminate()
         printed, errors = demo.communicate()
     assert demo.returncode == 0, errors
-    assert json.loads(printed)["migrations"] >= 1
+    assert re.search(r"^[1-9]\d* migrations? took the imbalance", printed, re.MULTILINE)

@@ -55,6 +55,8 @@ def verdict(status: StatusResult) -> tuple[str, str]:
         return needing[0].level if needing else "warning", f"{', and '.join(clauses)}."
     if not (status.ready and status.nodes):
         return "notice", "Waiting for the nodes' reports."
+    if draining := [load.name for load in by_name(status.nodes) if load.state == "draining" and load.guests]:
+        return "notice", f"Draining {listed(draining, 2)}."
     if away := [load.name for load in by_name(status.nodes) if load.state != "online"]:
         return "notice", f"All is well, with {listed(away, 2)} out of service."
     return "good", "All is well."

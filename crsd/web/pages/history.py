@@ -6,6 +6,7 @@ import io
 import re
 import time
 from collections.abc import Sequence
+from datetime import tzinfo
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
@@ -93,7 +94,7 @@ async def history_file(request: Request, filters: Annotated[Filters, Query()]) -
 
 @router.get("/history/report")
 async def report(visit: Visiting, since: str = "30d") -> Response:
-    found = await visit.ask(_report, since)
+    found = await visit.ask(_report, since, visit.zone)
     result = found.value
     return visit.page(
         "report.html",
@@ -115,8 +116,8 @@ async def _archive(client: Client, guest: str, node: str, since: str, last: int 
     return await client.archive(guest, node, _start(since), last)
 
 
-async def _report(client: Client, since: str) -> ReportResult:
-    return await client.report(_start(since))
+async def _report(client: Client, since: str, zone: tzinfo | None = None) -> ReportResult:
+    return await client.report(_start(since), zone)
 
 
 def _start(since: str) -> float:

@@ -93,9 +93,9 @@ def by_name(loads: Iterable[NodeLoad]) -> list[NodeLoad]:
 
 
 def changes(before: Sequence[NodeLoad], after: Sequence[NodeLoad]) -> list[tuple[NodeRow, NodeRow]]:
-    """Each node that a plan changes, before and after it."""
+    """Each node that a plan changes, before and after it. Those that are worst off come first."""
     later = {load.name: node_row(load) for load in after}
-    pairs = ((node_row(load), later[load.name]) for load in by_name(before) if load.name in later)
+    pairs = ((node_row(load), later[load.name]) for load in by_need(before) if load.name in later)
     return [(old, new) for old, new in pairs if old.guests != new.guests or _shares(old) != _shares(new)]
 
 

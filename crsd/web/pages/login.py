@@ -95,6 +95,7 @@ async def _page(
         error=error,
         realms=await console.logins.realms(),
         has_accounts=console.logins.accounts is not None,
+        is_demo=console.is_demo,
         takes_tokens=console.logins.takes_tokens,
     )
     return HTMLResponse(text.encode(errors="replace"), http_status)

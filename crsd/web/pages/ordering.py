@@ -32,7 +32,9 @@ router = APIRouter(prefix="/orders", dependencies=[Depends(require_operator)])
 MOST_DETAILS = 8
 _LISTS = ("nodes", "ids", "guests", "unset")
 _SETTING = "set."
-_FOR_THE_API = {"wait", "dry_run", "all"}
+_IN_ADDRESS = (*_LISTS, "guest", "node", "ceiling", "double_up", "resume", "abort")
+"""What an order's page shows of its address. A link must not slip in more, such as a reason or an end."""
+_IN_FORM = ("reason", "for", "restore", "node", "ids", "ceiling", "double_up")
 
 
 @router.get("/{verb}")
@@ -42,15 +44,15 @@ async def propose(visit: Visiting, verb: str) -> Response:
 
 @router.post("/config/replay")
 async def replay(visit: Visiting) -> Response:
-    await replay_change(visit, checked(orders.Config, _fields(visit.request.query_params)))
+    await replay_change(visit, checked(orders.Config, _about(visit)))
     return RedirectResponse(f"/orders/config?{visit.request.query_params}", 303)
 
 
 @router.post("/{verb}")
 async def confirm(visit: Visiting, verb: str) -> Response:
-    typed = _fields(await visit.request.form(max_files=0))
+    typed = _fields(await visit.request.form(max_files=0), _IN_FORM)
     try:
-        order = checked(_kind(verb), _fields(visit.request.query_params) | typed)
+        order = checked(_kind(verb), _about(visit) | typed)
         result = await give(visit.request, order)
     except (InputError, UnavailableError) as error:
         return await _proposal(visit, verb, typed, error)
@@ -59,7 +61,7 @@ async def confirm(visit: Visiting, verb: str) -> Response:
 
 
 async def _proposal(visit: Visit, verb: str, typed: Mapping[str, object], error: Exception | None = None) -> Response:
-    order = checked(_kind(verb), _fields(visit.request.query_params))
+    order = checked(_kind(verb), _about(visit))
     return visit.page(
         f"orders/{verb}.html",
         200 if error is None else 400 if isinstance(error, InputError) else 503,
@@ -77,10 +79,14 @@ def _kind(verb: str) -> type[Order]:
     return ORDERS[verb]
 
 
-def _fields(sent: ImmutableMultiDict[str, Any]) -> dict[str, object]:
+def _about(visit: Visit) -> dict[str, object]:
+    return _fields(visit.request.query_params, _IN_ADDRESS)
+
+
+def _fields(sent: ImmutableMultiDict[str, Any], taken: tuple[str, ...]) -> dict[str, object]:
     """A field that is left empty is not given."""
-    keys = [key for key in sent if key not in _FOR_THE_API and not key.startswith(_SETTING)]
-    fields = {key: sent.getlist(key) if key in _LISTS else sent[key] for key in keys if str(sent[key]).strip()}
+    keys = [key for key in taken if str(sent.get(key, "")).strip()]
+    fields = {key: sent.getlist(key) if key in _LISTS else sent[key] for key in keys}
     settings = {key.removeprefix(_SETTING): sent[key] for key in sent if key.startswith(_SETTING)}
     return fields | ({"set": settings} if settings else {})
 
@@ -116,6 +122,8 @@ def _origin(order: Order) -> str:
     match order:
         case orders.Drain(nodes=(node,)) | orders.Undrain(nodes=(node,)):
             return node_address(node)
+        case orders.Forget():
+            return "/nodes"
         case orders.Move(guest=str(guest)) | orders.OfGuests(guest=str(guest)) | orders.Retry(guest=str(guest)):
             return guest_address(guest)
         case orders.Approve() | orders.Dismiss():

@@ -1,17 +1,16 @@
 """One cluster, one `crsd web` and one Chromium for all these tests. Each test leaves the cluster without orders."""
 
 import contextlib
-import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.system.processes import require
+from tests.web.chromium import launch_options
 from tests.web.live.rig import Rig, Tab
 from tests.web.served import OPERATOR, VIEWER
 
-PATIENCE_MS = 60_000
-_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+PATIENCE_MS = 15_000
 
 
 @pytest.fixture(scope="session")
@@ -21,15 +20,16 @@ def rig(tmp_path_factory):
         yield made.open()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser():
+    """While it is open, Playwright runs an event loop on this thread, so it must not outlast its tests."""
     require("chromium")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
+        yield playwright.chromium.launch(**launch_options())
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _shared_tab(browser, rig):
     return _tab(browser, rig, OPERATOR)
 
@@ -54,7 +54,7 @@ def viewer(browser, rig):
 def _tab(browser, rig, token, **options):
     context = browser.new_context(base_url=rig.address, timezone_id="Asia/Kolkata", **options)
     context.set_default_timeout(PATIENCE_MS)
-    made = Tab(context.new_page())
+    made = Tab(context.new_page(), rig.address)
     made.page.goto("/")
     made.log_in(token)
     return made

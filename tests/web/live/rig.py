@@ -8,6 +8,7 @@ from dataclasses import replace
 import httpx
 from playwright.sync_api import expect
 
+from crsd.client.api import call
 from crsd.demo.past import store_past
 from crsd.demo.showcase import showcase
 from crsd.demo.units import PretendUnits
@@ -16,7 +17,7 @@ from crsd.model.cluster import Guest
 from crsd.model.survey import UpdateRun
 from crsd.model.words.units import GIB
 from tests.cli.live.stage import Stage
-from tests.support import CRSD, wait_for
+from tests.support import CRSD, settings, wait_for
 from tests.system.processes import Process, accepts
 from tests.system.servers import Mosquitto
 from tests.system.site import merged, write_toml
@@ -71,6 +72,9 @@ class Rig(Stage):
     def crsd(self, *arguments, **options):
         return _aside(super().crsd, *arguments, **options)
 
+    def call(self, method, *arguments):
+        return _aside(call, settings(**self.tables), method, *arguments)
+
     def await_web(self):
         wait_for(lambda: self.web.check() and accepts("127.0.0.1", self.api.base_url.port), "the console to listen")
 
@@ -97,10 +101,11 @@ def _aside(function, *arguments, **options):
 
 
 class Tab:
-    def __init__(self, page):
+    def __init__(self, page, address):
         self.page = page
         self._errors = []
         page.on("console", lambda message: message.type in ("error", "warning") and self._errors.append(message.text))
+        page.on("request", lambda sent: sent.url.startswith(address) or self._errors.append(f"it loads {sent.url}"))
         page.on("pageerror", lambda error: self._errors.append(str(error)))
 
     def log_in(self, token):

@@ -1,7 +1,14 @@
 """The API against a real leader. It gives what the commands do."""
 
+import time
+from datetime import datetime
+from urllib.parse import quote
+from zoneinfo import ZoneInfo
+
 import pytest
 
+from crsd.client.api import Client
+from tests.web.live.rig import ODD
 from tests.web.served import VIEWER, bearer
 
 pytestmark = [pytest.mark.system, pytest.mark.console]
@@ -11,6 +18,7 @@ pytestmark = [pytest.mark.system, pytest.mark.console]
     ("path", "command"),
     [
         ("/status", "status"),
+        ("/status?check=true", "status --check"),
         ("/advice", "advice"),
         ("/report?since=3d", "report --since 3d"),
         ("/capacity?maxcpu=2&maxmem=8GiB", "capacity --maxcpu 2 --maxmem 8GiB"),
@@ -23,10 +31,20 @@ def test_an_answer_has_the_keys_of_its_command(rig, path, command):
     assert rig.api.get(path, headers=bearer(VIEWER)).json().keys() == rig.json(command).keys()
 
 
+def test_a_guest_is_explained_whatever_its_sid_holds(rig):
+    assert rig.api.get(f"/guests/{quote(ODD.sid, safe='')}").json()["sid"] == ODD.sid
+
+
 def test_the_history_is_that_of_the_command(rig):
     answer = rig.api.get("/history", params={"node": "pve2", "since": "3d"}).json()
     assert answer == rig.json("history", "--node", "pve2", "--since", "3d")
     assert {"web-3", "search-2"} <= {one["name"] for one in answer["migrations"]}
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Lima"])
+def test_a_report_can_be_had_by_the_days_of_a_viewers_zone(rig, zone):
+    report = rig.call(Client.report, time.time() - 30 * 86400, ZoneInfo(zone))
+    assert {datetime.fromisoformat(day.time).astimezone(ZoneInfo(zone)).hour for day in report.periods} == {0}
 
 
 def test_an_order_tells_whether_it_has_changed_anything(rig):

@@ -138,6 +138,32 @@ def test_a_drain_says_what_restarts_and_an_undrain_brings_the_guests_back(tab, r
     assert rig.places() == before
 
 
+def test_a_link_slips_nothing_into_an_order_that_its_page_does_not_show(tab, rig):
+    tab.open("/orders/pin?guest=erp&reason=forged&for=1h&dry-run=true")
+    tab.confirm("Pin", "Pinned vm:109 (erp):")
+    assert (rig.latest_order()["reason"], rig.api.get("/status").json()["pins"][0]["until"]) == ("", None)
+    rig.api.post("/unpin", json={"guest": "erp"}).raise_for_status()
+    for verb in ("drain", "roll"):
+        tab.open(f"/orders/{verb}?nodes=pve4&ceiling=99%25&double_up=true")
+        expect(tab.page.get_by_label("Fill other nodes up to")).to_have_value("99%")
+        expect(tab.page.get_by_label("share a node")).to_be_checked()
+
+
+def test_a_drain_or_a_roll_that_lacks_room_is_planned_again_with_leeway(tab, rig):
+    rig.api.post("/config", json={"set": {"limits.memory_ceiling": "10%"}}).raise_for_status()
+    try:
+        for verb, before, after in (("drain", "will stay", "guests will move"), ("roll", "refuse", "has passed")):
+            tab.open(f"/orders/{verb}?nodes=pve4")
+            tab.shows(before)
+            tab.page.get_by_label("Fill other nodes up to").fill("95%")
+            tab.press("Plan again")
+            tab.page.wait_for_url("**ceiling=95*")
+            tab.shows(after)
+            tab.lacks("#staying, #refusal")
+    finally:
+        rig.api.post("/config", json={"unset": ["limits.memory_ceiling"]}).raise_for_status()
+
+
 def test_a_guest_that_keeps_failing_needs_a_person_who_retries_it(tab, rig):
     assert rig.api.post("/config", json={"set": {"limits.max_attempts": "1"}}).json()["changed"]
     assert rig.api.post("/move", json={"guest": FAILING, "wait": True}).json()["state"] == "failed"
@@ -163,6 +189,7 @@ def test_a_roll_is_checked_started_resumed_and_aborted(tab, rig):
     tab.shows("Every check has passed")
     tab.confirm("Start", "The roll is at pve4")
     tab.shows("apt said no", "#roll-state")
+    tab.shows("To the roll", "#drains")
     tab.follow("Resume…")
     tab.confirm("Resume", "The roll is at pve4")
     rig.until(lambda status: status.roll.state == "failed" and rig.units["pve4"].latest_update().mark == "2")
@@ -226,6 +253,20 @@ def test_the_history_is_filtered_and_marks_each_move(tab):
     tab.open("/nodes/pve9")
     tab.shows("there is no node 'pve9'")
     tab.forgive("404")
+
+
+def test_a_silent_node_needs_a_person_who_may_forget_it(tab, rig):
+    tab.open("/")
+    rig.stop("agent pve5")
+    try:
+        tab.follow("To the node")
+        tab.shows("offline", "h1")
+        tab.follow("Forget…")
+        tab.confirm("Forget", "pve5")
+        tab.lacks("#node-pve5")
+    finally:
+        rig.start_daemon("agent", "pve5").units = rig.units["pve5"]
+    tab.shows(re.compile(r"pve5\s.*%", re.DOTALL), "#node-pve5")
 
 
 def test_it_says_when_the_leader_is_gone_and_recovers_by_itself(tab, rig):

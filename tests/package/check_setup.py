@@ -1,6 +1,7 @@
 """`crsd setup` with real systemd, SSH, apt, libvirt and QEMU, told in order. `make test-package` runs this."""
 
 import contextlib
+import html
 import os
 import re
 import shutil
@@ -59,14 +60,35 @@ def assert_sound(hosts, names):
         assert [found for found in hosts.crsd(name, "doctor")["findings"] if found["level"] != "ok"] == [], name
 
 
-def console(hosts, url, authority, **headers):
-    with hosts.switch.entered():
-        trust = ssl.create_default_context(cafile=authority)
-        # The switch has no /etc/hosts of its own.
-        name = httpx.URL(url).host
-        with httpx.Client(verify=trust, trust_env=False, headers=headers, timeout=60) as client:
-            target = httpx.URL(url).copy_with(host=ADDRESSES.get(name, name))
-            return client.get(target, headers={"Host": f"{name}:9743"}, extensions={"sni_hostname": name})
+@contextlib.contextmanager
+def browser(hosts, name, authority):
+    """On the hosts' network, which leads nowhere else and has no names."""
+
+    def call_by_name(request):
+        request.extensions["sni_hostname"] = name
+
+    with (
+        hosts.switch.entered(),
+        httpx.Client(
+            base_url=f"https://{ADDRESSES.get(name, name)}:9743",
+            headers={"Host": f"{name}:9743", "Origin": f"https://{name}:9743"},
+            verify=ssl.create_default_context(cafile=authority),
+            event_hooks={"request": [call_by_name]},
+            trust_env=False,
+            timeout=120,
+        ) as client,
+    ):
+        yield client
+
+
+def readable_by(host, unit):
+    """The files of crsd's that the service's own process can read, in its mounts and with its groups."""
+    pid = host.show(unit, "MainPID")
+    status = dict(line.split(":", 1) for line in host.run(f"cat /proc/{pid}/status").splitlines())
+    user, group, groups = status["Uid"].split()[0], status["Gid"].split()[0], ",".join(status["Groups"].split())
+    inside = f"nsenter -t {pid} -m setpriv --reuid {user} --regid {group} --groups {groups}"
+    found = host.attempt(f"{inside} find /etc/crsd /var/lib/crsd* /run/crsd* /run/credentials -type f -readable")
+    return set(found.stdout.split())
 
 
 def leftovers(host):
@@ -76,12 +98,15 @@ def leftovers(host):
 def test_setup_is_killed_halfway_and_given_again(hosts):
     n1 = hosts["n1"]
     n1.run(f"{INSTALL_FILE} ./crsd.deb; rm crsd.deb")
+    n1.run("systemd-run -u mosquitto sleep infinity")
+    assert "mosquitto.service would be" in hosts.crsd("n1", "setup --nodes n1,n2,n3 --yes", status=3)["problems"][0]
+    n1.run("systemctl stop mosquitto")
     assert hosts.crsd("n1", "setup --nodes n1,n2,n3 --dry-run")["state"] == "planned"
     assert (leftovers(hosts["n2"]), n1.path("/etc/crsd/setup").exists()) == ([], False)
     for number, moment in enumerate(("n2: install crsd", "n2: make leader.crt")):
         n1.run(f"systemd-run -u run{number} -p StandardOutput=file:/root/log{number} crsd setup --nodes n1,n2,n3 --yes")
         log = n1.path(f"/root/log{number}")
-        wait_for(lambda: f"] {moment}" in log.read_text(), moment, 600)  # noqa: B023
+        wait_for(lambda: log.exists() and f"] {moment}" in log.read_text(), moment, 600)  # noqa: B023
         n1.run(f"systemctl kill -s KILL run{number}")
 
     printed = n1.run("echo y | crsd setup --nodes n1,n2,n3")
@@ -96,13 +121,16 @@ def test_setup_is_killed_halfway_and_given_again(hosts):
     assert hosts.crsd("n1", "setup")["changed"] is False
 
 
-def test_the_console_serves_its_login_page_and_takes_the_token(hosts):
-    authority = hosts["n2"].path("/etc/crsd/ca.crt")
-    page = console(hosts, "https://n2:9743/login", authority)
-    assert (page.status_code, "<form" in page.text) == (200, True)
-    status, token = "https://n2:9743/api/v1/status", hosts["n2"].run("cat /etc/crsd/web.token")
-    assert console(hosts, status, authority).status_code == 401
-    assert console(hosts, status, authority, Authorization=f"Bearer {token}").json()["mode"] == "advise"
+def test_the_console_can_read_no_secret_or_state_of_the_daemons(hosts):
+    n2 = hosts["n2"]
+    n2.run("""chgrp crsd /etc/crsd/crsd.toml; chmod 640 /etc/crsd/crsd.toml
+        install -m 640 -g crsd /dev/null /etc/crsd/other.key; systemctl restart crsd-web""")
+    public = {f"/etc/crsd/{name}" for name in ("update", "setup/roster.json")}
+    public |= set(n2.run("ls -d /etc/crsd/*.crt /etc/crsd/setup/installed/* /run/crsd-setup.lock || true").split())
+    own = {"crsd.toml", "operator.key", "operator.password", "web.key", "web.token"}
+    assert readable_by(n2, "crsd-web") - public == {f"/run/credentials/crsd-web.service/{name}" for name in own}
+    assert {"/etc/crsd/other.key", "/var/lib/crsd/leader.db"} <= readable_by(n2, "crsd-agent")
+    n2.run("rm /etc/crsd/other.key")
 
 
 def test_no_secret_is_shared_logged_or_readable_and_the_broker_is_that_of_the_access_tests(hosts):
@@ -132,9 +160,41 @@ def test_auto_mode_makes_a_real_migration(hosts):
     assert {guest: hosts.boot_mark(guest) for guest in marks} == marks
 
 
+def test_the_console_serves_every_page_and_asset_from_the_package(hosts):
+    token = hosts["n2"].run("cat /etc/crsd/web.token")
+    with browser(hosts, "n2", hosts["n2"].path("/etc/crsd/ca.crt")) as client:
+        assert client.get("/api/v1/status").status_code == 401
+        assert client.get("/api/v1/status", headers={"Authorization": f"Bearer {token}"}).json()["mode"] == "auto"
+        assert client.post("/login", data={"token": token}).status_code == 303
+        seen, waiting = set(), ["/login", "/"]
+        while waiting:
+            address = waiting.pop()
+            if (path := httpx.URL(address).path) not in seen:
+                seen.add(path)
+                reply = client.get(address, follow_redirects=True)
+                assert (address[0], reply.status_code) == ("/", 200), address
+                if "text/html" in reply.headers["content-type"]:
+                    links = re.findall(r'(?:href|src)="([^"#?][^"#]*)', reply.text)
+                    waiting += [html.unescape(link) for link in links if not link.startswith("data:")]
+        pages = {"/advice", "/nodes/n1", "/guests", "/history", "/maintenance", "/capacity", "/settings"}
+        assert pages <= seen
+        assert {os.path.splitext(path)[1] for path in seen if path.startswith("/static/")} == {".css", ".js", ".svg"}
+
+        # A replay is a process of its own, which the unit's sandbox must allow.
+        change = "?set.limits.cooldown=3h"
+        assert client.post(f"/orders/config/replay{change}").status_code == 303
+        page = wait_for(
+            lambda: "<progress" not in (text := client.get(f"/orders/config{change}").text) and text, "a replay", 300
+        )
+        assert "Both replays" in page, page
+
+
 def test_with_three_brokers_no_one_machine_stops_it(hosts):
     hosts.crsd("n1", "setup --brokers 3 --yes")
     assert_sound(hosts, THREE)
+    for name in THREE:
+        assert hosts[name].run("ps -o comm= -C etcd,mosquitto | sort").split() == ["etcd", "mosquitto"]
+        assert 'election = "etcd"' in hosts[name].path("/etc/crsd/crsd.toml").read_text()
     hosts.cut("n1")
     wait_for(
         lambda: (known := hosts.members("n2")).get("n3") and not known.get("leader-n1"), "a leader without n1", 180
@@ -230,7 +290,8 @@ def test_on_a_fake_proxmox_it_needs_no_option(hosts, tmp_path):
         before = fake.access
         result = hosts.crsd("n1", "setup --yes")
         assert (result["findings"], hosts.members("n3")) == ([], everyone(THREE, THREE))
-        page = console(hosts, f"{result['consoles'][1]}login", fake.root("n2") / "pve-root-ca.pem")
+        with browser(hosts, httpx.URL(result["consoles"][1]).host, fake.root("n2") / "pve-root-ca.pem") as client:
+            page = client.get("/login")
         assert (page.status_code, "password" in page.text) == (200, True)
         hosts["n2"].run("crsd drain n1 --wait")
         assert fake.guests["vm:100"].node != "n1"

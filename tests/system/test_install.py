@@ -1,4 +1,4 @@
-"""Installed outside the checkout with the `demo` extra, `crsd demo` runs and serves its console. Needs a package index."""
+"""Installed outside the checkout with the `demo` extra, `crsd demo` and its console run. Needs a package index."""
 
 import re
 import shutil

@@ -54,7 +54,7 @@ def wait_for_status(host, unit, text):
 
 def test_it_installs_without_a_network_and_starts_nothing(host):
     assert host.attempt("getent group libvirt").returncode
-    host.run(f"{INSTALL} ca-certificates procps tzdata && dpkg -i crsd.deb")
+    host.run(f"{INSTALL} ca-certificates openssh-client procps tzdata && dpkg -i crsd.deb")
     assert host.attempt("command -v pip pip3").returncode
     for unit in UNITS:
         assert (host.show(unit, "ActiveState"), host.show(unit, "UnitFileState")) == ("inactive", "disabled")

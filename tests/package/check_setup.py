@@ -178,7 +178,7 @@ def test_the_console_serves_every_page_and_asset_from_the_package(hosts):
                     waiting += [html.unescape(link) for link in links if not link.startswith("data:")]
         pages = {"/advice", "/nodes/n1", "/guests", "/history", "/maintenance", "/capacity", "/settings"}
         assert pages <= seen
-        assert {"." + path.rpartition(".")[2] for path in seen if path.startswith("/static/")} == {".css", ".js", ".svg"}
+        assert {path.rpartition(".")[2] for path in seen if path.startswith("/static/")} == {"css", "js", "svg"}
 
         # A replay is a process of its own, which the unit's sandbox must allow.
         change = "?set.limits.cooldown=3h"

@@ -44,6 +44,7 @@ def schema():
     return Schema()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("parent", CHILDREN)
 def test_no_element_is_missing(schema, parent):
     children = list(schema.inside(schema.at(parent), "element"))
@@ -54,6 +55,7 @@ def test_no_element_is_missing(schema, parent):
     assert names - CHILDREN[parent].keys() == set()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(("path", "attribute"), TYPES)
 def test_no_type_is_missing(schema, path, attribute):
     attributes = [own for own in schema.inside(schema.at(path), "attribute") if own.get("name") == attribute]

@@ -144,8 +144,8 @@ def test_a_link_slips_nothing_into_an_order_that_its_page_does_not_show(tab, rig
     assert (rig.latest_order()["reason"], rig.api.get("/status").json()["pins"][0]["until"]) == ("", None)
     rig.api.post("/unpin", json={"guest": "erp"}).raise_for_status()
     for verb in ("drain", "roll"):
-        tab.open(f"/orders/{verb}?nodes=pve4&ceiling=99%25&double_up=true")
-        expect(tab.page.get_by_label("Fill other nodes up to")).to_have_value("99%")
+        tab.open(f"/orders/{verb}?nodes=pve4&ceiling=95%25&double_up=true")
+        expect(tab.page.get_by_label("Fill other nodes up to")).to_have_value("95%")
         expect(tab.page.get_by_label("share a node")).to_be_checked()
 
 

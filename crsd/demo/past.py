@@ -27,12 +27,12 @@ _MADE_UP = "made up for the demo"
 
 # Days ago, guest, source, target, work and author. Each guest ends where the showcase has it.
 _MIGRATIONS = (
-    (6.1, "logs", "pve2", "pve3", Work.APPROVED, "alice@pve"),
-    (5.2, "api-2", "pve1", "pve4", Work.APPROVED, "alice@pve"),
-    (4.4, "backup", "pve5", "pve4", Work.MANUAL, "bob@pve"),
-    (3.3, FAILING, "pve5", "pve4", Work.MANUAL, "bob@pve"),
-    (2.1, "web-3", "pve2", "pve4", Work.APPROVED, "alice@pve"),
-    (1.3, "search-2", "pve2", "pve3", Work.APPROVED, "bob@pve"),
+    (6.1, "logs", "pve2", "pve3", Work.APPROVED, "ops@pve"),
+    (5.2, "api-2", "pve1", "pve4", Work.APPROVED, "ops@pve"),
+    (4.4, "backup", "pve5", "pve4", Work.MANUAL, "root@pam"),
+    (3.3, FAILING, "pve5", "pve4", Work.MANUAL, "root@pam"),
+    (2.1, "web-3", "pve2", "pve4", Work.APPROVED, "ops@pve"),
+    (1.3, "search-2", "pve2", "pve3", Work.APPROVED, "root@pam"),
     (0.3, "ci-runner-1", "pve4", "pve1", Work.OUTSIDE, "outside"),
 )
 

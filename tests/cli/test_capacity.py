@@ -61,3 +61,9 @@ def test_a_saved_week_gives_the_peak(tmp_path):
 def test_a_wrong_size_is_refused(capacity, arguments, message):
     with pytest.raises(InputError, match=message):
         capacity(TIGHT, *arguments)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_guest_of_next_to_no_cpu_is_counted_by_its_memory(capacity):
+    tiny, small = (json.loads(capacity(TIGHT, "--maxmem", "1GiB", "--maxcpu", n, "--json")) for n in ("1e-320", "1e-6"))
+    assert {**tiny, "maxcpu": 0} == {**small, "maxcpu": 0}

@@ -58,7 +58,7 @@ def _calm_slots(assignment: Assignment, maxcpu: float, maxmem: int) -> Floats:
     """By node: how many would leave it below its thresholds."""
     index = assignment.index
     cpu, mem = assignment.shares()
-    by_cpu = (index.thresholds.cpu - cpu) * (index.maxcpu.clip(1e-9) / maxcpu if maxcpu else 1)
+    by_cpu = (index.thresholds.cpu - cpu) * (index.maxcpu.clip(1e-9) / max(maxcpu, 1e-9) if maxcpu else 1)
     by_mem = (index.thresholds.mem - mem) * index.maxmem.clip(1) / maxmem
     slots: Floats = np.floor(np.minimum(by_cpu, by_mem).clip(0) + 1e-9)
     return slots

@@ -66,8 +66,10 @@ def _narrowing(source: tuple[Use, Use], target: tuple[Use, Use], resource: Resou
 
 def _figures(changes: Changes, resource: Resource, usage: UsageModel) -> str:
     word = RESOURCE_WORDS[resource]
+    # A small guest may change its source by less than a point.
+    digits = int(len({round(use.of(resource), 2) for use in next(iter(changes.values()))}) == 1)
     *first, last = (
-        f"from {before.of(resource):.0%} to {after.of(resource):.0%} on {name}"
+        f"from {before.of(resource):.{digits}%} to {after.of(resource):.{digits}%} on {name}"
         for name, (before, after) in changes.items()
     )
     what = f"{word} use" if usage.usage == "dynamic" else f"configured {word}"

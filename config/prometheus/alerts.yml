@@ -101,7 +101,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "Guests that are frozen, locked or doubled until a person brings them back: {{ $value }}."
+          summary: "Guests that are halted, locked or doubled until a person brings them back: {{ $value }}."
           action: "`crsd doctor` names each, with the commands that bring it back."
 
       - alert: CrsdTwins

@@ -42,7 +42,7 @@ class Objection:
 
 @dataclass(frozen=True, slots=True)
 class Stranding:
-    """A guest that a failed migration has left frozen, locked or doubled, and how a person brings it back."""
+    """A guest that a failed migration has left halted, locked or doubled, and how a person brings it back."""
 
     problem: Text
     commands: tuple[Text, ...] = ()

@@ -135,7 +135,7 @@ class Member:
 
 @dataclass(frozen=True, slots=True)
 class StrandedGuest:
-    """A guest that is frozen, locked or doubled, and the shell lines that bring it back, in order."""
+    """A guest that is halted, locked or doubled, and the shell lines that bring it back, in order."""
 
     sid: str
     nodes: tuple[str, ...]

@@ -73,7 +73,7 @@ def test_a_paused_vm_arrives_paused(fake, connect):
             "not-resumed",
             "failed",
             "vm:100 is paused on pve2; tunnel replied 'ERR: resume failed'; "
-            "it is frozen (paused): run `qm resume 100` on pve2",
+            "it is halted (paused): run `qm resume 100` on pve2",
         ),
         (
             "vm:100",

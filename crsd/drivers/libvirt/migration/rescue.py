@@ -53,7 +53,7 @@ class Rescue:
         return None
 
     def _torn(self, other: Copy | None) -> Stranding:
-        problem = "is frozen by a failed post-copy migration, with its memory on two nodes: never destroy either half"
+        problem = "is halted by a failed post-copy migration, with its memory on two nodes: never destroy either half"
         if other is None:
             hint = "repeat the `virsh migrate` on its source, with --postcopy-resume"
             return self._stranding(f"{problem}; {hint}", self._show(self._own))

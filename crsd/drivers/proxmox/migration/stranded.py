@@ -1,4 +1,4 @@
-"""Guests that a failed migration has left frozen, locked or doubled. All is read from Proxmox, and nothing remembered.
+"""Guests that a failed migration has left halted, locked or doubled. All is read from Proxmox, and nothing remembered.
 
 The API does not show a QEMU whose guest belongs to another node. But each start and stop of one is a task there.
 """
@@ -13,7 +13,7 @@ from crsd.drivers.proxmox.stats.run_state import RunStatus, read_status
 from crsd.drivers.proxmox.values import number, table, vmid_of
 from crsd.model.cluster import Stranding
 
-FROZEN_RUN_STATES = ("postmigrate", "finish-migrate", "inmigrate")
+HALTED_RUN_STATES = ("postmigrate", "finish-migrate", "inmigrate")
 _DIED = "unexpected status"
 # How far the nodes' clocks may differ when their tasks are put in order.
 _SKEW_S = 5
@@ -23,7 +23,7 @@ Verdicts = dict[Task, str | None]
 
 def looks_stranded(status: RunStatus) -> bool:
     """Whether a guest's state calls for a look at its tasks. A snapshot freezes a VM too, under its own lock."""
-    return status.lock == "migrate" or (not status.lock and status.state in (*FROZEN_RUN_STATES, "paused"))
+    return status.lock == "migrate" or (not status.lock and status.state in (*HALTED_RUN_STATES, "paused"))
 
 
 def recent_failures(api: ReadApi, node: str) -> dict[str, str]:
@@ -107,9 +107,9 @@ class _Case:
         return self.last.node if left and not self._done_since(self.last.node, "qmstop") else ""
 
     @property
-    def is_frozen(self) -> bool:
+    def is_halted(self) -> bool:
         if self.status.state != "paused" or self.last is None:
-            return self.status.state in FROZEN_RUN_STATES
+            return self.status.state in HALTED_RUN_STATES
         not_resumed = self.tasks[self.last] == _DIED or any("ERR" in line and "resume" in line for line in self.log)
         touched = self._done_since(self.home, "qmpause", "qmsuspend", "qmresume")
         return self.failed and self.last.node != self.home and not_resumed and not touched
@@ -128,10 +128,10 @@ class _Case:
         if locked:
             problems.append("still locked")
             commands.append(f"{tool} unlock {vmid}")
-        if self.is_frozen:
-            problems.append(f"frozen ({self.status.state})")
+        if self.is_halted:
+            problems.append(f"halted ({self.status.state})")
         # QEMU goes on with a migration whose task has died, and then freezes. A VM that runs ignores the command.
-        if self.is_frozen or (stray and locked and self.status.state == "running"):
+        if self.is_halted or (stray and locked and self.status.state == "running"):
             commands.append(f"qm resume {vmid}")
         if locked and self.failed and self.status.state == "stopped" and self._logged("shutdown CT"):
             problems.append("shut down")

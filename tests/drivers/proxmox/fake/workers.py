@@ -10,7 +10,7 @@ A guest's `script` names how each of its next migrations goes:
     aborts           it stays, and the cause is far down in the log
     lock-timeout     it stays, since a lock cannot be had in mid-migration
     dies             it stays locked, and the task has no verdict
-    no-quorum        the memory is copied, but it stays: locked, frozen, and with a second QEMU on the target
+    no-quorum        the memory is copied, but it stays: locked, halted, and with a second QEMU on the target
     unreachable      the target does not answer before anything has begun
     hangs            it goes on until it is stopped, or `release` is set
     ha-drops         HA takes the command and does nothing

@@ -22,6 +22,7 @@ from crsd.setup.wanted.roster import Member, Roster
 
 PATIENCE_S = 180.0
 _POLL_S = 2.0
+_ELECTION_LEASES = 2
 
 
 class RunningCluster:
@@ -32,12 +33,17 @@ class RunningCluster:
 
     def _status(self) -> StatusResult:
         """That of a ready leader, for which it waits: installing the package may just have restarted it."""
-        deadline_s = time.monotonic() + PATIENCE_S
-        while not (status := call(load_settings(self._config), Client.status)).ready:
-            if time.monotonic() > deadline_s:
-                raise UnavailableError("the leader still waits for its first reports: see `crsd doctor`")
+        settings = load_settings(self._config)
+        start_s = time.monotonic()
+        while time.monotonic() < start_s + PATIENCE_S:
+            try:
+                if (status := call(settings, Client.status)).ready:
+                    return status
+            except UnavailableError:
+                if time.monotonic() > start_s + _ELECTION_LEASES * settings.leader.lease:
+                    raise
             time.sleep(_POLL_S)
-        return status
+        raise UnavailableError("no leader is ready yet: see `crsd doctor`")
 
     def reporting(self, since_s: float = -math.inf) -> frozenset[str]:
         """The agents and candidates, by identity, that the leader hears, and has heard since that moment."""

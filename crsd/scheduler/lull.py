@@ -16,6 +16,8 @@ from crsd.scheduler.state.history import History
 from crsd.settings.schema import Settings
 
 LONGEST_S = 1800.0
+OVERLOADED_S = 900.0
+"""The longest while a node is overloaded, since that grows more urgent with nothing changing."""
 FAR = (0.2, 0.05)
 """A change in a node's shares of CPU and memory that ends a lull."""
 WORSE = 0.01
@@ -48,7 +50,7 @@ class Lull:
         self._checked: Round | None = None
         self._has_new_stats = False
         self._backfills = 0
-        self._from_s = self.until_s = 0.0
+        self._begun_s = self._from_s = self.until_s = 0.0
         self.bounds: Bounds | None = None
         """While it lasts, or is about to begin."""
         self.refusal: Refusal | None = None
@@ -60,7 +62,7 @@ class Lull:
             return
         earlier, self._checked = self._checked, current
         self._has_new_stats = current.gate.index is not earlier.gate.index
-        holds = self.until_s - LONGEST_S <= now_s < self.until_s and self._history.backfills == self._backfills
+        holds = self._begun_s <= now_s < self.until_s and self._history.backfills == self._backfills
         if holds and current is not earlier:
             holds = self.bounds.hold(_use(current)) and _differ_only_in_stats(earlier, current)
         if not holds:
@@ -77,7 +79,8 @@ class Lull:
         if self.bounds is None:
             self.bounds, self._checked = _bounds(current), current
             self._backfills = self._history.backfills
-            self._from_s, self.until_s = now_s + noisy_s, now_s + LONGEST_S
+            self._begun_s, self._from_s = now_s, now_s + noisy_s
+            self.until_s = now_s + (OVERLOADED_S if (_to_line(current) < 0).any() else LONGEST_S)
         # The policy takes a sudden change for noise at first, and must have seen all of it.
         if not noisy_s or (now_s >= self._from_s and self._has_new_stats):
             self.refusal = proposed
@@ -104,10 +107,15 @@ def _use(current: Round) -> Floats:
     return np.column_stack([current.settled.cpu, current.settled.mem])
 
 
+def _to_line(current: Round) -> Floats:
+    """[node, resource] The share that is left below the threshold."""
+    left: Floats = np.array(current.gate.index.thresholds) - np.column_stack(current.settled.shares())
+    return left
+
+
 def _bounds(current: Round) -> Bounds:
     index = current.gate.index
     size = np.column_stack([index.maxcpu, index.maxmem])
-    shares = np.column_stack(current.settled.shares())
-    to_line = np.array(index.thresholds) - shares
+    to_line = _to_line(current)
     rise = np.minimum(FAR, np.where(to_line < 0, WORSE, to_line))
     return Bounds(_use(current) - size * FAR, _use(current) + size * rise)

@@ -24,23 +24,23 @@ from crsd.model.resources import RESOURCES
 from crsd.model.series import NODE_PREFIX
 from crsd.model.words.units import GIB
 from crsd.scheduler.constraints.context import HIGHEST_CEILING
-from crsd.scheduler.policies.steady.moments import CPU, MEMORY, WEEK_MOMENTS, moments_of
+from crsd.scheduler.policies.steady.moments import CPU, MEMORY, WEEK_MOMENTS, moments_of, urgent_chances
 from crsd.scheduler.policies.steady.pressure import hidden_shares
 from crsd.scheduler.state.arrays import Flags, Floats, Indices, Reals
 from crsd.scheduler.state.history import History
 from crsd.scheduler.state.usage import UsageModel
 from crsd.settings.schema import SteadySettings
 
-KNEE = 0.02
+KNEE = 0.015
 """How far below `cpu_high` and `memory_high` strain sets in."""
 CURVE = 15.0
-CURVE_END = np.array([[0.055], [0.12]], np.float32)
+CURVE_END = np.array([[0.06], [0.12]], np.float32)
 """Strain is CURVE h^2 for a share h past the knee. From CURVE_END on it grows in a straight line, since
 load that goes from one overloaded node to another relieves nothing. For memory that is so only once it has run out."""
 SQUARE, FEW_NODES = 0.04, 6.0
 """The gentle square counts 1 + FEW_NODES / (nodes - 1) times: among many nodes, some pair always differs by chance."""
 BAND = 0.1
-SWING = 0.5
+SWING = 0.25
 IDLE_LOAD = 0.02
 """The band is a share of the cluster's load, taken as IDLE_LOAD at least, plus a share of how far loads swing."""
 LARGE_GUEST, LARGE_QUANTILE = 0.08, 0.95
@@ -95,6 +95,7 @@ class CostModel:
         """[node] For how much of the last hour its present guests would have overloaded it."""
         self._knees = np.array(high, np.float32)[:, None] - KNEE
         if self.nodes:
+            self._chances = urgent_chances(self._usual_chances, self._recent, float(self.lasting.max()))
             self._weigh(self._evenness, high.cpu)
 
     def _measure(self, usage: UsageModel, guests: list[Guest], history: History) -> None:
@@ -115,7 +116,7 @@ class CostModel:
         self._recent = 1 + len(earlier.hour)
         self.noise = float(np.square(earlier.noise).sum() / max(np.square(size[:, CPU]).sum(), 1e-9)) ** 0.5
         """The share by which a node's CPU is off its mean of the last rounds, as a root mean square."""
-        stats, self._chances = moments_of(np.vstack([now, used - self._by_node(now)]), earlier)
+        stats, self._usual_chances = moments_of(np.vstack([now, used - self._by_node(now)]), earlier)
         self._demand = stats[: len(guests)]
         own = stats[len(guests) :]
         own += _as_array((0, node.reserve) for node in nodes)[:, :, None]

@@ -6,9 +6,11 @@ from crsd.scheduler.state.arrays import Reals
 from crsd.scheduler.state.history import Moments
 
 WEEK_MOMENTS = 48
-NOW_WEIGHT = 0.09
-HOUR_WEIGHT = 0.22
+NOW_WEIGHT = 0.04
+HOUR_WEIGHT = 0.18
 WEEK_WEIGHT = 0.69
+URGENCY = 2.0
+"""While an overload lasts, the present and the last hour count up to so much more: the week did not foresee it."""
 FEWEST = 4
 """A part with fewer moments than this counts for less, so that the first stats after a start decide little."""
 CPU, MEMORY = 0, 1
@@ -35,3 +37,11 @@ def moments_of(now: Reals, earlier: Moments) -> tuple[Reals, Reals]:
     demand[ended] = now[ended, :, None]
     demand[:, MEMORY] = memory + MORE_MEMORY * np.maximum(demand[:, MEMORY] - memory, 0)
     return demand, np.array(weights, np.float32) / sum(weights)
+
+
+def urgent_chances(chances: Reals, recent: int, lasting: float) -> Reals:
+    """The chances once an overload has lasted for this share of the last hour, whose moments come first."""
+    weights = chances.copy()
+    weights[:recent] *= 1 + URGENCY * lasting
+    weights /= weights.sum()
+    return weights

@@ -13,20 +13,20 @@ from crsd.scheduler.policies.steady.moments import MEMORY
 from crsd.scheduler.state.arrays import Indices, Reals
 from crsd.scheduler.state.leader_state import LeaderState
 
-PER_GUEST = 0.0875
+PER_GUEST = 0.1
 PER_LARGE_GUEST = np.array([0.008, 0.012], np.float32)
 """A fixed part, and one that grows with the cores that are kept busy and with the memory to be copied."""
-OVERLOAD_DISCOUNT = 0.24
-BRIEF_OVERLOAD = 1.5
+OVERLOAD_DISCOUNT = 0.14
+BRIEF_OVERLOAD = 3.0
 """Off an overloaded node. An overload that has only just begun may well pass, and costs up to so much more."""
-CHAIN_SURCHARGE = 1.4
+CHAIN_SURCHARGE = 1.5
 """Between its moves a chain burdens some node more than before, and it may be cut short there."""
 NOISE_SURCHARGE, MOST_NOISE = 5.0, 0.1
 """Among many moves that do not quite pay, noisy stats always flatter one."""
-DOUBT = 0.15
+DOUBT = 0.09
 """Nodes' loads wander, and what evening out makes of that grows with the guest. So the rest of the two nodes must
 differ by a part of the guest's own load, or one that dominates its node would follow every ripple."""
-FULL_SURCHARGE = 8.0
+FULL_SURCHARGE, MOST_FULL = 30.0, 0.3
 """In a cluster that is too small for its load, moves would chase every peak and remove little."""
 
 FAST_BYTES_PER_S = 0.8e9
@@ -46,7 +46,7 @@ class Prices:
 
     def __init__(self, cost_model: CostModel, leader_state: LeaderState, work: Work, eagerness: int) -> None:
         self._cost_model = cost_model
-        self._factor = EAGERNESS[eagerness][0] * (1 + FULL_SURCHARGE * cost_model.full)
+        self._factor = EAGERNESS[eagerness][0] * (1 + FULL_SURCHARGE * min(cost_model.full, MOST_FULL))
         self._factor *= 1 + NOISE_SURCHARGE * min(cost_model.noise, MOST_NOISE)
         self.off: Reals = np.ones(len(cost_model.nodes), np.float32)
         """[node] The factor on all that is done for its sake."""

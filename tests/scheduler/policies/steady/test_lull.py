@@ -44,6 +44,12 @@ def test_a_calm_cluster_is_weighed_twice_an_hour(watched):
     assert watched.asked == [0, 1800, 3600]
 
 
+def test_an_overload_that_no_move_helps_is_weighed_twice_as_often(watched):
+    for now_s in range(0, 3700, 300):
+        watched.round(cluster(8, 8, cpu=1.7), now_s)
+    assert watched.asked == [0, 900, 1800, 2700, 3600]
+
+
 @pytest.mark.parametrize(
     ("given", "state"),
     [

@@ -28,6 +28,8 @@ class OutsideMoves:
         self._out = out
         self._nodes: dict[str, str] = {}
         """By sid: where it was last known to be."""
+        self._dated: set[str] = set()
+        """Those known only from a report that was not fresh, and may be older than any of their moves."""
         self._absent_s: dict[str, float] = {}
         self._began_at = math.inf
         self._explained: tuple[list[str], list[str]] | None = None
@@ -36,6 +38,7 @@ class OutsideMoves:
     def watch(self, snapshot: Snapshot, now_s: float, wall_s: float, *, leading: bool) -> None:
         """Record each guest that is on another node than before, unless crsd has taken it there."""
         places = list(snapshot.guests), list(map(attrgetter("node"), snapshot.guests.values()))
+        self._dated -= {sid for sid in self._dated if _is_confirmed(snapshot, sid, self._nodes.get(sid))}
         if places == self._explained:
             return
         nodes = dict(zip(*places, strict=True))
@@ -46,15 +49,21 @@ class OutsideMoves:
         ledger = self._balancer.writer.ledger
         self._began_at = min(self._began_at, wall_s)
         arrivals = _arrivals(ledger, self._began_at)
+        ever = _arrivals(ledger, -math.inf) if self._dated else {}
         ours = {migration.move.sid for migration in ledger.flights.values()}
         # Proxmox HA takes a bundle along with its first guest, and the balancer then records those moves.
         planned = {(move.sid, move.target) for chain in ledger.chains.values() for move in chain.todo}
         for sid, node in sorted(nodes.items() - self._nodes.items()):
             guest = snapshot.guests[sid]
+            if sid not in self._nodes and node not in snapshot.fresh:
+                self._dated.add(sid)
             source = self._nodes.setdefault(sid, node)
             if source == node or sid in ours or (sid, node) in planned or not self._has_settled(guest, source, now_s):
                 continue
-            if node not in (self._balancer.writer.log_of(sid).node, arrivals.get(sid)):
+            if node not in (
+                self._balancer.writer.log_of(sid).node,
+                (ever if sid in self._dated else arrivals).get(sid),
+            ):
                 if not leading:
                     continue
                 self._record(guest, source, now_s, wall_s)
@@ -65,6 +74,7 @@ class OutsideMoves:
         self._absent_s = {sid: self._absent_s.get(sid, now_s) for sid in self._nodes.keys() - nodes.keys()}
         for sid in [sid for sid, since_s in self._absent_s.items() if now_s >= since_s + patience_s]:
             del self._nodes[sid]
+            self._dated.discard(sid)
 
     def _has_settled(self, guest: Guest, source: str, now_s: float) -> bool:
         if guest.migrating_to or guest.lock == "migrate" or guest.state == "unknown":
@@ -99,6 +109,10 @@ class OutsideMoves:
         writer.set_log(guest.sid, replace(log, node=guest.node, run=reports.run_of(guest.node, guest.sid)))
         writer.change(outside=(*writer.ledger.outside, record)[-MAX_OUTSIDE:])
         self._out.log("info", "moved by others", sid=guest.sid, name=guest.name, source=source, target=guest.node)
+
+
+def _is_confirmed(snapshot: Snapshot, sid: str, node: str | None) -> bool:
+    return node in snapshot.fresh and sid in snapshot.guests and snapshot.guests[sid].node == node
 
 
 def _arrivals(ledger: Ledger, since: float) -> dict[str, str]:

@@ -1,10 +1,13 @@
 """People's moves and orders: each is made as it was given, or not at all."""
 
 import json
+import random
 from dataclasses import replace
 
 import pytest
 
+from crsd.actions import Outbox
+from crsd.leader.outside import OutsideMoves
 from crsd.model.errors import InputError
 from crsd.model.moves import Reason, Work, move_id
 from crsd.model.words.units import GIB
@@ -96,6 +99,20 @@ def test_its_own_migrations_are_not_taken_for_those_of_others():
     rig.run(60)
     ledger = rig.leader.balancer.writer.ledger
     assert (ledger.outside, {record.move.by for record in ledger.records}) == ((), {"operator-ann"})
+
+
+def test_nor_are_they_by_a_candidate_that_starts_on_a_brokers_old_report():
+    rig = Rig([vm(1, "a")], **ADVISE).ready()
+    balancer = rig.leader.balancer
+    old = replace(balancer.round_input(rig.now, 0).snapshot, fresh=frozenset())
+    rig.ask("drain", nodes=["a"])
+    rig.until(lambda: balancer.writer.ledger.records)
+    balancer.writer.change(guests={})
+    later = balancer.writer.ledger.records[0].started_at + 3600
+    outside = OutsideMoves(balancer, random.Random(0), Outbox("leader-b"))
+    for snapshot in (old, balancer.round_input(rig.now, later).snapshot):
+        outside.watch(snapshot, rig.now, later, leading=True)
+    assert balancer.writer.ledger.outside == ()
 
 
 def test_an_approval_outlasts_a_failover_and_makes_its_move_alone():

@@ -98,7 +98,9 @@ def doubts_lost_state(world: "World", leader: Process, ledger: Ledger) -> Findin
 
 
 def remembers_orders(world: "World", agent: Receipt, stats: Stats) -> Findings:
-    if agent.order.epoch and agent.order not in (stats.orders or ()):
+    # A late heartbeat may show a restarted agent an older order than it has stored.
+    told = (own for own in stats.orders or () if term_of(own) == term_of(agent.order))
+    if agent.order.epoch and not any(own >= agent.order for own in told):
         yield MISSED, f"an agent does not tell of the order {agent.order}, which a heartbeat has shown it"
 
 

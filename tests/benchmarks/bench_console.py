@@ -15,7 +15,7 @@ from playwright.async_api import async_playwright
 
 from crsd.daemon.store import Store
 from crsd.transport.credentials import Login
-from crsd.transport.mqtt import connect
+from crsd.transport.mqtt import connect, quiet_leftovers
 from tests.benchmarks.bench_leader import GUESTS_PER_NODE, Nodes, cpu_seconds, peak_mib, until
 from tests.support import CRSD
 from tests.system.processes import Process
@@ -105,6 +105,7 @@ async def cost(paths, leader, web, address, url):
 
 
 async def measure(count):
+    quiet_leftovers(asyncio.get_running_loop())
     async with installation(count) as (leader, web, address, url):
         print(f"{count:,} nodes and {count * GUESTS_PER_NODE:,} guests\n")
         await time_pages(address)

@@ -1,7 +1,7 @@
 """Replays of production load: the defaults beside the peers, the effect of each setting, and a longer trace.
 
 Name `peers`, `lived-in`, `settings` or `growth` to print that table alone. `speed` runs the first release too, and
-is printed only if it is named.
+is printed only if it is named. Name it alone, since it counts the CPU time of all child processes.
 """
 
 import gzip

@@ -60,10 +60,8 @@ class OutsideMoves:
             source = self._nodes.setdefault(sid, node)
             if source == node or sid in ours or (sid, node) in planned or not self._has_settled(guest, source, now_s):
                 continue
-            if node not in (
-                self._balancer.writer.log_of(sid).node,
-                (ever if sid in self._dated else arrivals).get(sid),
-            ):
+            recorded = (ever if sid in self._dated else arrivals).get(sid)
+            if node not in (self._balancer.writer.log_of(sid).node, recorded):
                 if not leading:
                     continue
                 self._record(guest, source, now_s, wall_s)

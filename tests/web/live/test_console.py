@@ -242,7 +242,7 @@ def test_names_tags_and_reasons_stay_text_in_pages_addresses_and_the_csv(tab, ri
 
 
 def test_the_history_is_filtered_and_marks_each_move(tab):
-    tab.open("/history?node=pve5&outcome=failed&by=BOB")
+    tab.open("/history?node=pve5&outcome=failed&by=ROOT")
     expect(tab.page.locator("#migrations tbody tr")).to_have_count(1)
     tab.shows(FAILING, "#migrations")
     expect(tab.page.locator("#weeks figure")).to_have_count(1)

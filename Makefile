@@ -11,7 +11,7 @@ INSTALL_SYSTEM_PACKAGES = @dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || { $(SUD
 # As the crsd command does for itself, for tests and benchmarks that call the library.
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: demo demo-svg console-png docs test test-system test-console test-faults system-packages lint bench soak fuzz deb test-package
+.PHONY: demo demo-svg console-png docs test test-system test-console test-faults system-packages console-packages lint bench soak fuzz deb test-package
 
 demo: $(VENV)/.demo
 	$(BIN)/crsd demo
@@ -32,9 +32,7 @@ test-system: $(VENV)/.dev system-packages
 	$(BIN)/pip install -q -e ".[libvirt]"
 	$(BIN)/pytest -m "system and not console" -n 3 --dist worksteal $(PYTEST_FLAGS)
 
-test-console: SYSTEM_PACKAGES := chromium mosquitto
-test-console: $(VENV)/.dev
-	$(INSTALL_SYSTEM_PACKAGES)
+test-console: $(VENV)/.dev console-packages
 	$(BIN)/pytest tests/web/live $(PYTEST_FLAGS)
 
 test-faults:
@@ -50,7 +48,8 @@ test-package: $(VENV)/.dev system-packages
 	$(BIN)/pip install -q -e ".[libvirt]"
 	$(BIN)/pytest -x -v tests/package/check_package.py tests/package/check_setup.py tests/package/check_roll.py $(PYTEST_FLAGS)
 
-system-packages:
+console-packages: SYSTEM_PACKAGES := chromium mosquitto
+system-packages console-packages:
 	$(INSTALL_SYSTEM_PACKAGES)
 
 lint: $(VENV)/.dev

@@ -1,5 +1,6 @@
 """Each thing that can go wrong. A fault is given a victim, a guest and a node, and uses those that it needs."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -228,7 +229,8 @@ def others_fill_node(world: World, blow: Blow) -> None:
     """A large new guest starts, and commands reach the node only after its agent has seen that."""
     hypervisors, now_s = world.hypervisors, world.timeline.now_s
     size = max(int(0.88 * hypervisors.nodes[blow.node].maxmem) - hypervisors.used(blow.node), GIB)
-    hypervisors.arrive(Guest(f"vm:{100 + len(hypervisors.guests)}", blow.node, 8, size, 0.1, size))
+    sids = (f"vm:{number}" for number in itertools.count(100 + len(hypervisors.guests)))
+    hypervisors.arrive(Guest(next(sid for sid in sids if sid not in hypervisors.guests), blow.node, 8, size, 0.1, size))
     for link in world.agents[blow.node].links:
         link.down.stalled_until_s = max(link.down.stalled_until_s, now_s + 0.8 * world.timing.lease_s)
 

@@ -41,7 +41,7 @@ class Bounds(NamedTuple):
 class Lull:
     """It spares the leader most of its work, and gives noise fewer chances to flatter a move.
 
-    It ends with any change in the guests, nodes, rules or ledger, with a clear change of load, and after half an hour.
+    It ends with any change in the guests, nodes, rules or ledger, with a clear change of load, and when its time is up.
     """
 
     def __init__(self, settings: Settings, history: History) -> None:
@@ -80,7 +80,8 @@ class Lull:
             self.bounds, self._checked = _bounds(current), current
             self._backfills = self._history.backfills
             self._begun_s, self._from_s = now_s, now_s + noisy_s
-            self.until_s = now_s + (OVERLOADED_S if (_to_line(current) < 0).any() else LONGEST_S)
+            is_overloaded = index.thresholds.overloaded(*current.settled.shares()).any()
+            self.until_s = now_s + (OVERLOADED_S if is_overloaded else LONGEST_S)
         # The policy takes a sudden change for noise at first, and must have seen all of it.
         if not noisy_s or (now_s >= self._from_s and self._has_new_stats):
             self.refusal = proposed
@@ -107,15 +108,10 @@ def _use(current: Round) -> Floats:
     return np.column_stack([current.settled.cpu, current.settled.mem])
 
 
-def _to_line(current: Round) -> Floats:
-    """[node, resource] The share that is left below the threshold."""
-    left: Floats = np.array(current.gate.index.thresholds) - np.column_stack(current.settled.shares())
-    return left
-
-
 def _bounds(current: Round) -> Bounds:
     index = current.gate.index
     size = np.column_stack([index.maxcpu, index.maxmem])
-    to_line = _to_line(current)
+    shares = np.column_stack(current.settled.shares())
+    to_line = np.array(index.thresholds) - shares
     rise = np.minimum(FAR, np.where(to_line < 0, WORSE, to_line))
     return Bounds(_use(current) - size * FAR, _use(current) + size * rise)

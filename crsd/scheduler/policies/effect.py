@@ -67,7 +67,8 @@ def _narrowing(source: tuple[Use, Use], target: tuple[Use, Use], resource: Resou
 def _figures(changes: Changes, resource: Resource, usage: UsageModel) -> str:
     word = RESOURCE_WORDS[resource]
     # A small guest may change its source by less than a point.
-    digits = int(len({round(use.of(resource), 2) for use in next(iter(changes.values()))}) == 1)
+    old, new = (round(use.of(resource), 2) for use in next(iter(changes.values())))
+    digits = 1 if old == new else 0
     *first, last = (
         f"from {before.of(resource):.{digits}%} to {after.of(resource):.{digits}%} on {name}"
         for name, (before, after) in changes.items()

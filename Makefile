@@ -6,7 +6,6 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT_INSTALL := $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 SYSTEM_PACKAGES := etcd-server gcc iproute2 libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu libvirt-dev \
 	mosquitto mosquitto-clients openssl pkg-config procps prometheus python3-dev qemu-system-x86 systemd
-INSTALL_SYSTEM_PACKAGES = @dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || { $(SUDO) apt-get update -qq && $(APT_INSTALL) $(SYSTEM_PACKAGES); }
 
 # As the crsd command does for itself, for tests and benchmarks that call the library.
 export OPENBLAS_NUM_THREADS ?= 1
@@ -50,7 +49,7 @@ test-package: $(VENV)/.dev system-packages
 
 console-packages: SYSTEM_PACKAGES := chromium mosquitto
 system-packages console-packages:
-	$(INSTALL_SYSTEM_PACKAGES)
+	@dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || { $(SUDO) apt-get update -qq && $(APT_INSTALL) $(SYSTEM_PACKAGES); }
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

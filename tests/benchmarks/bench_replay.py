@@ -1,7 +1,7 @@
 """Replays of production load: the defaults beside the peers, the effect of each setting, and a longer trace.
 
 Name `peers`, `lived-in`, `settings` or `growth` to print that table alone. `speed` runs the first release too, and
-is printed only if it is named. Name it alone, since it counts the CPU time of all child processes.
+is printed only if it is named.
 """
 
 import gzip
@@ -138,10 +138,11 @@ def main():
         print("The replays need ../shared/replay, which belongs to others and is not part of this repository.")
         return
     tables = {"peers": peers, "lived-in": lived_in, "settings": effects, "growth": growth}
-    with multiprocessing.get_context("spawn").Pool(2, maxtasksperchild=1) as pool:
-        for name in sys.argv[1:] or tables:
+    for name in sys.argv[1:] or tables:
+        # A pool for each table, since `speed` would count the CPU time of workers that end while it runs.
+        with multiprocessing.get_context("spawn").Pool(2, maxtasksperchild=1) as pool:
             (tables | {"speed": speed})[name](pool)
-            print(flush=True)
+        print(flush=True)
 
 
 if __name__ == "__main__":
